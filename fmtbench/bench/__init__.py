@@ -1,0 +1,1 @@
+"""Plan trials, run them, and keep the results."""

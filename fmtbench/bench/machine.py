@@ -1,0 +1,37 @@
+"""What a result was measured on. It names no host and no user."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from fmtbench.core.processes import usable_cores
+
+_LIBRARIES = ("torch", "numpy", "pillow", "simplejpeg", "h5py", "lmdb", "webdataset", "zarr")
+
+
+def describe_machine(device: torch.device) -> dict[str, Any]:
+    return {
+        "system": f"{platform.system()} {platform.release().split('-')[0]} {platform.machine()}",
+        "processor": _processor(),
+        "cores": usable_cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+    }
+
+
+def library_versions() -> dict[str, str]:
+    ours = {"fmtbench": version("fmtbench"), "python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or "unknown"

@@ -1,0 +1,137 @@
+"""`results.json`: every raw trial, with the settings and the machine that gave it."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fmtbench.core.errors import Error, cause
+
+RESULTS = "results.json"
+VERSION = 1
+OK = "ok"
+_HEADER = {"written_by": "fmtbench", "version": VERSION}
+
+
+@dataclass(frozen=True)
+class Trial:
+    seconds: float
+    epochs: int
+    # Samples that came from storage, and samples that came out of the loader.
+    fresh: int
+    delivered: int
+    # From opening the dataset, with the start of the workers.
+    first_batch_seconds: float
+    cpu_seconds: float
+    storage_bytes: int
+    # On an emulated disk alone: requests served, and lateness as a share of the intended waits.
+    storage_requests: int | None
+    lateness: float | None
+    # Before a cold trial, and after a warm one.
+    cached_share: float | None
+    workers: int
+    executor: str
+    device: str
+
+    @property
+    def fresh_rate(self) -> float:
+        return self.fresh / self.seconds
+
+
+@dataclass
+class CaseResult:
+    format: str
+    encoding: str
+    control: str | None
+    reader: str
+    storage: str
+    page_cache: str
+    shuffle: str
+    reuse: int
+    status: str = "not run"
+    # The reader's options, and each setting that the search tried with the rate that it gave.
+    options: dict[str, Any] = field(default_factory=dict)
+    search: list[dict[str, Any]] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StorageInfo:
+    name: str
+    emulated: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class CopyInfo:
+    format: str
+    encoding: str
+    control: str | None
+    bytes_on_disk: int
+    sample_bytes: float
+    conversion_seconds: float | None
+    # Of a dataset that the run did not make.
+    path: str | None
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    name: str
+    count: int
+    source_count: int
+    classes: int
+    shape: list[int] | None
+    decoded_bytes: int
+    batch_size: int
+    ring_samples: int
+    # The size that images were brought to, if they were.
+    size: str | None
+    notes: list[str]
+
+
+@dataclass
+class Results:
+    created: str
+    settings: dict[str, Any]
+    machine: dict[str, Any]
+    versions: dict[str, str]
+    data: DataInfo
+    storages: list[StorageInfo]
+    copies: list[CopyInfo]
+    cases: list[CaseResult]
+    # Loose files part of the way from the source to a dataset.
+    controls: list[CaseResult]
+
+    def write(self, path: Path) -> None:
+        unfinished = path.with_name(f".fmtbench-{path.name}")
+        unfinished.write_text(json.dumps(_HEADER | asdict(self), indent=1))
+        unfinished.replace(path)
+
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        path = path / RESULTS if path.is_dir() else path
+        try:
+            data = json.loads(path.read_bytes())
+            _, version = map(data.pop, _HEADER)
+            if version > VERSION:
+                raise Error(
+                    f"{path} has version {version}, and this fmtbench reads up to version "
+                    f"{VERSION}. Upgrade fmtbench."
+                )
+            parsed = {
+                "data": DataInfo(**data["data"]),
+                "storages": [StorageInfo(**each) for each in data["storages"]],
+                "copies": [CopyInfo(**each) for each in data["copies"]],
+                "cases": [*map(_case, data["cases"])],
+                "controls": [*map(_case, data["controls"])],
+            }
+            return cls(**(data | parsed))
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else cause(error)
+            raise Error(
+                f"Cannot read {path}: {reason}. Give a {RESULTS} that `fmtbench run` wrote."
+            ) from error
+
+
+def _case(data: dict[str, Any]) -> CaseResult:
+    return replace(CaseResult(**data), trials=[Trial(**trial) for trial in data["trials"]])

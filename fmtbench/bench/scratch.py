@@ -1,0 +1,67 @@
+"""Folders that a run makes for itself, and removes."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fmtbench.core.errors import StorageError, cause
+from fmtbench.core.units import show_bytes
+from fmtbench.storage.mounts import mount_of
+
+_PREFIX = ".fmtbench-run-"
+_LOCK = "fmtbench-run.lock"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A new folder, locked while it is in use so that a later run can tell if it was abandoned."""
+    _remove_abandoned(parent)
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent.absolute()))
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {parent}: {cause(error)}. A run copies its data there, so give a "
+            "folder that you may write to."
+        ) from error
+    try:
+        with open(folder / "unlocked", "w") as lock:
+            with suppress(OSError):  # With no locks, it is never taken for abandoned.
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.rename(lock.name, folder / _LOCK)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
+        with suppress(OSError), open(path, "r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(path.parent)
+
+
+def local_home(data: Path | None, out: Path) -> Path:
+    """A writable folder on a local disk: the one under the data, where that is possible."""
+    places = [out, Path(tempfile.gettempdir()), Path("/var/tmp")]
+    if data is not None:
+        places.append(data.absolute().parent)
+    disks = [
+        place
+        for place in places
+        if os.access(place, os.W_OK) and mount_of(place).local and not mount_of(place).in_memory
+    ]
+    beside = [place for place in disks if data and place.stat().st_dev == data.stat().st_dev]
+    return (beside or disks or [out])[0]
+
+
+def require_space(folder: Path, needed: float) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise StorageError(
+            f"{folder.parent} has {show_bytes(free)} of free space, and the run needs about "
+            f"{show_bytes(needed)}. Free some, or measure fewer samples with --limit."
+        )

@@ -1,0 +1,60 @@
+"""What a run was asked to measure."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
+from fmtbench.formats import FOLDER, FORMATS, READERS
+
+BATCH_SIZE = 128
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    # None is the generated sample.
+    source: str | None = None
+    # How to read it: the arguments that `convert` has for that.
+    source_options: dict[str, Any] = field(default_factory=dict)
+    storages: tuple[str, ...] = ("ssd", "network")
+    formats: tuple[str, ...] = ()
+    readers: tuple[str, ...] = ("library", "direct")
+    reuse: tuple[int, ...] = (1, 4)
+    shuffles: tuple[str, ...] = ("block",)
+    page_caches: tuple[str, ...] = ("cold",)
+    size: str | None = None
+    fit: str = "stretch"
+    mode: str = "rgb"
+    encodings: tuple[str, ...] = ()
+    batch_size: int | None = None
+    repeats: int = 3
+    seconds: float = 1.0
+    limit: int | None = None
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        for what, values, choices in (
+            ("format", self.formats, (FOLDER, *FORMATS)),
+            ("reader", self.readers, READERS),
+            ("shuffle", self.shuffles, ("global", "block")),
+            ("page cache state", self.page_caches, ("cold", "warm")),
+            ("encoding", self.encodings, ENCODINGS),
+            ("fit", (self.fit,), FITS),
+            ("mode", (self.mode,), MODES),
+        ):
+            for value in values:
+                require_choice(what, value, choices)
+        if not all((self.storages, self.readers, self.reuse, self.shuffles, self.page_caches)):
+            raise UsageError("An empty list leaves nothing to measure. Name at least one value.")
+        for times in self.reuse:
+            require_whole("--reuse", times, 1)
+        for flag in ("repeats", "batch_size", "limit"):
+            if getattr(self, flag) is not None:
+                require_whole(f"--{flag.replace('_', '-')}", getattr(self, flag), 1)
+        if not 0 < self.seconds < math.inf:
+            raise UsageError(f"--seconds must be above 0, not {self.seconds}.")
+        if self.size is not None:
+            Resize.of(self.size, self.fit)
+        if self.fit == "shorter":
+            raise UsageError("--fit shorter leaves images of several sizes, which do not batch.")

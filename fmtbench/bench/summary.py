@@ -1,0 +1,129 @@
+"""From raw trials to the figures of each case, and the doubts that go with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from fmtbench.bench.results import OK, CaseResult, CopyInfo, Results, StorageInfo, Trial
+from fmtbench.bench.statistics import Estimate
+from fmtbench.formats import FOLDER
+
+SMALL_SAMPLES = 5_000
+SMALL_BYTES = 200_000_000
+FLAGS = {
+    "unstable": "its fastest trial was over 1.5 times its slowest",
+    "short": "a trial took under 0.1 s, so fixed costs weigh heavily",
+    "late": "the emulator's replies came over 50% later than its profile says",
+    "readahead": "it read most of the dataset to deliver part of it, which a larger dataset "
+    "would not allow",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    case: CaseResult
+    copy: CopyInfo
+    storage: StorageInfo
+    # Samples in the dataset.
+    count: int
+
+    @property
+    def ok(self) -> bool:
+        return self.case.status == OK
+
+    @cached_property
+    def fresh(self) -> Estimate:
+        return Estimate.of([trial.fresh_rate for trial in self.case.trials])
+
+    @cached_property
+    def delivered(self) -> Estimate:
+        return Estimate.of([trial.delivered / trial.seconds for trial in self.case.trials])
+
+    def typical(self, figure: Callable[[Trial], float | None]) -> float | None:
+        values = [value for value in map(figure, self.case.trials) if value is not None]
+        return median(values) if values and self.ok else None
+
+    @property
+    def amplification(self) -> float | None:
+        """Bytes from storage for each byte that was wanted."""
+        return self.typical(lambda t: t.storage_bytes / (t.fresh * self.copy.sample_bytes))
+
+    @property
+    def flags(self) -> list[str]:
+        if not self.ok:
+            return []
+        trials = self.case.trials
+        rates = [trial.fresh_rate for trial in trials]
+        swallowed = trials[0].storage_bytes > self.copy.bytes_on_disk / 2
+        raised = {
+            "unstable": max(rates) > 1.5 * min(rates),
+            "short": median(trial.seconds for trial in trials) < 0.1,
+            "late": (self.typical(lambda trial: trial.lateness) or 0) > 0.5,
+            "readahead": swallowed
+            and (self.amplification or 0) > 2
+            and trials[0].fresh < self.count,
+        }
+        return [name for name in FLAGS if raised[name]]
+
+    @property
+    def is_baseline(self) -> bool:
+        case = self.case
+        return (case.format, case.reader, case.reuse, case.control) == (FOLDER, "library", 1, None)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases that may be compared: one storage, one state of the cache and one shuffle."""
+
+    storage: StorageInfo
+    page_cache: str
+    shuffle: str
+    rows: list[Row]
+    controls: list[Row]
+
+    @property
+    def baseline(self) -> Row | None:
+        return next((row for row in self.rows if row.is_baseline and row.ok), None)
+
+
+def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
+    copies = {(copy.format, copy.encoding, copy.control): copy for copy in results.copies}
+    storages = {storage.name: storage for storage in results.storages}
+    return [
+        Row(c, copies[c.format, c.encoding, c.control], storages[c.storage], results.data.count)
+        for c in cases
+    ]
+
+
+def groups_of(results: Results) -> list[Group]:
+    groups: dict[tuple[str, str, str], Group] = {}
+    for row in rows_of(results, results.cases + results.controls):
+        key = (row.case.storage, row.case.page_cache, row.case.shuffle)
+        group = groups.setdefault(key, Group(row.storage, *key[1:], [], []))
+        (group.controls if row.case.control else group.rows).append(row)
+    return list(groups.values())
+
+
+def is_too_small(results: Results) -> bool:
+    data = results.data
+    return data.count < SMALL_SAMPLES and data.count * data.decoded_bytes < SMALL_BYTES
+
+
+def cautions(results: Results) -> list[str]:
+    """What a reader must know before trusting any figure."""
+    data, notes = results.data, list(results.data.notes)
+    if is_too_small(results):
+        notes.insert(
+            0,
+            f"This dataset is too small to mean much: with {data.count:,} samples, start-up and "
+            f"readahead outweigh the format. Batches were sized to {data.batch_size} and the ring "
+            f"to {data.ring_samples:,} samples. Measure {SMALL_SAMPLES:,} or more before deciding.",
+        )
+    if data.count < data.source_count:
+        notes.append(f"A random {data.count:,} of the {data.source_count:,} samples were measured.")
+    if any(case.status == OK and len(case.trials) == 1 for case in results.cases):
+        notes.append("Some cases have a single trial, so their figures have no interval.")
+    if any(case.status == "not run" for case in results.cases):
+        notes.append("The run was stopped before every case was measured.")
+    return notes

@@ -1,0 +1,207 @@
+"""One trial, inside a process of its own.
+
+A trial times whole epochs, from an idle loader to the last batch, with the epoch cut to a length
+that suits the time allowed. So all that it fetches is delivered, and nothing is read before the
+clock starts: neither a ring that is filling nor a prefetch can flatter it.
+"""
+
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+from fmtbench.bench.baseline import BaselineLoader
+from fmtbench.bench.cases import Case, Setup, Sizing
+from fmtbench.bench.check import CheckError, check_content, check_counts
+from fmtbench.bench.results import Trial
+from fmtbench.dataset.base import Dataset
+from fmtbench.emulator.disk import EmulatedDisk
+from fmtbench.emulator.shaper import Counters
+from fmtbench.loading.device import resolve, synchronize
+from fmtbench.loading.loader import Loader
+from fmtbench.loading.reuse import Reuse
+from fmtbench.storage import pagecache
+from fmtbench.storage.mounts import mount_of
+
+# The share of the data that may be cached before a cold trial, and uncached after a warm one.
+CACHE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Order:
+    """Everything that a trial's process is told."""
+
+    case: Case
+    setup: Setup
+    sizing: Sizing
+    data: Path
+    loader_size: str | None
+    device: str
+    # How many samples an epoch fetches, and for how long a warm trial repeats it.
+    samples: int
+    seconds: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    seconds: float
+    first_batch_at: float
+    cpu_seconds: float
+
+
+def run_trial(order: Order) -> Trial:
+    case, warm = order.case, order.case.page_cache == "warm"
+    with _mounted(order) as (data, disk):
+        cached = _set_cache(order, data, disk)
+        start = perf_counter()
+        dataset = case.subject.open(data, case.reader, order.setup.options)
+        loader = _loader(order, dataset)
+        warm_up = _epoch(order, loader, dataset) if warm else None
+        before, blocks = disk.counters() if disk else Counters(), _blocks_read()
+        deadline = perf_counter() + order.seconds
+        epochs = [_epoch(order, loader, dataset)]
+        # A cold trial never goes on to a second epoch, which would find its data cached.
+        while warm and perf_counter() < deadline:
+            epochs.append(_epoch(order, loader, dataset))
+        after, blocks = disk.counters() if disk else Counters(), _blocks_read() - blocks
+        dataset.close()
+        if warm:
+            cached = pagecache.cached_share(case.subject.files(data))
+    intended = after.intended_seconds - before.intended_seconds
+    trial = Trial(
+        seconds=sum(epoch.seconds for epoch in epochs),
+        epochs=len(epochs),
+        fresh=len(epochs) * order.samples,
+        delivered=len(epochs) * order.samples * case.reuse,
+        first_batch_seconds=(warm_up or epochs[0]).first_batch_at - start,
+        cpu_seconds=sum(epoch.cpu_seconds for epoch in epochs),
+        storage_bytes=after.bytes - before.bytes if disk else 512 * blocks,
+        storage_requests=after.requests - before.requests if disk else None,
+        lateness=(after.late_seconds - before.late_seconds) / intended if intended else None,
+        cached_share=cached,
+        workers=loader.workers,
+        executor=loader.executor,
+        device=str(loader.device),
+    )
+    _check_cache(order, trial, counted=disk is not None or mount_of(data).local)
+    return trial
+
+
+def verify(order: Order) -> None:
+    """Check every sample, which a timed trial could not do without slowing."""
+    subject = order.case.subject
+    with subject.open(order.data, order.case.reader, {}) as dataset:
+        batch_size, indices = order.sizing.batch_size, []
+        for batch in Loader(
+            dataset,
+            batch_size=batch_size,
+            shuffle=False,
+            size=order.loader_size,
+            device=order.device,
+        ):
+            check_content(batch, dataset.fields, subject.checksums)
+            indices.append(batch["index"].cpu().numpy())
+    check_counts(indices, len(subject.checksums), 1)
+
+
+@contextmanager
+def _mounted(order: Order) -> Iterator[tuple[Path, EmulatedDisk | None]]:
+    profile = order.case.storage.profile
+    if profile is None:
+        yield order.data, None
+        return
+    # Or the real disk's delays would come on top of the emulated ones.
+    pagecache.load(order.case.subject.files(order.data))
+    with EmulatedDisk(order.data, profile) as disk:
+        yield disk.path, disk
+
+
+def _set_cache(order: Order, data: Path, disk: EmulatedDisk | None) -> float | None:
+    """Returns the share of the data that is then cached, where that can be known."""
+    files = order.case.subject.files
+    if order.case.page_cache == "warm":
+        pagecache.load(files(data))
+        return None
+    if disk is not None:
+        return 0.0  # A new mount. Looking would cache its folders.
+    pagecache.evict(files(data))
+    return pagecache.cached_share(files(data))
+
+
+def _check_cache(order: Order, trial: Trial, counted: bool) -> None:
+    cached = trial.cached_share
+    # Half, because the samples that were read may be smaller than the mean.
+    least_bytes = trial.fresh * order.case.subject.sample_bytes / 2
+    if order.case.page_cache == "warm":
+        if cached is not None and cached < 1 - CACHE_TOLERANCE:
+            raise CheckError(f"not warm: only {cached:.0%} of the data stayed cached")
+    elif cached is not None and cached > CACHE_TOLERANCE:
+        raise CheckError(
+            f"not cold: {cached:.0%} of the data stayed cached after eviction. It is in memory "
+            "(tmpfs) or another program has it mapped; use a disk, or --page-cache warm"
+        )
+    elif (counted or cached is None) and trial.storage_bytes < least_bytes:
+        raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
+
+
+def _loader(order: Order, dataset: Dataset) -> Loader | BaselineLoader:
+    case, setup, batch_size = order.case, order.setup, order.sizing.batch_size
+    loader: Loader | BaselineLoader
+    if case.uses_dataloader:
+        device = resolve(order.device)
+        loader = BaselineLoader(dataset, batch_size, setup.workers or 0, order.seed, device)
+    else:
+        loader = Loader(
+            dataset,
+            batch_size=batch_size,
+            seed=order.seed,
+            shuffle=case.shuffle,
+            size=order.loader_size,
+            reuse=Reuse(case.reuse, order.sizing.ring_samples),
+            workers=setup.workers,
+            executor=setup.executor,
+            device=order.device,
+        )
+    loader.truncate(order.samples)
+    return loader
+
+
+def _epoch(order: Order, loader: Loader | BaselineLoader, dataset: Dataset) -> _Epoch:
+    arrivals, indices, kept = [], [], []
+    last, keep = len(loader) - 1, 0
+    synchronize(loader.device)
+    cpu = _cpu_seconds()
+    batches = iter(loader)
+    start = perf_counter()
+    for number, batch in enumerate(batches):
+        if number >= last:
+            synchronize(loader.device)
+        arrivals.append(perf_counter())
+        indices.append(batch["index"])
+        # Holding on to more would change how memory is allocated, and with it the speed.
+        if number in (keep, last):
+            kept.append(batch)
+            keep = 4 * keep + 3
+    cpu = _cpu_seconds() - cpu
+    check_counts([index.cpu().numpy() for index in indices], order.samples, order.case.reuse)
+    for batch in kept:
+        check_content(batch, dataset.fields, order.case.subject.checksums)
+    if isinstance(loader, BaselineLoader):
+        start = loader.began
+    return _Epoch(arrivals[-1] - start, arrivals[0], cpu)
+
+
+def _usage() -> list[resource.struct_rusage]:
+    """Of this process and its finished workers."""
+    return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+
+
+def _cpu_seconds() -> float:
+    return sum(usage.ru_utime + usage.ru_stime for usage in _usage())
+
+
+def _blocks_read() -> int:
+    return sum(usage.ru_inblock for usage in _usage())

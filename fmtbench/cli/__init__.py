@@ -1,0 +1,50 @@
+"""Thin commands over the rest. Each imports what it needs only when it runs."""
+
+import multiprocessing
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fmtbench.cli import convert, report, run
+from fmtbench.core.errors import Error, UsageError
+from fmtbench.core.text import printable
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (convert.convert, run.run, report.report):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fmtbench {version('fmtbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the fastest format and loader settings for your images and your storage.
+
+    \b
+    Example:
+      fmtbench run photos --size 64
+    """
+
+
+def main() -> None:
+    # So that a scheduler's SIGTERM cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+    try:
+        app(prog_name="fmtbench")
+    except (Error, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

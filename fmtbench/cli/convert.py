@@ -1,0 +1,98 @@
+"""`fmtbench convert`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from fmtbench.cli.options import Fit, Mode, Size, listed
+from fmtbench.core.text import counted, printable
+from fmtbench.core.units import show_bytes, show_seconds
+from fmtbench.formats import FORMATS
+
+if TYPE_CHECKING:
+    from fmtbench.conversion.transaction import Conversion
+
+
+def convert(
+    source: Annotated[Path, Argument(help="An image folder.")],
+    out: Annotated[Path, Argument(help="Gets a folder for each format.")],
+    format: Annotated[list[str] | None, listed(f"Of {', '.join(FORMATS)}. Default: all.")] = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    encoding: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="raw, original, jpeg or png. Default: raw with --size, else original.",
+        ),
+    ] = None,
+    mode: Mode = "rgb",
+    keep_order: Annotated[
+        bool, Option("--keep-order", help="Store in the source's order.")
+    ] = False,
+    seed: Annotated[int, Option(help="Of the stored order.")] = 0,
+    shards: Annotated[int | None, Option(help="How many. Default: by size.")] = None,
+    on_error: Annotated[str, Option(metavar="fail|skip", help="For an unreadable image.")] = "fail",
+    resume: Annotated[bool, Option("--resume", help="Finish an interrupted conversion.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier datasets.")] = False,
+    workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
+) -> None:
+    """Convert images to standard formats.
+
+    \b
+    Example:
+      fmtbench convert photos data --format hdf5,lmdb --size 64
+    """
+    from fmtbench.cli.progress import Progress
+    from fmtbench.conversion.convert import convert
+
+    try:
+        with Progress() as progress:
+            result = convert(
+                source,
+                out,
+                formats=format or FORMATS,
+                size=size,
+                fit=fit,
+                encoding=encoding,
+                mode=mode,
+                keep_order=keep_order,
+                seed=seed,
+                shards=shards,
+                on_error=on_error,
+                resume=resume,
+                overwrite=overwrite,
+                workers=workers,
+                progress=lambda done, total: progress("Converting", done, total),
+            )
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command with --resume to finish.", file=sys.stderr)
+        raise Exit(130) from None
+    print(printable("\n".join(_summary(result))))
+
+
+def _summary(result: "Conversion") -> list[str]:
+    from fmtbench.conversion.staging import SKIPPED
+    from fmtbench.core.manifest import Manifest
+
+    classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
+    samples = counted(result.count, "sample")
+    lines = [f"Converted {samples} ({classes}) in {show_seconds(result.seconds)}."]
+    width = max(len(str(path)) for path in result.datasets.values())
+    for path in result.datasets.values():
+        lines.append(f"  {path!s:{width}}  {show_bytes(Manifest.read(path).size):>9}")
+    if result.recoloured:
+        lines.append(f"Brought to one colour mode: {_tally(result.recoloured)}.")
+    if result.left_out:
+        lines.append(f"Left out: {_tally(result.left_out)}.")
+    if result.skipped:
+        where = next(p / SKIPPED for p in result.datasets.values() if (p / SKIPPED).exists())
+        lines.append(f"Skipped {counted(len(result.skipped), 'unreadable sample')}: see {where}.")
+    return lines
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common())

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fmtbench.core.errors import UsageError
+
+Size = Annotated[
+    str | None, Option(metavar="64|HxW", help="Resize images to this.", show_default=False)
+]
+Fit = Annotated[
+    str,
+    Option(metavar="NAME", help="How other proportions meet --size: stretch, crop, pad, shorter."),
+]
+Mode = Annotated[str, Option(metavar="NAME", help="Colours to deliver: rgb, gray or gray16.")]
+
+
+def listed(help: str) -> object:
+    """An option that takes a,b and may also be repeated."""
+    return Option(metavar="LIST", help=help, show_default=False)
+
+
+def whole_numbers(flag: str, texts: tuple[str, ...]) -> tuple[int, ...]:
+    try:
+        return tuple(dict.fromkeys(int(text) for text in texts))
+    except ValueError:
+        raise UsageError(f"{flag} takes whole numbers, as in {flag} 1,4.") from None

@@ -1,0 +1,117 @@
+"""`fmtbench run`."""
+
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from fmtbench.cli.options import Fit, Mode, Size, listed, whole_numbers
+from fmtbench.core.errors import Error
+from fmtbench.core.text import names_in, printable
+from fmtbench.core.units import show_seconds
+from fmtbench.formats import FORMATS
+
+Listed = list[str] | None
+
+
+def run(
+    source: Annotated[
+        str | None,
+        Argument(help="Images, or the output of convert. Default: generated images."),
+    ] = None,
+    storage: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SPEC",
+            help="ssd, network, network:PROFILE, network:latency=2ms,bandwidth=125MB/s,iops=3000 "
+            "or [NAME=]PATH. Repeat it for several. Default: ssd and network.",
+        ),
+    ] = None,
+    format: Annotated[Listed, listed(f"Of folder, {', '.join(FORMATS)}. Default: all.")] = None,
+    reader: Annotated[Listed, listed("Of direct, library. Default: both.")] = None,
+    reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
+    shuffle: Annotated[Listed, listed("Of global, block. Default: block.")] = None,
+    page_cache: Annotated[Listed, listed("Of cold, warm. Default: cold.")] = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    mode: Mode = "rgb",
+    encoding: Annotated[
+        Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(help="Default: 128, or less for little data.")] = None,
+    repeats: Annotated[int, Option(help="Trials of each case.")] = 3,
+    seconds: Annotated[float, Option(help="The length that a trial aims for.")] = 1.0,
+    limit: Annotated[
+        int | None, Option(help="Measure this many samples. Default: up to 40,000 or 2 GB.")
+    ] = None,
+    device: Annotated[str, Option(metavar="NAME", help="Where batches go.")] = "auto",
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the report. Default: a new folder here.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+) -> None:
+    """Measure each format on each storage, and report what to use.
+
+    \b
+    Example:
+      fmtbench run photos --size 64 --storage ssd --storage nas=/mnt/nas
+    """
+    from fmtbench.bench.results import RESULTS
+    from fmtbench.bench.run import Run
+    from fmtbench.bench.settings import RunSettings
+    from fmtbench.cli.progress import Progress, console
+    from fmtbench.report import files, terminal
+
+    default = RunSettings()
+    job = Run(
+        RunSettings(
+            source=source,
+            storages=tuple(storage or default.storages),
+            formats=names_in(format or ()),
+            readers=names_in(reader or default.readers),
+            reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
+            shuffles=names_in(shuffle or default.shuffles),
+            page_caches=names_in(page_cache or default.page_caches),
+            size=size,
+            fit=fit,
+            mode=mode,
+            encodings=names_in(encoding or ()),
+            batch_size=batch_size,
+            repeats=repeats,
+            seconds=seconds,
+            limit=limit,
+            device=device,
+        )
+    )
+    out = out or _new_folder()
+    made = not out.exists()
+    files.claim(out, [RESULTS, *files.REPORTS])
+    if (out / RESULTS).exists() and not overwrite:
+        raise Error(f"{out / RESULTS} already exists. Pass --overwrite, or give another --out.")
+    cases, estimate = job.estimate()
+    print(f"Estimate: {cases} cases in about {show_seconds(estimate)}.", flush=True)
+    stopped = False
+    try:
+        with Progress() as progress:
+            job.measure(out, progress)
+    except KeyboardInterrupt:
+        stopped = True
+    finally:
+        if job.results is None and made and not any(out.iterdir()):
+            out.rmdir()
+    if job.results is not None:
+        runs = {out.name: job.results}
+        job.results.write(out / RESULTS)
+        files.write_report(runs, out)
+        terminal.show(files.document_of(runs), console())
+        print(printable(f"\nThe full report is {out / 'report.html'}"))
+        if not stopped and not job.succeeded:
+            raise Error("Some cases failed, or none could be measured. See 'Not measured' above.")
+    if stopped:
+        raise Exit(130)
+
+
+def _new_folder() -> Path:
+    names = (f"fmtbench-results{f'-{number}' if number > 1 else ''}" for number in count(1))
+    return next(Path(name) for name in names if not Path(name).exists())

@@ -1,0 +1,1 @@
+"""Plan shards, write them in parallel, publish."""

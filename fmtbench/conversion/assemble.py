@@ -1,0 +1,80 @@
+"""From the receipts of finished shards to each format's index and manifest."""
+
+import csv
+import hashlib
+from collections import Counter
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from fmtbench.conversion.plan import Plan
+from fmtbench.conversion.staging import SKIPPED
+from fmtbench.core.columns import Array, offsets_of
+from fmtbench.core.errors import SourceError
+from fmtbench.core.index import INDEX, is_inline, write_index
+from fmtbench.core.manifest import File, Manifest, Part
+from fmtbench.core.schema import Field
+from fmtbench.core.text import spreadsheet_text
+
+
+class Assembly:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        receipts = [plan.receipt(number) for number in range(len(plan.shards))]
+        tallies = [receipt.tally() for receipt in receipts]
+        self.skipped = sorted((key, why) for tally in tallies for key, why in tally.skipped)
+        self.recoloured = sum((Counter(tally.recoloured) for tally in tallies), Counter[str]())
+        self.seconds = sum(tally.seconds for tally in tallies)
+        self.own_seconds = {
+            name: sum(tally.own_seconds.get(name, 0.0) for tally in tallies)
+            for name in plan.settings.formats
+        }
+        # A shard whose every sample was skipped wrote nothing.
+        self._shards = [(r, t) for r, t in zip(receipts, tallies, strict=True) if t.parts]
+        if not self._shards:
+            raise SourceError(f"No sample of {plan.source.name} is readable. {self.skipped[0][1]}")
+        kept = [shard[r.array("kept")] for shard, r in zip(plan.shards, receipts, strict=True)]
+        self.keys = plan.source.keys.take(np.concatenate(kept))
+        self._fields = {name: self._as_seen(field) for name, field in plan.stored.items()}
+        digest = hashlib.sha256(repr([*map(asdict, self._fields.values())]).encode())
+        digest.update(self.keys.text)
+        for receipt in receipts:
+            digest.update(receipt.array("checksums").tobytes())
+        self._fingerprint = digest.hexdigest()
+
+    def _as_seen(self, field: Field) -> Field:
+        if field.encoding == "raw":
+            return field
+        shapes = {tuple(shape) for _, tally in self._shards for shape in tally.shapes[field.name]}
+        return replace(field, shape=shapes.pop() if len(shapes) == 1 else None)
+
+    def complete(self, name: str) -> None:
+        """Turn a format's staged shards into a dataset."""
+        folder, settings = self._plan.staged / name, self._plan.settings
+        columns = {key: self._column(name, field) for key, field in self._fields.items()}
+        write_index(folder / INDEX, columns, self.keys)
+        files = [File(**file) for _, tally in self._shards for file in tally.files[name]]
+        if self.skipped:
+            with open(folder / SKIPPED, "w", encoding="utf-8", newline="") as file:
+                rows = [("key", "reason"), *self.skipped]
+                csv.writer(file, "excel-tab").writerows(map(spreadsheet_text, r) for r in rows)
+        Manifest(
+            format=name,
+            count=len(self.keys),
+            payload=sum(tally.payload for _, tally in self._shards),
+            fields=self._fields,
+            classes=self._plan.source.classes,
+            fingerprint=self._fingerprint,
+            settings={k: v for k, v in asdict(settings).items() if k not in ("formats", "shards")},
+            parts=[Part(**part) for _, tally in self._shards for part in tally.parts[name]],
+            files=[*files, File.seal(folder, INDEX)],
+        ).write(folder)
+
+    def _column(self, name: str, field: Field) -> Array:
+        pieces = [receipt.array(f"{name}.{field.name}") for receipt, _ in self._shards]
+        if not is_inline(field):
+            # Each shard numbered its own files from 0.
+            firsts = offsets_of([len(tally.files[name]) for _, tally in self._shards])
+            for piece, first in zip(pieces, firsts.tolist(), strict=False):
+                piece["file"] += first
+        return np.concatenate(pieces)

@@ -1,0 +1,115 @@
+"""How one source is divided into shards, and how much room they will take."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fmtbench import formats
+from fmtbench.conversion.prepare import BadSampleError, prepare
+from fmtbench.conversion.settings import Settings
+from fmtbench.conversion.shard import Receipt, Shard, receipt_of
+from fmtbench.conversion.staging import remove
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import Fields
+from fmtbench.formats.base import STREAMS
+from fmtbench.sources.base import Source
+from fmtbench.sources.fields import fields_of
+
+SHARD_BYTES = 256 << 20
+# Bounds a worker's bookkeeping, and the work that an interruption loses.
+SHARD_SAMPLES = 32_768
+# Readers that stream need several shards to shuffle and to use their workers.
+SMALLEST_SHARD = 256
+_WEIGHED = 24
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    settings: Settings
+    # Where the shards are built, and where the formats' folders end up.
+    staged: Path
+    out: Path
+    found: Fields
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings, staged: Path, out: Path) -> "Plan":
+        if settings.shards is not None and settings.shards > len(source):
+            raise UsageError(
+                f"{source.name} has {len(source):,} samples: too few for that many shards."
+            )
+        return cls(source, settings, staged, out, fields_of(source, settings.mode, settings.resize))
+
+    def with_varying(self, name: str) -> "Plan":
+        return replace(self, found=self.found | {name: replace(self.found[name], shape=None)})
+
+    @cached_property
+    def stored(self) -> Fields:
+        return {name: self.settings.stored(field) for name, field in self.found.items()}
+
+    @cached_property
+    def value_bytes(self) -> list[float]:
+        """The size of each field's value as stored, from a few samples where it varies."""
+        sizes = {name: [field.nbytes] for name, field in self.stored.items() if field.dense}
+        loose = {n: replace(f, shape=None) for n, f in self.stored.items()}
+        if len(sizes) < len(loose):
+            for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
+                with suppress(BadSampleError):
+                    values = prepare(self.source, int(index), self.found, loose).values
+                    for name in (name for name, field in self.stored.items() if not field.dense):
+                        sizes.setdefault(name, []).append(len(values[name]))
+        return [float(np.mean(each)) for each in sizes.values()]
+
+    @cached_property
+    def shards(self) -> list[Array]:
+        """The source's indices in each shard."""
+        count, settings = len(self.source), self.settings
+        number = settings.shards or max(
+            math.ceil(count * sum(self.value_bytes) / SHARD_BYTES),
+            math.ceil(count / SHARD_SAMPLES),
+            min(STREAMS, count // SMALLEST_SHARD),
+        )
+        # Blocks of a source sorted by class would otherwise make batches of one class.
+        rng = np.random.default_rng(settings.seed)
+        order = np.arange(count) if settings.keep_order else rng.permutation(count)
+        return np.array_split(order, min(number, count))
+
+    def receipt(self, number: int) -> Receipt:
+        return receipt_of(self.staged, _stem(number))
+
+    def unfinished(self) -> list[int]:
+        return [n for n in range(len(self.shards)) if not self.receipt(n).path.exists()]
+
+    def remove_unfinished(self) -> None:
+        """Clear away what shards that were cut short had written."""
+        stems = {_stem(number) for number in self.unfinished()}
+        for name in self.settings.formats if stems else ():
+            for path in (self.staged / name).iterdir():
+                if "-".join(path.stem.split("-")[:2]) in stems:
+                    remove(path)
+
+    def bytes_to_write(self) -> float:
+        footprints = [formats.load(name).footprint for name in self.settings.formats]
+        sample = sum(footprint(size) for footprint in footprints for size in self.value_bytes)
+        return sample * sum(len(self.shards[number]) for number in self.unfinished())
+
+    def shard(self, number: int, skip_errors: bool, threads: int) -> Shard:
+        return Shard(
+            self.source.take(self.shards[number]),
+            self.found,
+            self.stored,
+            self.settings.formats,
+            self.staged,
+            _stem(number),
+            skip_errors,
+            threads,
+        )
+
+
+def _stem(number: int) -> str:
+    return f"shard-{number:05d}"

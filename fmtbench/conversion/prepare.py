@@ -1,0 +1,67 @@
+"""One sample, from the source to the values that every format stores."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core.errors import Error, SourceError
+from fmtbench.core.schema import Field, Fields
+from fmtbench.images import codec
+from fmtbench.sources.base import Source
+
+
+class BadSampleError(SourceError):
+    """A sample that cannot be converted."""
+
+
+class ShapeVariesError(Error):
+    """A field that looked uniform is not. The argument is its name."""
+
+
+@dataclass
+class Prepared:
+    values: dict[str, Any] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # The colour types of images that had to be brought to another.
+    recoloured: list[str] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(v) if isinstance(v, bytes) else v.nbytes for v in self.values.values())
+
+
+def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepared:
+    """Decode each value once. Even bytes that are kept as they are must prove that they decode."""
+    prepared = Prepared()
+    try:
+        sample = source.sample(index)
+    except Error as error:
+        raise BadSampleError(str(error)) from error
+    for name, value in sample.items():
+        try:
+            array = _decoded(value, found[name])
+        except codec.DecodeError as error:
+            where = source.where(name, index)
+            raise BadSampleError(f"Cannot decode {where}: {error}.") from error
+        target = stored[name]
+        if target.dense and array.shape != target.shape:
+            raise ShapeVariesError(name)
+        prepared.shapes[name] = array.shape
+        if target.dense:
+            prepared.values[name] = array
+        elif target.encoding == "original":
+            prepared.values[name] = value
+        else:
+            prepared.values[name] = codec.encode(array, target.encoding)
+        if target.mode and isinstance(value, bytes):
+            colours = codec.colour_type(value)
+            if colours != target.mode:
+                prepared.recoloured.append(colours)
+    return prepared
+
+
+def _decoded(value: Any, field: Field) -> Any:
+    if isinstance(value, bytes):
+        return codec.decode(value, field)
+    return codec.adopt(np.asarray(value), field, codec.own_framing(field))

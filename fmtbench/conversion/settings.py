@@ -1,0 +1,42 @@
+"""What a conversion was asked for, and the fields that follow from it."""
+
+from dataclasses import dataclass, replace
+
+from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
+from fmtbench.formats import FORMATS
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that shapes the output. A conversion resumes only under the same."""
+
+    formats: tuple[str, ...]
+    resize: Resize | None
+    encoding: str
+    mode: str
+    keep_order: bool
+    seed: int
+    shards: int | None
+
+    def __post_init__(self) -> None:
+        if not self.formats:
+            raise UsageError(f"Name at least one format of: {', '.join(FORMATS)}.")
+        for name in self.formats:
+            require_choice("format", name, FORMATS)
+        require_choice("encoding", self.encoding, ENCODINGS)
+        require_choice("mode", self.mode, MODES)
+        require_whole("seed", self.seed, 0)
+        if self.shards is not None:
+            require_whole("shards", self.shards, 1)
+        if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
+            raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
+
+    def stored(self, field: Field) -> Field:
+        """How a field of the source is kept. Only images may lose anything."""
+        if field.picture and self.encoding == "original":
+            return field
+        encoding = self.encoding if field.picture else "raw"
+        if field.kind == "mask" and encoding != "raw":
+            encoding = "png" if field.dtype in ("uint8", "uint16") else "raw"
+        return replace(field, encoding=encoding, resize=None)

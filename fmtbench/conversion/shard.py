@@ -1,0 +1,201 @@
+"""Writing one shard in every format. Shards share nothing, so any worker can take any of them."""
+
+import json
+import os
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from fmtbench import formats
+from fmtbench.conversion.prepare import BadSampleError, Prepared, prepare
+from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.index import is_inline
+from fmtbench.core.manifest import File
+from fmtbench.core.schema import Fields
+from fmtbench.formats.base import Writer
+from fmtbench.sources.base import Source
+from fmtbench.storage.pagecache import files_under
+
+# Samples go to the writers in chunks, which bounds memory. A chunk is also one pickle batch.
+CHUNK_SAMPLES = 1024
+CHUNK_BYTES = 16 << 20
+
+
+@dataclass
+class Tally:
+    """What became of a shard's samples."""
+
+    payload: int = 0
+    # For each field, up to two of the shapes seen: enough to tell whether they vary.
+    shapes: dict[str, list[list[int]]] = field(default_factory=dict)
+    recoloured: Counter[str] = field(default_factory=Counter)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    # All the work, and the part of it that only each format needed.
+    seconds: float = 0.0
+    own_seconds: dict[str, float] = field(default_factory=dict)
+    # For each format.
+    parts: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    files: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.own_seconds[name] = self.own_seconds.get(name, 0.0) + perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Written last and in one step, so a shard that has one is finished."""
+
+    path: Path
+
+    def write(self, tally: Tally, arrays: Columns) -> None:
+        unfinished = self.path.with_suffix(".tmp")
+        with open(unfinished, "wb") as file:
+            text = np.frombuffer(json.dumps(vars(tally)).encode(), np.uint8)
+            np.savez(file, tally=text, **arrays)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.rename(self.path)
+
+    def tally(self) -> Tally:
+        return Tally(**json.loads(self.array("tally").tobytes()))
+
+    def array(self, name: str) -> Array:
+        with np.load(self.path) as archive:
+            array: Array = archive[name]
+        return array
+
+
+@dataclass(frozen=True)
+class Shard:
+    source: Source
+    found: Fields
+    stored: Fields
+    formats: tuple[str, ...]
+    # It holds a folder for each format, and the receipts.
+    folder: Path
+    stem: str
+    skip_errors: bool
+    threads: int
+
+    def write(self, progress: Callable[[int], None]) -> None:
+        start = perf_counter()
+        tally, kept, checksums = Tally(), list[int](), list[int]()
+        inline: dict[str, list[Array]] = {n: [] for n, f in self.stored.items() if is_inline(f)}
+        with ExitStack() as stack:
+            writers: dict[str, Writer] = {}
+            for chunk in _chunks(self._samples(tally, kept, checksums, progress)):
+                columns = {name: self._column(name, chunk) for name in self.stored}
+                for name, pieces in inline.items():
+                    pieces.append(columns[name])
+                for name in self.formats:
+                    if name not in writers:
+                        writer = formats.load(name).writer(
+                            self.folder / name, self.stem, self.stored
+                        )
+                        writers[name] = writer
+                        stack.callback(_close_quietly, writer)
+                    with tally.timing(name):
+                        writers[name].add(columns)
+            for name, writer in writers.items():
+                with tally.timing(name):
+                    writer.finish()
+        arrays: Columns = {
+            "kept": np.array(kept, np.int64),
+            "checksums": np.array(checksums, np.uint32),
+        }
+        for name, writer in writers.items():
+            with tally.timing(name):
+                files = self._seal(name, writer, tally)
+            for key in self.stored:
+                column = np.concatenate(inline[key]) if key in inline else None
+                arrays[f"{name}.{key}"] = (
+                    writer.written.ranges(key, files) if column is None else column
+                )
+        tally.seconds = perf_counter() - start
+        receipt_of(self.folder, self.stem).write(tally, arrays)
+
+    def _samples(
+        self, tally: Tally, kept: list[int], checksums: list[int], progress: Callable[[int], None]
+    ) -> Iterator[Prepared]:
+        for index, prepared in enumerate(self._prepare_all(progress)):
+            if isinstance(prepared, BadSampleError):
+                if not self.skip_errors:
+                    raise prepared
+                tally.skipped.append((self.source.keys[index], str(prepared)))
+                continue
+            kept.append(index)
+            checksums.append(_checksum(prepared))
+            tally.payload += prepared.nbytes
+            tally.recoloured.update(prepared.recoloured)
+            for name, shape in prepared.shapes.items():
+                seen = tally.shapes.setdefault(name, [])
+                if len(seen) < 2 and list(shape) not in seen:
+                    seen.append(list(shape))
+            yield prepared
+
+    def _prepare_all(self, progress: Callable[[int], None]) -> Iterator[Prepared | BadSampleError]:
+        def attempt(index: int) -> Prepared | BadSampleError:
+            try:
+                return prepare(self.source, index, self.found, self.stored)
+            except BadSampleError as error:
+                return error
+
+        count, step = len(self.source), 8 * self.threads
+        with ThreadPoolExecutor(self.threads) as pool:
+            for first in range(0, count, step):
+                progress(first)
+                indices = range(first, min(first + step, count))
+                yield from (pool.map if self.threads > 1 else map)(attempt, indices)
+
+    def _column(self, name: str, chunk: list[Prepared]) -> Array:
+        values = [prepared.values[name] for prepared in chunk]
+        return np.array(values) if self.stored[name].dense else objects(values)
+
+    def _seal(self, name: str, writer: Writer, tally: Tally) -> list[str]:
+        folder, files = self.folder / name, list[str]()
+        for part in writer.written.parts:
+            inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]
+            files += sorted(inside) or [part.name]
+        tally.parts[name] = [asdict(part) for part in writer.written.parts]
+        tally.files[name] = [asdict(File.seal(folder, file)) for file in files]
+        return files
+
+
+def receipt_of(folder: Path, stem: str) -> Receipt:
+    return Receipt(folder / f"{stem}.npz")
+
+
+def _chunks(samples: Iterator[Prepared]) -> Iterator[list[Prepared]]:
+    chunk, size = [], 0
+    for prepared in samples:
+        chunk.append(prepared)
+        size += prepared.nbytes
+        if len(chunk) == CHUNK_SAMPLES or size >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _checksum(prepared: Prepared) -> int:
+    checksum = 0
+    for value in prepared.values.values():
+        checksum = zlib.crc32(value if isinstance(value, bytes) else value.tobytes(), checksum)
+    return checksum
+
+
+def _close_quietly(writer: Writer) -> None:
+    # Only a writer that has already failed can fail to close, and the first error says more.
+    with suppress(Exception):
+        writer.close()

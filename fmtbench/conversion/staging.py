@@ -1,0 +1,153 @@
+"""Where a conversion works, and how its result replaces what was there.
+
+Everything is built in one hidden folder inside the output, and each format is moved into place
+by a rename once all are complete.
+"""
+
+import errno
+import fcntl
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fmtbench.core.errors import DatasetError
+from fmtbench.core.index import INDEX
+from fmtbench.core.manifest import MANIFEST
+from fmtbench.sources.walk import is_litter
+from fmtbench.storage import libc
+
+STAGING = ".fmtbench-partial"
+SKIPPED = "fmtbench-skipped.tsv"
+_LOCK, _PLAN = "lock", "plan.json"
+# The workers of a conversion that was just killed hold its lock for a moment longer.
+_LOCK_WAIT_SECONDS = 1.0
+
+
+class Staging:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.folder = out / STAGING
+        # Whether the finished shards stay for --resume, should this conversion not complete.
+        self.keep = True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        made = [folder for folder in (self.out, *self.out.parents) if not folder.exists()]
+        descriptor = self._lock()
+        try:
+            yield
+        finally:
+            if not (self.keep and self.has_work()):
+                self.clear()
+                with suppress(OSError):
+                    (self.folder / _LOCK).unlink()
+                    for folder in (self.folder, *made):
+                        folder.rmdir()
+            os.close(descriptor)
+
+    def _lock(self) -> int:
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed the file between our opening and locking it.
+                if os.path.samestat(os.fstat(descriptor), os.stat(self.folder / _LOCK)):
+                    return descriptor
+            except OSError as error:
+                if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                    return descriptor  # This storage has no locks.
+            os.close(descriptor)
+            if time.monotonic() > deadline:
+                raise DatasetError(
+                    f"Another conversion is writing to {self.out}. "
+                    "Wait for it to end, or choose another folder."
+                )
+            time.sleep(0.05)
+
+    def has_work(self) -> bool:
+        return (self.folder / _PLAN).exists() and any(self.folder.glob("*/*.npz"))
+
+    def clear(self) -> None:
+        # The plan goes first: without it, whatever a kill leaves is plainly rubbish.
+        (self.folder / _PLAN).unlink(missing_ok=True)
+        for path in self.folder.iterdir():
+            if path.name != _LOCK:
+                remove(path)
+
+    def read_plan(self) -> Any:
+        return json.loads((self.folder / _PLAN).read_bytes())
+
+    def write_plan(self, plan: Any) -> None:
+        _write_whole(self.folder / _PLAN, json.dumps(plan))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _write_whole(path: Path, text: str) -> None:
+    with open(path.with_suffix(".tmp"), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_suffix(".tmp").rename(path)
+
+
+def check_target(target: Path, overwrite: bool) -> None:
+    if not os.path.lexists(target):
+        return
+    if target.is_symlink() or not target.is_dir():
+        raise DatasetError(f"{target} exists and is not a folder. Choose another output folder.")
+    names = sorted(name for name in os.listdir(target) if not is_litter(name))
+    is_ours = MANIFEST in names or INDEX in names
+    shard = re.compile(r"shard-\d{5,}(-\d{5,})?\.[a-z0-9]+")
+    strangers = [
+        name
+        for name in names
+        if not (is_ours and (name in (MANIFEST, INDEX, SKIPPED) or shard.fullmatch(name)))
+    ]
+    if strangers:
+        raise DatasetError(
+            f"{target} already exists and holds {strangers[0]!r}, which fmtbench did not make and "
+            "will not replace. Move it away, or choose another output folder."
+        )
+    if names and not overwrite:
+        raise DatasetError(
+            f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
+        )
+
+
+def is_published(staged: Path, target: Path) -> bool:
+    """Whether a conversion that was cut short had already moved this format into place."""
+    note = staged.with_suffix(".inode")
+    return note.exists() and target.exists() and note.read_text() == str(target.stat().st_ino)
+
+
+def publish(staged: Path, target: Path) -> None:
+    """An earlier dataset ends up in the staging folder, and goes with it."""
+    _write_whole(staged.with_suffix(".inode"), str(staged.stat().st_ino))
+    target.parent.mkdir(exist_ok=True)
+    _sync(staged)
+    if not (target.exists() and libc.exchange(staged, target)):
+        if target.exists():
+            target.rename(staged.with_suffix(".old"))
+        staged.rename(target)
+    _sync(target.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # Not every filesystem can.
+        os.fsync(descriptor)
+    os.close(descriptor)

@@ -1,0 +1,179 @@
+"""A conversion from start to end: begin or resume, write, publish."""
+
+import json
+import shutil
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fmtbench.conversion.assemble import Assembly
+from fmtbench.conversion.execute import Progress, execute, write_failed
+from fmtbench.conversion.plan import Plan
+from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
+from fmtbench.conversion.settings import Settings
+from fmtbench.conversion.staging import Staging, check_target, is_published, publish
+from fmtbench.core.errors import (
+    DatasetError,
+    SourceError,
+    StorageError,
+    cause,
+)
+from fmtbench.core.schema import Field
+from fmtbench.core.units import show_bytes
+from fmtbench.sources.base import Source
+
+# After a bad sample, less work than this is not worth leaving a hidden folder behind for.
+_WORTH_KEEPING_SECONDS = 60
+
+
+@dataclass
+class Conversion:
+    """What `convert` did."""
+
+    # The folder of each dataset, by its path within the output: "lmdb", or "train/lmdb".
+    datasets: dict[str, Path] = field(default_factory=dict)
+    count: int = 0
+    classes: list[str] = field(default_factory=list)
+    # The key of each sample that was skipped, and why.
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    # Files that are not samples, by reason, and images that changed colour type, by their own.
+    left_out: Counter[str] = field(default_factory=Counter)
+    recoloured: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+    # The share of that time which each dataset would have taken alone, decoding included.
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Transaction:
+    staging: Staging
+    skip_errors: bool
+    resume: bool
+    overwrite: bool
+    workers: int
+
+    def convert(
+        self, splits: Mapping[str, Source], settings: Settings, progress: Progress
+    ) -> Conversion:
+        start, staging = time.monotonic(), self.staging
+        try:
+            with staging.locked():
+                self.resume = self.resume and staging.has_work()
+                plans = self._begin(splits, settings)
+                try:
+                    result = self._publish(self._write(plans, progress))
+                except BadSampleError as error:
+                    staging.keep = self.resume or time.monotonic() - start > _WORTH_KEEPING_SECONDS
+                    flags = "--on-error skip" + " --resume" * (staging.keep and staging.has_work())
+                    raise SourceError(
+                        f"{error} Repair or remove the file, or pass {flags} to go on without it."
+                    ) from error
+                except SourceError:
+                    staging.keep = False
+                    raise
+                except OSError as error:
+                    raise write_failed(staging.out, error) from error
+                staging.keep = False
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write to {staging.out}: {cause(error)}. Choose another output folder."
+            ) from error
+        return replace(result, seconds=time.monotonic() - start)
+
+    def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
+        staging = self.staging
+        plans = [
+            Plan.of(source, settings, staging.folder / f"split-{name}", staging.out / name)
+            for name, source in splits.items()
+        ]
+        self._asked = json.loads(json.dumps(asdict(settings)))
+        self._asked["source"] = {name: source.stamp() for name, source in splits.items()}
+        if self.resume:
+            plans = self._as_recorded(plans)
+        elif staging.has_work() and not self.overwrite:
+            raise DatasetError(
+                f"{staging.out} holds an unfinished conversion. "
+                "Pass --resume to finish it, or --overwrite to start again."
+            )
+        for plan in plans:
+            for name in settings.formats:
+                if not (self.resume and is_published(plan.staged / name, plan.out / name)):
+                    check_target(plan.out / name, self.overwrite)
+        if not self.resume:
+            self._start_afresh(plans)
+        return plans
+
+    def _as_recorded(self, plans: list[Plan]) -> list[Plan]:
+        recorded = self.staging.read_plan()
+        for name, value in self._asked.items():
+            if recorded["asked"].get(name) != value:
+                was = recorded["asked"].get(name)
+                change = "the source" if name == "source" else f"the setting {name}, then {was},"
+                raise DatasetError(
+                    f"Cannot resume in {self.staging.out}: {change} has changed. "
+                    "Put it back, or pass --overwrite without --resume to start again."
+                )
+        self.overwrite = self.overwrite or recorded["overwrite"]
+        return [
+            replace(plan, found={each["name"]: Field.from_json(each) for each in found})
+            for plan, found in zip(plans, recorded["found"], strict=True)
+        ]
+
+    def _start_afresh(self, plans: Sequence[Plan]) -> None:
+        self.staging.clear()
+        for plan in plans:
+            for name in plan.settings.formats:
+                (plan.staged / name).mkdir(parents=True)
+        found = [[*map(asdict, plan.found.values())] for plan in plans]
+        record: dict[str, Any] = {"asked": self._asked, "found": found, "overwrite": self.overwrite}
+        self.staging.write_plan(record)
+
+    def _write(self, plans: list[Plan], progress: Progress) -> list[Plan]:
+        while True:
+            self._check_space(plans)
+            try:
+                execute(plans, self.workers, self.skip_errors, progress)
+                return plans
+            except ShapeVariesError as error:
+                name, staged = error.args
+                plans = [p.with_varying(name) if p.staged == staged else p for p in plans]
+                self._start_afresh(plans)
+
+    def _check_space(self, plans: Sequence[Plan]) -> None:
+        for plan in plans:
+            plan.remove_unfinished()
+        needed = sum(plan.bytes_to_write() for plan in plans)
+        free = shutil.disk_usage(self.staging.folder).free
+        if needed > free:
+            raise StorageError(
+                f"{self.staging.out} has {show_bytes(free)} of free space, and this needs about "
+                f"{show_bytes(needed)}. Free some, or ask for fewer formats, a smaller --size or "
+                "--encoding jpeg."
+            )
+
+    def _publish(self, plans: Sequence[Plan]) -> Conversion:
+        result, moves = Conversion(classes=plans[0].source.classes), []
+        assemblies = [Assembly(plan) for plan in plans]
+        total_seconds = sum(assembly.seconds for assembly in assemblies)
+        for plan, assembly in zip(plans, assemblies, strict=True):
+            result.count += len(assembly.keys)
+            result.skipped += assembly.skipped
+            result.recoloured += assembly.recoloured
+            result.left_out += plan.source.left_out
+            for name in plan.settings.formats:
+                staged, target = plan.staged / name, plan.out / name
+                key = target.relative_to(self.staging.out).as_posix()
+                others = sum(assembly.own_seconds.values()) - assembly.own_seconds[name]
+                result.datasets[key] = target
+                result.shares[key] = (assembly.seconds - others) / total_seconds
+                if not is_published(staged, target):
+                    assembly.complete(name)
+                    # Again, because hours may have passed.
+                    check_target(target, self.overwrite)
+                    moves.append((staged, target))
+        for staged, target in moves:
+            publish(staged, target)
+        return result

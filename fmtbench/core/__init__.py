@@ -1,0 +1,1 @@
+"""Schema, manifest, index and errors."""

@@ -1,0 +1,88 @@
+"""Samples travel as columns: one array a field, with a row for each sample.
+
+A column is dense where every value has one shape, and of dtype object where values are encoded
+bytes or differ in shape. Either kind is gathered and scattered by the same indexing.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+
+
+def objects(values: Sequence[Any]) -> Array:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def plain(array: Array) -> Array:
+    """As torch wants it: in C order and writable. It is copied only if it is not."""
+    usable = (
+        array.flags.c_contiguous and array.flags.writeable and min(array.strides, default=0) >= 0
+    )
+    return array if usable else array.copy()
+
+
+def take(columns: Columns, rows: Array | slice) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def put(target: Columns, capacity: int, rows: Array, columns: Columns) -> None:
+    """Scatter into `target`, whose columns are made on first use and stay dense while they can."""
+    for name, column in columns.items():
+        if name not in target:
+            target[name] = np.empty((capacity, *column.shape[1:]), column.dtype)
+        held = target[name]
+        if (held.shape[1:], held.dtype) != (column.shape[1:], column.dtype):
+            target[name], column = _loose(held), _loose(column)
+        target[name][rows] = column
+
+
+def _loose(column: Array) -> Array:
+    return column if column.dtype == object else objects(list(column))
+
+
+def merge(count: int, pieces: Iterable[tuple[Array, Columns]]) -> Columns:
+    """Join pieces, each given with the rows that it fills in the result."""
+    merged: Columns = {}
+    for rows, columns in pieces:
+        put(merged, count, rows, columns)
+    return merged
+
+
+def stack(values: Iterable[Array], count: int) -> Array:
+    """A dense column if these arrays are alike. Each is copied in as it comes."""
+    column: Array | None = None
+    for row, value in enumerate(values):
+        if column is None:
+            column = np.empty((count, *value.shape), value.dtype)
+        elif (column.shape[1:], column.dtype) != (value.shape, value.dtype):
+            column = _loose(column)
+        column[row] = value
+    assert column is not None
+    return column
+
+
+def split_by_part(starts: Array, indices: Array) -> Iterator[tuple[int, Array, Array]]:
+    """For each part that `indices` touch: its number, their rows, and its own ascending indices."""
+    rows = np.argsort(indices, kind="stable")
+    parts = np.searchsorted(starts, indices[rows], side="right") - 1
+    for first, last in runs(parts, step=0):
+        part = int(parts[first])
+        yield part, rows[first:last], indices[rows[first:last]] - starts[part]
+
+
+def runs(values: Array, step: int = 1) -> Iterable[tuple[int, int]]:
+    """The slices of `values` within which each is `step` more than the one before."""
+    if len(values) == 0:
+        return []
+    return pairwise([0, *(np.flatnonzero(np.diff(values) != step) + 1).tolist(), len(values)])
+
+
+def offsets_of(lengths: Sequence[int] | Array) -> Array:
+    """Where each of these lengths starts when they lie end to end, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

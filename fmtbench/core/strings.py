@@ -1,0 +1,51 @@
+"""Many strings in two arrays. Unlike a list, it costs forked workers no memory to read."""
+
+import operator
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+import numpy as np
+
+from fmtbench.core.columns import Array
+
+
+class Strings(Sequence[str]):
+    def __init__(self, text: bytes, offsets: Array) -> None:
+        self.text = text
+        self.offsets = offsets
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> "Strings":
+        text, offsets = bytearray(), array("q", [0])
+        for string in strings:
+            # File names need not be valid UTF-8.
+            text += string.encode("utf-8", "surrogateescape")
+            offsets.append(len(text))
+        return cls(bytes(text), np.array(offsets, np.int64))
+
+    def take(self, indices: Array) -> "Strings":
+        return Strings.of(self[index] for index in indices.tolist())
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[operator.index(index)]
+        start, stop = self.offsets[index : index + 2].tolist()
+        return self.text[start:stop].decode("utf-8", "surrogateescape")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    def __repr__(self) -> str:
+        shown = [*map(repr, self[:3]), *(["..."] if len(self) > 3 else [])]
+        return f"[{', '.join(shown)}]"

@@ -1,0 +1,1 @@
+"""Fields and samples over any format or source."""

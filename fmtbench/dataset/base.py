@@ -1,0 +1,111 @@
+"""What the loader needs of a dataset."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from fmtbench.core.columns import Array, Columns, plain
+from fmtbench.core.schema import Field, Fields
+from fmtbench.images.codec import Framing
+
+Sample = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What reading a dataset is like. The loader plans by this, and never by a format's name."""
+
+    # The mean size of a sample as it is stored, where that is known.
+    stored_bytes: float = 0
+    # Whether neighbouring samples are cheaper to read together.
+    contiguous: bool = False
+    # If it can only stream: the first sample of each stream, then the end.
+    streams: Array | None = None
+    holds_gil: bool = True
+    local: bool = True
+
+
+class Dataset(torch.utils.data.Dataset[Sample], ABC):
+    """A map-style torch Dataset whose samples are dicts, with an image as a C x H x W tensor."""
+
+    fields: Fields
+    classes: list[str]
+
+    @property
+    @abstractmethod
+    def keys(self) -> Sequence[str]:
+        """Each sample's path in the source."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """The same for datasets that hold the same samples in the same order."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @property
+    def cached(self) -> bool:
+        """Whether a read just now would be a copy from memory."""
+        return False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: Array) -> Columns:
+        """These samples as they are stored."""
+
+    @abstractmethod
+    def decode(
+        self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
+    ) -> Columns:
+        """What `read` gave, as arrays. `framings` cut and resize the pictures of each sample."""
+
+    def close(self) -> None:
+        """Let go of open files. The dataset stays usable, and opens them again when it must."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        """Several samples in one read. torch's DataLoader uses this for each batch."""
+        chosen = np.array([operator.index(index) for index in indices], np.int64)
+        outside = chosen[(chosen < -len(self)) | (chosen >= len(self))]
+        if len(outside):
+            raise IndexError(f"There is no sample {outside[0]} among {len(self)}.")
+        if not len(chosen):
+            return []
+        chosen %= len(self)
+        return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for first in range(0, len(self), 64):
+            yield from self.__getitems__(range(first, min(first + 64, len(self))))
+
+
+def samples_of(columns: Columns, fields: Fields) -> list[Sample]:
+    rows = zip(*columns.values(), strict=True)
+    return [
+        {name: _value(value, fields.get(name)) for name, value in zip(columns, row, strict=True)}
+        for row in rows
+    ]
+
+
+def _value(value: Any, field: Field | None) -> Any:
+    if field is None or not isinstance(value, np.ndarray):
+        return value
+    tensor = torch.from_numpy(plain(value))
+    return tensor.permute(2, 0, 1) if field.kind == "image" else tensor

@@ -1,0 +1,162 @@
+"""Datasets on storage: a reader for the bytes, and the rules that decode them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmtbench import formats
+from fmtbench.core.columns import Array, Columns, stack
+from fmtbench.core.errors import DatasetError, Error, SourceError, UsageError
+from fmtbench.core.index import INDEX, read_keys
+from fmtbench.core.manifest import MANIFEST, Manifest, damaged
+from fmtbench.core.schema import Field, Fields
+from fmtbench.dataset.base import Dataset, Traits
+from fmtbench.formats.base import Reader
+from fmtbench.formats.direct import DirectReader
+from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
+from fmtbench.images import codec
+from fmtbench.sources.table import Table
+from fmtbench.storage.files import Disk, check_size
+
+
+class StoredDataset(Dataset):
+    format: str
+    path: Path
+    _reader: Reader
+
+    @abstractmethod
+    def _stored_bytes(self) -> float: ...
+
+    @abstractmethod
+    def _undecodable(self, name: str, index: int, reason: str) -> Error: ...
+
+    @cached_property
+    def traits(self) -> Traits:
+        reader = self._reader
+        return Traits(
+            self._stored_bytes(),
+            reader.contiguous,
+            reader.streams,
+            reader.holds_gil,
+            reader.disk.local,
+        )
+
+    @property
+    def cached(self) -> bool:
+        return self._reader.disk.warm and not self._reader.holds_gil
+
+    def read(self, indices: Array) -> Columns:
+        return self._reader.read(indices)
+
+    def decode(
+        self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
+    ) -> Columns:
+        decoded = {}
+        for name, field in self.fields.items():
+            column = columns[name]
+            if field.dense and (framings is None or not field.picture):
+                decoded[name] = column
+            elif self._decodes_in_place(field) and framings is None:
+                decoded[name] = self._decode_in_place(field, indices, column)
+            else:
+                each = zip(indices, column, framings or repeat(None), strict=False)
+                values = (self._decode(field, *arguments) for arguments in each)
+                decoded[name] = stack(values, len(column))
+        return decoded
+
+    def _decode(self, field: Field, index: int, value: Any, framing: codec.Framing | None) -> Array:
+        if field.dense:
+            return codec.frame(value, field, framing)
+        try:
+            return codec.decode(value, field, framing, self._reader.fast_decoding)
+        except codec.DecodeError as error:
+            raise self._undecodable(field.name, index, str(error)) from error
+
+    def _decodes_in_place(self, field: Field) -> bool:
+        own_jpeg = field.encoding == "jpeg" and field.mode == "rgb" and field.shape is not None
+        return own_jpeg and self._reader.fast_decoding
+
+    def _decode_in_place(self, field: Field, indices: Array, column: Array) -> Array:
+        images = np.empty((len(column), *(field.shape or ())), np.uint8)
+        for index, data, image in zip(indices, column, images, strict=True):
+            try:
+                codec.decode_own_jpeg(data, image)
+            except codec.DecodeError as error:
+                raise self._undecodable(field.name, index, str(error)) from error
+        return images
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.format} dataset of {len(self):,} samples at {self.path}>"
+
+
+class ConvertedDataset(StoredDataset):
+    """What `convert` wrote."""
+
+    def __init__(self, folder: Path, reader: str, options: dict[str, Any]) -> None:
+        self.path = folder.absolute()
+        self.manifest = manifest = Manifest.read(folder)
+        self.format, self.fields, self.classes = manifest.format, manifest.fields, manifest.classes
+        if self.format not in formats.FORMATS:
+            raise damaged(folder / MANIFEST, f"it names an unknown format, {self.format!r}")
+        disk = Disk(folder)
+        disk.each(lambda file: check_size(str(folder / file.name), file.size), manifest.files)
+        kind = DirectReader if reader == "direct" else formats.load(self.format).reader
+        unknown = options.keys() - {name for variant in kind.variants for name in variant}
+        if unknown:
+            raise UsageError(f"This {reader} reader has no option {min(unknown)!r}.")
+        self._reader = kind(self.path, manifest, disk, **options)
+
+    def __len__(self) -> int:
+        return self.manifest.count
+
+    @cached_property
+    def keys(self) -> Sequence[str]:
+        return read_keys(self.path / INDEX)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    def _stored_bytes(self) -> float:
+        return self.manifest.payload / len(self)
+
+    def _undecodable(self, name: str, index: int, reason: str) -> DatasetError:
+        return damaged(self.path, f"the {name} of {self.keys[index]!r} does not decode ({reason})")
+
+
+class FolderDataset(StoredDataset):
+    """Files as they are, unconverted."""
+
+    format = formats.FOLDER
+
+    def __init__(self, table: Table, fields: Fields, reader: str) -> None:
+        self.table, self.path = table, table.root
+        self.fields, self.classes = fields, table.classes
+        kind = FolderDirectReader if reader == "direct" else FolderLibraryReader
+        self._reader = kind(table, Disk(table.root))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def keys(self) -> Sequence[str]:
+        return self.table.keys
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.table.listing()
+
+    def _stored_bytes(self) -> float:
+        return self.table.stored_bytes()
+
+    def _undecodable(self, name: str, index: int, reason: str) -> SourceError:
+        where = self.table.where(name, index)
+        return SourceError(f"Cannot decode {where}: {reason}. Repair or remove the file.")

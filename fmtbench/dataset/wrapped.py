@@ -1,0 +1,82 @@
+"""Any map-style torch Dataset, made to look like one of ours."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from fmtbench.core.columns import Array, Columns, objects, plain
+from fmtbench.core.errors import UsageError
+from fmtbench.core.samples import named
+from fmtbench.core.schema import Field
+from fmtbench.dataset.base import Dataset, Traits
+from fmtbench.images.codec import Framing, frame
+
+_FRAMED = {name: Field(name, name, "uint8", None, mode="rgb") for name in ("image", "mask")}
+
+
+def as_dataset(dataset: Any) -> Dataset:
+    return dataset if isinstance(dataset, Dataset) else WrappedDataset(dataset)
+
+
+class WrappedDataset(Dataset):
+    """It declares no fields, so its values pass through the loader as the objects that they are."""
+
+    def __init__(self, inner: Any) -> None:
+        streams = isinstance(inner, torch.utils.data.IterableDataset)
+        if isinstance(inner, str) or streams or not hasattr(inner, "__getitem__"):
+            raise UsageError(
+                f"A {type(inner).__name__} is not a map-style dataset. Pass the result of "
+                "fmtbench.open(path), or anything with __len__ and __getitem__."
+            )
+        self.inner = inner
+        self.fields = {}
+        self.classes = list(getattr(inner, "classes", []))
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    @cached_property
+    def keys(self) -> Sequence[str]:
+        return getattr(self.inner, "keys", None) or [*map(str, range(len(self)))]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{type(self.inner).__qualname__} of {len(self)}"
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits()
+
+    def read(self, indices: Array) -> Columns:
+        together = getattr(self.inner, "__getitems__", None)
+        chosen = indices.tolist()
+        items = together(chosen) if together else [self.inner[index] for index in chosen]
+        samples = [named(item) for item in items]
+        return {name: objects([sample[name] for sample in samples]) for name in samples[0]}
+
+    def decode(
+        self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
+    ) -> Columns:
+        if framings is None:
+            return columns
+        framed = {
+            name: objects(
+                [_framed(v, field, f) for v, f in zip(columns[name], framings, strict=True)]
+            )
+            for name, field in _FRAMED.items()
+            if name in columns
+        }
+        return columns | framed
+
+
+def _framed(value: Any, field: Field, framing: Framing) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor) or value.ndim not in (2, 3):
+        raise UsageError(
+            f"To be resized, {field.name!r} must be a C x H x W or H x W tensor, "
+            f"and this dataset gives a {type(value).__name__}. Convert it in the dataset."
+        )
+    pixels = frame(value.reshape(-1, *value.shape[-2:]).permute(1, 2, 0).numpy(), field, framing)
+    tensor = torch.from_numpy(plain(pixels)).permute(2, 0, 1)
+    return tensor if value.ndim == 3 else tensor[0]

@@ -1,0 +1,1 @@
+"""The emulated network disk and its profiles."""

@@ -1,0 +1,21 @@
+"""One module a format. Nothing outside this package depends on a format's name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fmtbench.core.errors import require_choice
+
+if TYPE_CHECKING:
+    from fmtbench.formats.base import Format
+
+# Each name is a module of this package that defines FORMAT.
+FORMATS = ("hdf5", "lmdb", "pickle", "webdataset", "zarr")
+READERS = ("direct", "library")
+# What unconverted files are called in results.
+FOLDER = "folder"
+
+
+def load(name: str) -> "Format":
+    require_choice("format", name, FORMATS)
+    found: Format = import_module(f"fmtbench.formats.{name}").FORMAT
+    return found

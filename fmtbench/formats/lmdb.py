@@ -1,0 +1,157 @@
+"""LMDB: a database for each shard, with a record for each sample and field."""
+
+import math
+import mmap
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.manifest import Manifest, Part
+from fmtbench.core.schema import Fields
+from fmtbench.formats.base import Format, LibraryReader, Writer, dense_column
+from fmtbench.storage.files import Disk
+
+# The engine whose files every py-lmdb and liblmdb 0.9 can open.
+ENGINE = 0
+_PAGE_HEADER, _NODE_HEADER, _BRANCH_PAGE, _OVERFLOW_NODE = 16, 8, 1, 1
+
+
+def _keys(name: str, rows: list[int] | range) -> list[bytes]:
+    prefix = name.encode()
+    return [b"%s/%09d" % (prefix, row) for row in rows]
+
+
+class LmdbWriter(Writer):
+    def __init__(self, folder: Path, stem: str, fields: Fields) -> None:
+        super().__init__(folder, stem, fields)
+        self._name = f"{stem}.lmdb"
+        self._environment = lmdb.open(
+            str(folder / self._name), lock=False, sync=False, lib_version=ENGINE
+        )
+
+    def append(self, columns: Columns) -> None:
+        while True:
+            try:
+                return self._commit(columns)
+            except lmdb.MapFullError:
+                self._environment.set_mapsize(4 * self._environment.info()["map_size"])
+
+    def _commit(self, columns: Columns) -> None:
+        with self._environment.begin(write=True) as transaction:
+            for name, column in columns.items():
+                keys = _keys(name, range(self.count, self.count + len(column)))
+                values = column if column.dtype == object else (row.tobytes() for row in column)
+                transaction.cursor().putmulti(zip(keys, values, strict=True))
+
+    def finish(self) -> None:
+        self.close()
+        file = f"{self._name}/data.mdb"
+        places = {name: np.empty((2, self.count), np.int64) for name in self.fields}
+        for key, offset, length in walk(self.folder / file):
+            name, row = key.decode().split("/")
+            places[name][:, int(row)] = offset, length
+        for name, (offsets, lengths) in places.items():
+            self.written.place(name, file, offsets, lengths)
+        self.written.parts.append(Part(self._name, self.count))
+
+    def close(self) -> None:
+        self._environment.close()
+
+
+def walk(path: Path) -> Iterator[tuple[bytes, int, int]]:
+    """The key, offset and length of every value. The library does not tell where values lie."""
+    with open(path, "rb", buffering=0) as file:
+        (page_size,) = struct.unpack("<I", os.pread(file.fileno(), 4, 40))
+
+        def read_page(number: int) -> bytes:
+            return os.pread(file.fileno(), page_size, number * page_size)
+
+        # The first two pages each hold a root and a transaction number. The later one counts.
+        metas = [struct.unpack_from("<Q8xQ", read_page(number), 128) for number in (0, 1)]
+        waiting = [max(metas, key=lambda meta: meta[1])[0]]
+        while waiting:
+            number = waiting.pop()
+            page = read_page(number)
+            page_flags, lower = struct.unpack_from("<HH", page, 10)
+            for (node,) in struct.iter_unpack("<H", page[_PAGE_HEADER:lower]):
+                size, flags, key_size = struct.unpack_from("<IHH", page, node)
+                value = node + _NODE_HEADER + key_size
+                key = page[node + _NODE_HEADER : value]
+                if page_flags & _BRANCH_PAGE:
+                    waiting.append(size | flags << 32)
+                elif flags & _OVERFLOW_NODE:
+                    (first_page,) = struct.unpack_from("<Q", page, value)
+                    yield key, first_page * page_size + _PAGE_HEADER, size
+                else:
+                    yield key, number * page_size + value, size
+
+
+class _Environments:
+    """A process may open a database only once, so its readers share one environment."""
+
+    def __init__(self) -> None:
+        self._open: weakref.WeakValueDictionary[tuple[int, int], Any]
+        self._open = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        for environment in list(self._open.values()):
+            environment.close()
+        self._open.clear()
+
+    def get(self, path: Path, readahead: bool) -> Any:
+        status = os.stat(path / "data.mdb")
+        identity = (status.st_dev, status.st_ino)
+        with self._lock:
+            environment = self._open.get(identity)
+            if environment is None:
+                environment = self._open[identity] = lmdb.open(
+                    str(path), readonly=True, lock=False, readahead=readahead, lib_version=ENGINE
+                )
+            return environment
+
+
+_environments = _Environments()
+
+
+class LmdbReader(LibraryReader[Any]):
+    variants = ({"readahead": True}, {"readahead": False})
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, disk: Disk, readahead: bool = True
+    ) -> None:
+        super().__init__(folder, manifest, disk)
+        self._readahead = readahead
+
+    def open(self, path: Path) -> Any:
+        return _environments.get(path, self._readahead)
+
+    def read_part(self, handle: Any, rows: Array) -> Columns:
+        columns = {}
+        with handle.begin(buffers=True) as transaction:
+            for name, field in self.fields.items():
+                values = [transaction.get(key) for key in _keys(name, rows.tolist())]
+                columns[name] = (
+                    dense_column(field, values) if field.dense else objects([*map(bytes, values)])
+                )
+        return columns
+
+
+def _footprint(size: float) -> float:
+    """A value of over half a page takes whole pages."""
+    if size < mmap.PAGESIZE / 2:
+        return size + 32
+    return math.ceil((size + _PAGE_HEADER) / mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+FORMAT = Format(LmdbWriter, LmdbReader, _footprint)

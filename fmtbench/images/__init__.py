@@ -1,0 +1,1 @@
+"""Decoding, resizing and encoding: one set of rules for conversion and loading."""

@@ -1,0 +1,209 @@
+"""From the bytes of a file to an array, and back. The type of a file comes from its content."""
+
+import io
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import Error, cause
+from fmtbench.core.schema import MODES, Field
+from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
+from fmtbench.images.geometry import View, fitted
+
+# Pillow opens more, but some of its plugins hand the file to other programs.
+FILE_TYPES = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
+MAX_PIXELS = 178_956_970  # Pillow's own limit
+JPEG_QUALITY = 90
+_JPEG, _NPY = b"\xff\xd8\xff", b"\x93NUMPY"
+
+# Chooses what to keep of a picture, given its upright height and width.
+Framing = Callable[[int, int], View]
+
+
+class DecodeError(Error):
+    """Carries the cause alone. The caller knows the file."""
+
+
+def decode(data: bytes, field: Field, framing: Framing | None = None, fast: bool = True) -> Array:
+    """The value of `field` in these bytes. `fast` changes the JPEG decoder and never the pixels."""
+    if field.resize is not None:
+        # As if it had been stored at its size, so that every encoding gives the same pixels.
+        return frame(_decode(data, field, own_framing(field), fast), field, framing)
+    return _decode(data, field, framing, fast)
+
+
+def own_framing(field: Field) -> Framing | None:
+    return partial(fitted, field.resize) if field.resize else None
+
+
+def _decode(data: bytes, field: Field, framing: Framing | None, fast: bool) -> Array:
+    try:
+        if data.startswith(_NPY):
+            return adopt(_load_array(data), field, framing)
+        if fast and field.mode == "rgb" and data.startswith(_JPEG):
+            pixels = _decode_jpeg(data, framing)
+            if pixels is not None:
+                return pixels
+        return _decode_with_pillow(data, field, framing)
+    except UnidentifiedImageError as error:
+        reason = "it is not an image of a known type" if data else "the file is empty"
+        raise DecodeError(reason) from error
+    except Exception as error:  # Decoders raise nearly anything on damaged input.
+        raise DecodeError(cause(error)) from error
+
+
+def adopt(array: Array, field: Field, framing: Framing | None = None) -> Array:
+    """The value of `field` in an array that is laid out as fmtbench stores it."""
+    if field.mode is not None and (array.dtype, array.shape[2:]) != (
+        np.dtype(field.dtype),
+        (MODES[field.mode][1],),
+    ):
+        try:
+            flat = array[..., 0] if array.shape[2:] == (1,) else array
+            array = image_pixels(Image.fromarray(flat), field.mode)
+        except (TypeError, ValueError) as error:
+            raise DecodeError(f"{array.dtype} of shape {array.shape} is not an image") from error
+    if array.dtype != field.dtype or (field.kind == "mask" and array.ndim != 2):
+        raise DecodeError(f"it holds {array.dtype} of shape {array.shape}, unlike the others")
+    return frame(array, field, framing)
+
+
+def frame(value: Array, field: Field, framing: Framing | None) -> Array:
+    if framing is None or not field.picture:
+        return value
+    return framing(*value.shape[:2]).apply(value, nearest=field.kind == "mask")
+
+
+def decode_own_jpeg(data: bytes, out: Array) -> None:
+    """Decode straight into `out` an RGB JPEG that `encode` wrote: upright, and of known size."""
+    try:
+        shape = simplejpeg.decode_jpeg(data, buffer=out).shape
+    except ValueError as error:
+        raise DecodeError(cause(error)) from error
+    if shape != out.shape:
+        raise DecodeError(f"its shape is {shape}, not {out.shape}")
+
+
+def open_image(data: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=FILE_TYPES)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _view(framing: Framing | None, height: int, width: int, orientation: int) -> View | None:
+    if framing is None:
+        return None
+    return framing(width, height) if orientation >= 5 else framing(height, width)
+
+
+def _decode_jpeg(data: bytes, framing: Framing | None) -> Array | None:
+    """None leaves the file to Pillow, which also judges whether it is damaged."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
+            return None
+        orientation = orientation_of(open_image(data)) if b"Exif\0\0" in data else 1
+        view = _view(framing, height, width, orientation)
+        reduction = view.reduction if view else 1
+        reduced = {"min_height": -(-height // reduction), "min_width": -(-width // reduction)}
+        pixels = simplejpeg.decode_jpeg(data, **(reduced if reduction > 1 else {}))
+    except (ValueError, KeyError):
+        return None
+    pixels = upright(pixels, orientation)
+    return view.apply(pixels) if view else pixels
+
+
+def _decode_with_pillow(data: bytes, field: Field, framing: Framing | None) -> Array:
+    image, view = open_image(data), None
+    if field.mode is None:
+        pixels = mask_ids(image, field.dtype)
+    else:
+        if data.startswith(_JPEG):
+            view = _view(framing, image.height, image.width, orientation_of(image))
+        if view and view.reduction > 1:
+            image.draft(None, (image.width // view.reduction, image.height // view.reduction))
+        pixels = image_pixels(image, field.mode)
+    # Only now: a PNG may keep its EXIF block behind its pixels.
+    pixels = upright(pixels, orientation_of(image))
+    return view.apply(pixels) if view else frame(pixels, field, framing)
+
+
+def peek(path: str) -> tuple[tuple[int, ...], str] | None:
+    """From the header alone: an array's shape and dtype, or a picture's upright size and depth."""
+    try:
+        with open(path, "rb") as file:
+            is_array = file.read(len(_NPY)) == _NPY
+            file.seek(0)
+            if is_array:
+                shape, _, dtype = _array_header(file)
+                return shape, dtype.name
+            image = Image.open(file, formats=FILE_TYPES)
+            size = image.size if orientation_of(image) >= 5 else image.size[::-1]
+            depth = "int32" if image.mode == "I" else "uint16" if "16" in image.mode else "uint8"
+            return size, depth
+    except Exception:  # Decoding reports it, with the cause.
+        return None
+
+
+def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    npy = np.lib.format
+    first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(stream)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"it holds {dtype}, not numbers")
+    return shape, fortran, dtype
+
+
+def _load_array(data: bytes) -> Array:
+    # np.load would allocate whatever the header claims before finding the file too short.
+    stream = io.BytesIO(data)
+    shape, fortran, dtype = _array_header(stream)
+    if math.prod(shape) * dtype.itemsize > len(data) - stream.tell():
+        raise ValueError("the file is truncated")
+    flat = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+    array = flat.reshape(shape, order="F" if fortran else "C")
+    return array.astype(dtype.newbyteorder("="), order="C")
+
+
+def encode(value: Array, encoding: str) -> bytes:
+    """As "jpeg", as "png", or else as a .npy file."""
+    value = np.require(value, requirements="C")
+    if encoding == "jpeg":
+        gray = value.shape[2] == 1
+        colours, subsampling = ("GRAY", "Gray") if gray else ("RGB", "420")
+        return bytes(simplejpeg.encode_jpeg(value, JPEG_QUALITY, colours, subsampling))
+    stream = io.BytesIO()
+    if encoding == "png":
+        flat = value.ndim == 3 and value.shape[2] == 1
+        Image.fromarray(value[..., 0] if flat else value).save(stream, "PNG", compress_level=3)
+    else:
+        np.save(stream, value, allow_pickle=False)
+    return stream.getvalue()
+
+
+def colour_type(data: bytes) -> str:
+    """What a file that has decoded holds: one of the modes, or "cmyk", "palette", "alpha"."""
+    if data.startswith(_NPY):
+        return "array"
+    image = open_image(data)
+    if image.has_transparency_data:
+        return "alpha"
+    names = {"L": "gray", "1": "gray", "P": "palette", "F": "gray16", "I": "gray16"}
+    return names.get(image.mode.partition(";")[0], image.mode.lower())
+
+
+def suffix_of(data: bytes) -> str:
+    """The usual file name extension for this content."""
+    for magic, suffix in ((_JPEG, "jpg"), (b"\x89PNG", "png"), (_NPY, "npy")):
+        if data.startswith(magic):
+            return suffix
+    name = str(open_image(data).format).lower()
+    return {"jpeg2000": "jp2"}.get(name, name)

@@ -1,0 +1,121 @@
+"""The fetch order: which samples a rank reads in an epoch, and in what requests."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmtbench.core.columns import Array, offsets_of, runs
+from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.formats.base import STREAMS
+from fmtbench.loading.randomness import Dice, Use, seeded_globals
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    world_size: int
+    uneven: str
+
+    @classmethod
+    def of(cls, rank: int | None, world_size: int | None, uneven: str) -> "Ranks":
+        if rank is None and world_size is None:
+            grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+            rank = torch.distributed.get_rank() if grouped else 0
+            world_size = torch.distributed.get_world_size() if grouped else 1
+        elif rank is None and world_size == 1:
+            rank = 0
+        if rank is None or world_size is None:
+            raise UsageError("Give both rank and world_size, or neither.")
+        require_whole("world_size", world_size, 1)
+        require_whole("rank", rank, 0)
+        require_choice("value of uneven", uneven, ("pad", "drop", "exact"))
+        if rank >= world_size:
+            raise UsageError(f"rank must be below world_size, {world_size}, and is {rank}.")
+        return cls(int(rank), int(world_size), uneven)
+
+    def share(self, order: Array) -> Array:
+        """A contiguous span. With a strided one, every rank would read every block."""
+        if self.uneven == "exact":
+            return np.array_split(order, self.world_size)[self.rank]
+        rounding = self.world_size - 1 if self.uneven == "pad" else 0
+        each = (len(order) + rounding) // self.world_size
+        return order.take(np.arange(self.rank * each, (self.rank + 1) * each), mode="wrap")
+
+
+@dataclass(frozen=True)
+class FetchOrder:
+    indices: Array
+    # The positions at which a new request begins.
+    cuts: Array
+    # For a reader that streams: the lane of each request. One worker serves a lane, in order.
+    lanes: Array | None = None
+
+    def head(self, count: int) -> "FetchOrder":
+        return FetchOrder(self.indices[:count], self.cuts[self.cuts < count], self.lanes)
+
+    def lane_at(self, position: int) -> int | None:
+        if self.lanes is None:
+            return None
+        return int(self.lanes[np.searchsorted(self.cuts, position, "right") - 1])
+
+
+def shuffled_runs(edges: Array, rng: np.random.Generator) -> Array:
+    """All indices, with the runs between `edges` kept whole and put in a random order."""
+    chosen = rng.permutation(len(edges) - 1)
+    lengths = np.diff(edges)[chosen]
+    shifts: Array = np.repeat(edges[chosen] - offsets_of(lengths)[:-1], lengths)
+    return np.arange(edges[-1]) + shifts
+
+
+def in_requests(indices: Array, request: int, block: int = 1) -> FetchOrder:
+    """Requests of about `request` samples that do not split a block."""
+    if block == 1:
+        return FetchOrder(indices, np.arange(0, len(indices), request))
+    starts = np.array([first for first, _ in runs(indices // block, step=0)], np.int64)
+    return FetchOrder(indices, starts[:: -(-request // block)])
+
+
+def in_lanes(indices: Array, streams: Array, request: int, interleave: bool) -> FetchOrder:
+    """Requests that each stay in one stream, taken from several streams in turn if asked."""
+    lanes: list[list[tuple[int, Array]]] = [[] for _ in range(STREAMS if interleave else 1)]
+    stream_of = np.searchsorted(streams, indices, "right")
+    for number, (first, last) in enumerate(runs(stream_of, step=0)):
+        lane = number % STREAMS
+        pieces = np.split(indices[first:last], range(request, last - first, request))
+        lanes[lane if interleave else 0] += [(lane, piece) for piece in pieces]
+    requests = [each for turn in zip_longest(*lanes) for each in turn if each]
+    if not requests:
+        return in_requests(indices, request)
+    return FetchOrder(
+        np.concatenate([piece for _, piece in requests]),
+        offsets_of([len(piece) for _, piece in requests])[:-1],
+        np.array([lane for lane, _ in requests]),
+    )
+
+
+def drain(sampler: Iterable[Any], dice: Dice) -> list[Any]:
+    """A torch sampler's epoch. Seeded, so that it is the same on every rank and on resuming."""
+    for each in (sampler, getattr(sampler, "sampler", None)):
+        if hasattr(each, "set_epoch"):
+            each.set_epoch(dice.epoch)  # type: ignore[union-attr]
+    with seeded_globals(dice.rng(Use.ORDER)):
+        return list(sampler)
+
+
+def divides_itself(sampler: Iterable[Any]) -> bool:
+    """Whether it gives one rank's share already, as torch's DistributedSampler does."""
+    return hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
+
+
+def checked(indices: Any, count: int) -> Array:
+    array = np.asarray(indices)
+    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
+        raise UsageError("A sampler must give whole numbers, and a batch sampler lists of them.")
+    outside = array[(array < 0) | (array >= count)]
+    if len(outside):
+        raise UsageError(f"There is no sample {outside[0]} in a dataset of {count:,}.")
+    return array.astype(np.int64)

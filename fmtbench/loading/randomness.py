@@ -1,0 +1,53 @@
+"""Every random choice of an epoch, from its seed."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Use(IntEnum):
+    ORDER = 0
+    SCHEDULE = 1
+    READ = 2
+    SAMPLES = 3
+    BATCH = 4
+    DEVICE = 5
+
+
+@dataclass(frozen=True)
+class Dice:
+    """Seed, epoch and rank are separate inputs: added up, neighbouring seeds would share orders."""
+
+    seed: int
+    epoch: int
+    rank: int
+
+    def rng(self, use: Use, number: int = 0) -> np.random.Generator:
+        # All ranks divide one order.
+        key = (self.epoch, 0 if use is Use.ORDER else self.rank, int(use), number)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+
+def seed_globals(rng: np.random.Generator) -> None:
+    """For other people's code, which draws from the global generators."""
+    python_seed, numpy_seed, torch_seed = rng.integers(2**32, size=3).tolist()
+    random.seed(python_seed)
+    np.random.seed(numpy_seed)
+    torch.default_generator.manual_seed(torch_seed)
+
+
+@contextmanager
+def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+    saved = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    seed_globals(rng)
+    try:
+        yield
+    finally:
+        random.setstate(saved[0])
+        np.random.set_state(saved[1])
+        torch.set_rng_state(saved[2])

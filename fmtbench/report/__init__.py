@@ -1,0 +1,1 @@
+"""A results file to terminal, Markdown, CSV and HTML."""

@@ -1,0 +1,78 @@
+"""Charts as inline SVG that takes its text colour from the page."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from fmtbench.bench.statistics import Estimate
+from fmtbench.core.text import printable
+from fmtbench.report.wording import rate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+COLOURS = ("#e69f00", "#0f84c4", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+# Drawn with this, then replaced by the page's own colour.
+_INK = "#010203"
+_WIDTH_INCHES = 5.2
+
+
+def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]], unit: str) -> str:
+    """Horizontal bars from zero, with their intervals, in a cluster for each label."""
+    figure, axes = _canvas(0.9 + len(labels) * (0.12 + 0.2 * len(series)))
+    top = max(each.median for values in series.values() for each in values if each)
+    thickness = 0.82 / len(series)
+    for number, (name, values) in enumerate(series.items()):
+        shift = (number - (len(series) - 1) / 2) * thickness
+        drawn = [(row + shift, value) for row, value in enumerate(values) if value]
+        places, lengths = [place for place, _ in drawn], [value.median for _, value in drawn]
+        axes.barh(places, lengths, thickness, color=COLOURS[number % len(COLOURS)], label=name)
+        for place, value in drawn:
+            # A wide interval runs off the chart rather than shrink every bar.
+            high = min(value.high, 1.25 * top)
+            axes.plot([value.low, high], [place, place], color=_INK, linewidth=0.9)
+            axes.text(high + top / 60, place, rate(value.median), va="center", size=9, color=_INK)
+    axes.set_yticks(range(len(labels)), [*map(printable, labels)], parse_math=False)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, 1.45 * top))
+    axes.set_xlabel(unit, color=_INK)
+    axes.xaxis.set_major_formatter(lambda value, _: _short(value))
+    _legend(figure)
+    return _svg(figure)
+
+
+def _short(value: float) -> str:
+    for suffix, size in (("M", 1e6), ("k", 1e3)):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def _canvas(height: float) -> "tuple[Figure, Axes]":
+    from matplotlib.figure import Figure
+
+    figure = Figure((_WIDTH_INCHES, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_INK)
+    axes.tick_params(colors=_INK)
+    return figure, axes
+
+
+def _legend(figure: "Figure") -> None:
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, labelcolor=_INK)
+
+
+def _svg(figure: "Figure") -> str:
+    import matplotlib
+
+    stream = io.StringIO()
+    nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fmtbench"}):
+        figure.savefig(stream, format="svg", transparent=True, metadata=nothing)
+    svg = stream.getvalue()
+    # Several charts share a page, and the numbered ids of their groups would clash.
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    return svg.replace(_INK, "currentColor")

@@ -1,0 +1,243 @@
+"""What the report of one run says."""
+
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+
+from fmtbench.bench.results import Results
+from fmtbench.bench.statistics import Estimate
+from fmtbench.bench.summary import FLAGS, Group, Row, cautions, groups_of, rows_of
+from fmtbench.core.text import counted
+from fmtbench.core.units import show_bytes, show_seconds
+from fmtbench.formats import FOLDER
+from fmtbench.report import charts
+from fmtbench.report.decision import decision
+from fmtbench.report.document import (
+    Cell,
+    Chart,
+    Document,
+    Heading,
+    Number,
+    Part,
+    Section,
+    Table,
+    Text,
+    number,
+)
+from fmtbench.report.wording import (
+    copy_name,
+    data_line,
+    gain,
+    group_name,
+    rate,
+    storage_name,
+    times,
+)
+
+READERS = ("library", "direct")
+
+
+def report_of(results: Results) -> Document:
+    groups = [group for group in groups_of(results) if any(row.ok for row in group.rows)]
+    sections = [
+        decision(results),
+        _speeds(groups),
+        _failures(results),
+        _gains(groups),
+        _reuse(groups),
+        _sizes(results),
+        _cases(results),
+        _method(results),
+    ]
+    opening: list[Part] = [Text(data_line(results))]
+    opening += [Text(caution, "caution") for caution in cautions(results)]
+    return Document("fmtbench report", opening, [each for each in sections if each.parts])
+
+
+def _by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
+    table: dict[str, dict[tuple[str, int], Row]] = defaultdict(dict)
+    for row in group.rows:
+        table[copy_name(row)][row.case.reader, row.case.reuse] = row
+    return table
+
+
+def _speeds(groups: list[Group]) -> Section:
+    parts: list[Part] = []
+    for group in groups:
+        table = _by_copy(group)
+        found = {way for rows in table.values() for way in rows}
+        ways = sorted(found, key=lambda way: (way[1], READERS.index(way[0])))
+        header = [reader + (f", reuse {reuse}" if reuse > 1 else "") for reader, reuse in ways]
+        cells: list[list[Cell]] = [
+            [name, *(_speed(rows.get(w), group) for w in ways)] for name, rows in table.items()
+        ]
+        series = {
+            f"{way[0]} reader": [_if_ok(rows.get(way)) for rows in table.values()]
+            for way in ways
+            if way[1] == 1
+        }
+        parts.append(Heading(group_name(group)))
+        if any(map(any, series.values())):
+            draw = partial(charts.bars, [*table], series, "fresh samples a second")
+            parts.append(Chart(f"Samples a second on {group_name(group)}", draw))
+        parts.append(Table(["format", *header], cells))
+    if parts:
+        key = (
+            "Samples delivered a second, as medians, and against the baseline in brackets. With "
+            "reuse N, only one in N is fresh."
+        )
+        flags = {flag for group in groups for row in group.rows for flag in row.flags}
+        marked = f" A * marks a flagged case ({', '.join(sorted(flags))})." if flags else ""
+        parts.append(Text(key + marked, "small"))
+    return Section("Speed", parts, brief=True)
+
+
+def _if_ok(row: Row | None) -> Estimate | None:
+    return row.fresh if row and row.ok else None
+
+
+def _speed(row: Row | None, group: Group) -> Number:
+    if row is None or not row.ok:
+        return Number(None, row.case.status.partition(":")[0] if row else "-")
+    text = rate(row.delivered.median) + "*" * bool(row.flags)
+    if row.case.reuse == 1 and group.baseline:
+        ratio = times(row.fresh.median / group.baseline.fresh.median)
+        tie = row.fresh.ties_with(group.baseline.fresh)
+        text += " (base)" if row.is_baseline else " (tie)" if tie else f" ({ratio})"
+    return Number(row.delivered.median, text)
+
+
+def _failures(results: Results) -> Section:
+    by_cause: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows_of(results, results.cases):
+        if not row.ok:
+            by_cause[storage_name(row.storage), row.case.status].append(row)
+    parts: list[Part] = []
+    for (storage, status), rows in by_cause.items():
+        names = [*dict.fromkeys(f"{row.case.format} {row.case.reader}" for row in rows)]
+        which = ", ".join(names) if len(names) <= 4 else counted(len(rows), "case")
+        parts.append(Text(f"{storage}, {which}: {status}"))
+    return Section("Not measured", parts, brief=True)
+
+
+def _gains(groups: list[Group]) -> Section:
+    """Each step changes one thing, so the steps multiply to the whole gain."""
+    cells: list[list[Cell]] = []
+    for group in groups:
+        controls = {row.case.encoding: row for row in group.controls if row.ok}
+        resized = next((row for row in controls.values() if row.case.control == "resizing"), None)
+        for name, rows in _by_copy(group).items():
+            library, direct = (rows.get((reader, 1)) for reader in READERS)
+            if not (group.baseline and library and library.ok) or library.case.format == FOLDER:
+                continue
+            loose = controls.get(library.case.encoding)
+            if library.case.encoding == "original":
+                chain = [group.baseline] * 3
+            elif loose:
+                chain = [group.baseline, resized or group.baseline, loose]
+            else:
+                continue
+            chain += [library, direct if direct and direct.ok else library]
+            steps = [number(None) if a is b else gain(b.fresh, a.fresh) for a, b in pairwise(chain)]
+            cells.append([group_name(group), name, *steps, gain(chain[-1].fresh, chain[0].fresh)])
+    header = ["where", "format", "resizing", "encoding", "container", "direct reader", "in all"]
+    key = (
+        "Each column changes one thing, and together they multiply to the last. Resizing: loose "
+        "files saved at the final size. Encoding: those files in the dataset's encoding. "
+        "Container: the same bytes in the format, through its library. Direct reader: fmtbench's "
+        "own reading and JPEG decoding."
+    )
+    return Section("Where the gain comes from", [Text(key), Table(header, cells)] if cells else [])
+
+
+def _reuse(groups: list[Group]) -> Section:
+    parts: list[Part] = []
+    for group in groups:
+        measured = [row for row in group.rows if row.ok]
+        amounts = sorted({row.case.reuse for row in measured} - {1})
+        if not amounts:
+            continue
+        reader = "direct" if any(row.case.reader == "direct" for row in measured) else "library"
+        table = _by_copy(group)
+        series = {"no reuse": [_if_ok(rows.get((reader, 1))) for rows in table.values()]}
+        for amount in amounts:
+            reused = [rows.get((reader, amount)) for rows in table.values()]
+            series[f"reuse {amount}, fresh"] = [*map(_if_ok, reused)]
+            series[f"reuse {amount}, delivered"] = [
+                row.delivered if row and row.ok else None for row in reused
+            ]
+        draw = partial(charts.bars, [*table], series, "samples a second")
+        name = f"{group_name(group)}, {reader} reader"
+        parts += [Heading(name), Chart(f"Reuse on {name}", draw)]
+    key = "Reuse repeats samples. It keeps a GPU busy, but training sees only the fresh ones anew."
+    return Section("Reuse", [Text(key), *parts] if parts else [])
+
+
+def _sizes(results: Results) -> Section:
+    cells: list[list[Cell]] = [
+        [
+            f"{copy.format} {copy.encoding}",
+            number(copy.bytes_on_disk, show_bytes),
+            number(copy.bytes_on_disk / (copy.sample_bytes * results.data.count) - 1, "{:.0%}"),
+            number(copy.conversion_seconds, show_seconds),
+        ]
+        for copy in results.copies
+        if not copy.control
+    ]
+    header = ["format", "on disk", "overhead", "conversion"]
+    return Section("Size and conversion", [Table(header, cells)])
+
+
+def _cases(results: Results) -> Section:
+    rows = [row for row in rows_of(results, results.cases) if row.ok]
+    header = [
+        *("storage", "cache", "shuffle", "format", "reader", "reuse", "fresh/s", "95% interval"),
+        *("delivered/s", "MB/s", "read/wanted", "first batch", "CPU a sample", "workers", "flags"),
+    ]
+    parts: list[Part] = [Table(header, [*map(_case_cells, rows)])] if rows else []
+    raised = {flag for row in rows for flag in row.flags}
+    parts += [Text(f"{flag}: {why}.", "small") for flag, why in FLAGS.items() if flag in raised]
+    return Section("Every case", parts)
+
+
+def _case_cells(row: Row) -> list[Cell]:
+    case, fresh, trial = row.case, row.fresh, row.case.trials[0]
+    options = "".join(f", {name}={value}" for name, value in case.options.items())
+    return [
+        *(storage_name(row.storage), case.page_cache, case.shuffle, copy_name(row), case.reader),
+        number(case.reuse),
+        number(fresh.median, rate),
+        Number(fresh.low, f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"),
+        number(row.delivered.median, rate),
+        number(row.typical(lambda t: t.storage_bytes / t.seconds / 1e6), "{:,.1f}"),
+        number(row.amplification, "{:.2f}"),
+        number(row.typical(lambda t: t.first_batch_seconds), show_seconds),
+        number(row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered), "{:,.0f} us"),
+        f"{trial.workers} {trial.executor}{options}",
+        ", ".join(row.flags),
+    ]
+
+
+def _method(results: Results) -> Section:
+    settings, machine = results.settings, results.machine
+    facts: list[list[Cell]] = [[storage_name(s), s.description] for s in results.storages]
+    facts += [
+        ["machine", f"{machine['processor']}, {machine['cores']} cores, "
+         f"{show_bytes(machine['memory_bytes'])} of memory, {machine['system']}"],
+        ["device", machine["device"]],
+        ["versions", ", ".join(f"{name} {each}" for name, each in results.versions.items())],
+    ]  # fmt: skip
+    texts = [
+        f"Each case has {counted(settings['repeats'], 'trial')}, interleaved with the rest, each "
+        f"in a fresh process. A trial times whole epochs, cut to about {settings['seconds']:g} s, "
+        "from idle workers to the last batch on the device. A cold trial is one epoch, after "
+        "eviction or on a new mount, and is checked to have been cold. Caches inside a file "
+        "server, a drive or a hypervisor are out of reach.",
+        "The baseline is the folder's files, decoded by Pillow under torch's DataLoader. Library "
+        "readers use the format's own library and Pillow, with the best workers and options of a "
+        "short search. Direct readers use the Loader's defaults. Loose files are always shuffled "
+        f"globally. Block shuffle and reuse mix within {results.data.ring_samples:,} samples.",
+        "Every sample of every reader was checked once. In each trial, the number of times that "
+        "each sample came and the content of some batches were checked, outside the timed part.",
+    ]
+    return Section("Method", [*map(Text, texts), Table(["what", "was"], facts)])

@@ -1,0 +1,124 @@
+"""The part of a report that says what to use."""
+
+import math
+import shlex
+
+from fmtbench.bench.advice import Advice, advise
+from fmtbench.bench.results import Results
+from fmtbench.core.text import counted
+from fmtbench.core.units import show_bytes, show_seconds
+from fmtbench.report.document import Code, Heading, Part, Section, Text
+from fmtbench.report.wording import copy_name, rate, storage_name, times
+
+
+def decision(results: Results) -> Section:
+    parts: list[Part] = []
+    for advice in advise(results):
+        parts += [Heading(storage_name(advice.storage)), Text(_verdict(advice), "lead")]
+        details = (_ties(advice), _cost(advice, results), _reuse(advice), _doubts(advice))
+        if any(details):
+            parts.append(Text(" ".join(filter(None, details))))
+        if command := convert_command(advice, results):
+            parts.append(Code("sh", command))
+        parts.append(Code("python", python_lines(advice, results)))
+    return Section("What to use", parts or [Text("No case could be measured.")], brief=True)
+
+
+def _verdict(advice: Advice) -> str:
+    choice, baseline, case = advice.choice, advice.baseline, advice.choice.case
+    what = f"Use {case.format} ({case.encoding})" if advice.converts else "Keep the plain folder"
+    if not advice.converts and advice.compared_formats:
+        what = "Do not convert. Read the folder"
+    speed = f"{rate(choice.fresh.median)} samples/s {case.page_cache}"
+    if baseline and baseline is not choice:
+        ratio = times(choice.fresh.median / baseline.fresh.median)
+        tie = choice.fresh.ties_with(baseline.fresh)
+        speed += f", {'a tie with' if tie else ratio} the plain folder under DataLoader"
+    return f"{what} with the {case.reader} reader and {case.shuffle} shuffle: {speed}."
+
+
+def _ties(advice: Advice) -> str:
+    names = [
+        f"{copy_name(row)}{'' if row.case.reader == 'direct' else ' (library)'}"
+        for row in advice.ties
+    ]
+    names = [name for name in dict.fromkeys(names) if name != copy_name(advice.choice)]
+    return f"It ties with {', '.join(names)}." if names else ""
+
+
+def _cost(advice: Advice, results: Results) -> str:
+    copy, data, baseline = advice.choice.copy, results.data, advice.baseline
+    if not advice.converts or copy.conversion_seconds is None or baseline is None:
+        return ""
+    scale = data.source_count / data.count
+    cost = (
+        f"It takes {show_bytes(copy.bytes_on_disk * scale)} and about "
+        f"{show_seconds(copy.conversion_seconds * scale)} to convert on the local disk"
+        + (f" (projected to all {data.source_count:,} samples)" if scale > 1 else "")
+    )
+    saved = data.count * (1 / baseline.fresh.median - 1 / advice.choice.fresh.median)
+    if saved <= 0:
+        return f"{cost}."
+    epochs = counted(math.ceil(copy.conversion_seconds / saved), "epoch")
+    return f"{cost}, repaid in {epochs} if input is what holds training up."
+
+
+def _reuse(advice: Advice) -> str:
+    if not advice.reused:
+        return ""
+    rates = " and ".join(
+        f"Reuse({row.case.reuse}) delivers {rate(row.delivered.median)} samples/s"
+        for row in advice.reused
+    )
+    return f"If that is too slow, {rates}, but reuse repeats samples: it adds no fresh data."
+
+
+def _doubts(advice: Advice) -> str:
+    flags = advice.choice.flags
+    return f"This case is flagged: {', '.join(flags)}." if flags else ""
+
+
+def _source(results: Results) -> str:
+    return str(results.settings["source"] or "photos")
+
+
+def _image_settings(results: Results) -> dict[str, str]:
+    chosen = {"size": results.data.size, **{n: results.settings[n] for n in ("fit", "mode")}}
+    chosen |= results.settings["source_options"]
+    return {n: value for n, value in chosen.items() if value not in (None, "stretch", "rgb")}
+
+
+def convert_command(advice: Advice, results: Results) -> str | None:
+    case = advice.choice.case
+    if advice.choice.copy.conversion_seconds is None:
+        return None
+    flags = {"format": case.format, "encoding": case.encoding} | _image_settings(results)
+    words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
+    return shlex.join(["fmtbench", "convert", _source(results), "data", *words])
+
+
+def python_lines(advice: Advice, results: Results) -> str:
+    case, trial, data = advice.choice.case, advice.choice.case.trials[0], results.data
+    opening: dict[str, object] = {"reader": case.reader} | case.options
+    loading: dict[str, object] = {"batch_size": data.batch_size, "shuffle": case.shuffle}
+    if not advice.converts:
+        path, opening = _source(results), opening | _image_settings(results)
+    elif advice.choice.copy.conversion_seconds is not None:
+        path = f"data/{case.format}"
+    else:
+        path = advice.choice.copy.path or _source(results)
+        loading |= {"size": data.size} if data.size else {}
+    if case.reader == "library":
+        executor = "thread" if trial.executor == "thread" else "process"
+        loading |= {"workers": trial.workers, "executor": executor}
+    arguments = _arguments(loading)
+    if case.reuse > 1:
+        arguments += f", reuse=fmtbench.Reuse({case.reuse})"
+    return (
+        f"dataset = fmtbench.open({path!r}, {_arguments(opening)})\n"
+        f"loader = fmtbench.Loader(dataset, {arguments})"
+    )
+
+
+def _arguments(values: dict[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())

@@ -1,0 +1,76 @@
+"""A report as plain parts, which each output renders in its own way. All strings are plain text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    # "plain", "lead", "caution" or "small"
+    tone: str = "plain"
+
+
+@dataclass(frozen=True)
+class Code:
+    language: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Number:
+    """A cell that sorts by its value."""
+
+    value: float | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Cell = str | Number
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    def is_numeric(self, column: int) -> bool:
+        return any(isinstance(row[column], Number) for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Chart:
+    description: str
+    # Makes the SVG. Only HTML calls it, so the other outputs do not wait for matplotlib.
+    draw: Callable[[], str]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+Part = Text | Code | Table | Chart | Heading
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: list[Part]
+    # Whether the terminal shows it too.
+    brief: bool = False
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    opening: list[Part]
+    sections: list[Section] = field(default_factory=list)
+
+
+def number(value: float | None, form: str | Callable[[float], str] = "{:,.0f}") -> Number:
+    if value is None:
+        return Number(None, "-")
+    return Number(value, form.format(value) if isinstance(form, str) else form(value))

@@ -1,0 +1,41 @@
+"""How cases and figures are named, the same in every part of a report."""
+
+from fmtbench.bench.results import Results, StorageInfo
+from fmtbench.bench.statistics import Estimate
+from fmtbench.bench.summary import Group, Row
+from fmtbench.report.document import Number
+
+
+def storage_name(storage: StorageInfo) -> str:
+    return f"{storage.name} (emulated)" if storage.emulated else storage.name
+
+
+def group_name(group: Group) -> str:
+    return f"{storage_name(group.storage)}, {group.page_cache}, {group.shuffle} shuffle"
+
+
+def copy_name(row: Row) -> str:
+    return f"{row.case.format} {row.case.encoding}"
+
+
+def rate(value: float) -> str:
+    """To three figures, which is already more than a benchmark can tell."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 10 else f"{value:.1f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 0.95 else f"{ratio:.2f}x"
+
+
+def gain(ours: Estimate, theirs: Estimate) -> Number:
+    ratio = ours.median / theirs.median
+    return Number(ratio, f"{times(ratio)} (tie)" if ours.ties_with(theirs) else times(ratio))
+
+
+def data_line(results: Results) -> str:
+    data = results.data
+    shape = f" of {'x'.join(map(str, data.shape))}" if data.shape else ""
+    return (
+        f"{data.name}: {data.count:,} samples{shape}, in batches of {data.batch_size} to "
+        f"{results.machine['device']}. Measured on {results.created[:10]}."
+    )

@@ -1,0 +1,48 @@
+"""The contract of a source."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from typing import Any, Self
+
+from fmtbench.core.columns import Array
+from fmtbench.core.strings import Strings
+
+
+class Source(ABC):
+    """Samples that can be read in any order. A source can be pickled."""
+
+    # For messages.
+    name: str
+    keys: Strings
+    classes: list[str]
+    # "image", "mask" or "array" for each field.
+    kinds: dict[str, str]
+    # Files that were found and not taken, counted by reason.
+    left_out: Counter[str]
+    thread_safe = True
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @abstractmethod
+    def in_files(self, name: str) -> bool:
+        """Whether `sample` gives this field as the bytes of a file."""
+
+    @abstractmethod
+    def sample(self, index: int) -> dict[str, Any]:
+        """For each field, the bytes of a file or an array."""
+
+    @abstractmethod
+    def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
+        """The shape and dtype of a field in these samples, less any that cannot be read."""
+
+    @abstractmethod
+    def where(self, name: str, index: int) -> str:
+        """Where a value comes from, for messages."""
+
+    @abstractmethod
+    def take(self, indices: Array) -> Self: ...
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """A digest that changes when the source does."""

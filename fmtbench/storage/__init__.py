@@ -1,0 +1,1 @@
+"""Ranged reads of files, and control of the page cache."""

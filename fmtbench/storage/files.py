@@ -1,0 +1,195 @@
+"""The direct reader's engine: byte ranges of many files, merged, with many requests in flight."""
+
+import io
+import os
+import resource
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from fmtbench.core.columns import Array, offsets_of, runs
+from fmtbench.core.errors import StorageError, cause
+from fmtbench.core.manifest import damaged
+from fmtbench.storage.handles import Handles
+from fmtbench.storage.mapping import MAX_FILES, Mapping
+from fmtbench.storage.mounts import mount_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Wide enough to bridge tar headers and LMDB's page padding, which share pages with the samples.
+MERGE_GAP = 8192
+# The kernel silently cuts a longer hint, at about 1 MB.
+HINT_BYTES = 512 * 1024
+# Opening a file cannot be hinted, so opens overlap on this many threads.
+OPEN_THREADS = 32
+# Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
+QUIET_READS = 6
+
+
+class Disk:
+    """The storage under a folder, and whether its last reads came from the page cache."""
+
+    def __init__(self, folder: Path) -> None:
+        self.local = mount_of(folder).local
+        self._quiet_reads = 0
+
+    @property
+    def warm(self) -> bool:
+        return self.local and self._quiet_reads >= QUIET_READS
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        # Block input is the one sign that needs no privilege: mincore lies about others' files.
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        yield
+        quiet = resource.getrusage(resource.RUSAGE_SELF).ru_inblock == before
+        self._quiet_reads = self._quiet_reads + 1 if quiet else 0
+
+    def each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Do something that opens files: in turn where that is quick, else many at once."""
+        if self.warm or len(items) <= 1:
+            return [action(item) for item in items]
+        threads = min(OPEN_THREADS, len(items))
+        shares = [items[first::threads] for first in range(threads)]
+        with ThreadPoolExecutor(threads, "fmtbench-open") as pool:
+            done = list(pool.map(lambda share: [action(item) for item in share], shares))
+        return [done[at % threads][at // threads] for at in range(len(items))]
+
+
+def unreadable(path: Path | str, error: OSError) -> StorageError:
+    return StorageError(
+        f"Cannot read {path}: {cause(error)}. Check that the file is there, that you may read it "
+        "and that its storage is mounted."
+    )
+
+
+def check_size(path: str, expected: int) -> None:
+    try:
+        size = os.stat(path).st_size
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if size != expected:
+        change = "truncated" if size < expected else "changed"
+        raise damaged(path, f"it was {change}, from {expected:,} bytes to {size:,}")
+
+
+def read_whole(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+class RangedFiles:
+    """Reads ranges of a fixed set of files. Safe across threads, forks and pickling."""
+
+    def __init__(self, disk: Disk, paths: Sequence[str], sizes: Sequence[int]) -> None:
+        self.disk = disk
+        self._paths = paths
+        self._sizes = sizes
+        self._files: Handles[io.FileIO] = Handles()
+        self._mapping: Handles[Mapping] = Handles()
+
+    def close(self) -> None:
+        self._files.clear()
+        self._mapping.clear()
+
+    def read_rows(self, ranges: Array, length: int) -> Array:
+        """Ranges of one length, as the rows of a new uint8 array."""
+        with self.disk.watching():
+            buffer, starts = self._read(ranges["file"], ranges["offset"], ranges["length"])
+            windows = np.ndarray((len(buffer) - length + 1, length), np.uint8, buffer, 0, (1, 1))
+            rows: Array = windows[starts]
+        return rows
+
+    def read_bytes(self, ranges: Array) -> list[bytes]:
+        with self.disk.watching():
+            buffer, starts = self._read(ranges["file"], ranges["offset"], ranges["length"])
+            view, stops = buffer.data, starts + ranges["length"]
+            spans = zip(starts.tolist(), stops.tolist(), strict=True)
+            return [view[start:stop].tobytes() for start, stop in spans]
+
+    def _read(self, files: Array, offsets: Array, lengths: Array) -> tuple[Array, Array]:
+        """A buffer, and where each range starts in it."""
+        # Only local files are ever warm: a mapped file that fails would kill the process.
+        if self.disk.warm and len(self._paths) <= MAX_FILES:
+            return self._locate_mapped(files, offsets)
+        return self._read_merged(files, offsets, lengths)
+
+    def _locate_mapped(self, files: Array, offsets: Array) -> tuple[Array, Array]:
+        mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
+        for file in set(files.tolist()):
+            # Touching the lost end of a truncated file would raise SIGBUS.
+            check_size(self._paths[file], self._sizes[file])
+            mapping.include(file, self._paths[file])
+        return mapping.bytes, mapping.starts[files] + offsets
+
+    def _read_merged(self, files: Array, offsets: Array, lengths: Array) -> tuple[Array, Array]:
+        order = np.lexsort((offsets, files))
+        files, offsets = files[order].astype(np.int64), offsets[order]
+        ends = offsets + lengths[order]
+        opens_span = np.ones(len(order), bool)
+        opens_span[1:] = (files[1:] != files[:-1]) | (offsets[1:] - ends[:-1] > MERGE_GAP)
+        firsts, span_of = np.flatnonzero(opens_span), np.cumsum(opens_span) - 1
+        places = offsets_of(np.maximum.reduceat(ends, firsts) - offsets[firsts])
+        buffer = np.empty(places[-1], np.uint8)
+        starts = np.empty(len(order), np.int64)
+        starts[order] = places[span_of] + offsets - offsets[firsts][span_of]
+
+        view, edges = buffer.data, places.tolist()
+        spans = [
+            (at, view[edges[n] : edges[n + 1]]) for n, at in enumerate(offsets[firsts].tolist())
+        ]
+        groups = [(int(files[firsts[a]]), spans[a:b]) for a, b in runs(files[firsts], step=0)]
+        if all(file in self._files for file, _ in groups):
+            self._fetch(groups)
+        else:
+            self.disk.each(lambda group: self._fetch([group]), groups)
+        return buffer, starts
+
+    def _fetch(self, groups: Sequence[tuple[int, list[tuple[int, memoryview]]]]) -> None:
+        """Ask for every span before waiting for any."""
+        for step in (_hint, _fill):
+            for file, spans in groups:
+                try:
+                    handle = self._open(file)
+                    for offset, target in spans:
+                        step(handle.fileno(), offset, target)
+                except EOFError:
+                    raise damaged(self._paths[file], "it was truncated") from None
+                except OSError as error:
+                    raise unreadable(self._paths[file], error) from error
+
+    def _open(self, file: int) -> io.FileIO:
+        return self._files.get(file, lambda: _RandomAccessFile(self._paths[file]))
+
+
+class _RandomAccessFile(io.FileIO):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def _hint(descriptor: int, offset: int, target: memoryview) -> None:
+    if hasattr(os, "posix_fadvise"):
+        for done in range(0, len(target), HINT_BYTES):
+            length = min(HINT_BYTES, len(target) - done)
+            os.posix_fadvise(descriptor, offset + done, length, os.POSIX_FADV_WILLNEED)
+
+
+def _fill(descriptor: int, offset: int, target: memoryview) -> None:
+    while len(target):
+        count = os.preadv(descriptor, [target], offset)
+        if count == 0:
+            raise EOFError
+        target, offset = target[count:], offset + count

@@ -1,0 +1,54 @@
+"""Open files, kept for the next read but never beyond a limit, a fork or a pickling."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# Well under the usual limit of 1,024 descriptors, even with a few datasets open.
+LIMIT = 128
+_every: "weakref.WeakSet[Handles[Any]]" = weakref.WeakSet()
+
+
+class Handles(Generic[T]):
+    """A handle closes when its last reference goes, so eviction never closes one in use."""
+
+    def __init__(self, limit: int = LIMIT) -> None:
+        self._limit = limit
+        self.clear()
+        _every.add(self)
+
+    def clear(self) -> None:
+        self._lock = threading.Lock()
+        self._open: OrderedDict[Hashable, T] = OrderedDict()
+
+    def get(self, key: Hashable, opener: Callable[[], T]) -> T:
+        with self._lock:
+            if key in self._open:
+                self._open.move_to_end(key)
+                return self._open[key]
+        # Outside the lock: on a file server, opening takes round trips.
+        handle = opener()
+        with self._lock:
+            handle = self._open.setdefault(key, handle)
+            if len(self._open) > self._limit:
+                self._open.popitem(last=False)
+        return handle
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._open
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handles, (self._limit,)
+
+
+def _forget_all() -> None:
+    for handles in list(_every):
+        handles.clear()
+
+
+os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,47 @@
+"""The system calls that Python does not offer."""
+
+import ctypes
+import os
+from ctypes import c_int, c_int64, c_size_t, c_void_p
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = c_void_p
+_libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64]
+_libc.munmap.argtypes = [c_void_p, c_size_t]
+_libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
+_libc.mincore.argtypes = [c_void_p, c_size_t, c_void_p]
+
+MAP_FIXED = 0x10
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def _failure() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def mmap(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
+    mapped: int = _libc.mmap(address, size, protection, flags, descriptor, 0)
+    if mapped == c_void_p(-1).value:
+        raise _failure()
+    return mapped
+
+
+def munmap(address: int, size: int) -> None:
+    _libc.munmap(address, size)
+
+
+def madvise(address: int, size: int, advice: int) -> None:
+    _libc.madvise(address, size, advice)
+
+
+def mincore(address: int, size: int, pages: int) -> bytes:
+    vector = ctypes.create_string_buffer(pages)
+    if _libc.mincore(address, size, vector):
+        raise _failure()
+    return vector.raw
+
+
+def exchange(first: os.PathLike[str], second: os.PathLike[str]) -> bool:
+    """Swap two paths in one step. False where the system or the filesystem cannot."""
+    paths = (_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second))
+    return hasattr(_libc, "renameat2") and _libc.renameat2(*paths, _RENAME_EXCHANGE) == 0

@@ -14,10 +14,10 @@ from fmtbench.bench.scratch import require_space
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.subjects import Data, Subject
 from fmtbench.conversion.convert import convert
-from fmtbench.conversion.prepare import prepare
+from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import UsageError
+from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.processes import usable_cores
 from fmtbench.core.schema import Fields, Resize
@@ -105,6 +105,8 @@ class SourceData:
         with ThreadPoolExecutor(usable_cores()) as pool:
             try:
                 return np.fromiter(pool.map(one, range(len(table))), np.uint32)
+            except BadSampleError as error:
+                raise SourceError(f"{error} Repair or remove the file.") from error
             finally:
                 pool.shutdown(cancel_futures=True)
 

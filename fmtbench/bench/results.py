@@ -125,12 +125,39 @@ class Results:
                 "cases": [*map(_case, data["cases"])],
                 "controls": [*map(_case, data["controls"])],
             }
-            return cls(**(data | parsed))
+            results = cls(**(data | parsed))
+            results._check()
+            return results
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else cause(error)
             raise Error(
                 f"Cannot read {path}: {reason}. Give a {RESULTS} that `fmtbench run` wrote."
             ) from error
+
+    def _check(self) -> None:
+        """That the parts agree, so that a file which was edited fails here and not in a report."""
+        copies = {(copy.format, copy.encoding, copy.control) for copy in self.copies}
+        storages = {storage.name for storage in self.storages}
+        for case in self.cases + self.controls:
+            known = (
+                case.format,
+                case.encoding,
+                case.control,
+            ) in copies and case.storage in storages
+            measured = all(trial.seconds > 0 < trial.fresh for trial in case.trials)
+            if not (known and measured and (case.trials or case.status != OK)):
+                raise ValueError(f"its case of {case.format} on {case.storage} is incomplete")
+        lacking = {"system", "processor", "cores", "memory_bytes", "device"} - self.machine.keys()
+        lacking |= {
+            "source",
+            "source_options",
+            "fit",
+            "mode",
+            "repeats",
+            "seconds",
+        } - self.settings.keys()
+        if lacking or not self.cases:
+            raise KeyError(min(lacking, default="cases"))
 
 
 def _case(data: dict[str, Any]) -> CaseResult:

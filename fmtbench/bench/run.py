@@ -25,7 +25,7 @@ from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.synthetic import Recipe, generate
 from fmtbench.storage.mounts import mount_of
 
-SAMPLE = Recipe(count=8192, height=96, width=128)
+SAMPLE = Recipe(count=6144, height=96, width=128)
 SAMPLE_SIZE = "64"
 
 
@@ -52,7 +52,7 @@ class Run:
         cases = groups * len(settings.readers) * len(settings.reuse)
         count = self._sample.count if self._sample else SAMPLE.count
         # Small data ends a cold trial early. Each trial also takes a process and an eviction.
-        trial = 0.25 + min(settings.seconds, count / 16_000)
+        trial = 0.3 + min(settings.seconds, count / 16_000)
         return cases, count / 400 + trial * (cases * settings.repeats + 6 * groups)
 
     def measure(self, out: Path, progress: Callable[[str, int, int], None]) -> Results:

@@ -9,6 +9,9 @@ from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
 from fmtbench.formats import FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
+SECONDS = 1.0
+# So that the run on generated images ends within five minutes on two cores.
+SAMPLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class RunSettings:
     encodings: tuple[str, ...] = ()
     batch_size: int | None = None
     repeats: int = 3
-    seconds: float = 1.0
+    seconds: float = SECONDS
     limit: int | None = None
     device: str = "auto"
 

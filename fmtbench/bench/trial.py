@@ -127,8 +127,7 @@ def _set_cache(order: Order, data: Path, disk: EmulatedDisk | None) -> float | N
         return None
     if disk is not None:
         return 0.0  # A new mount. Looking would cache its folders.
-    pagecache.evict(files(data))
-    return pagecache.cached_share(files(data))
+    return pagecache.evict(files(data))
 
 
 def _check_cache(order: Order, trial: Trial, counted: bool) -> None:

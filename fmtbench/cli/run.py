@@ -41,7 +41,10 @@ def run(
     ] = None,
     batch_size: Annotated[int | None, Option(help="Default: 128, or less for little data.")] = None,
     repeats: Annotated[int, Option(help="Trials of each case.")] = 3,
-    seconds: Annotated[float, Option(help="The length that a trial aims for.")] = 1.0,
+    seconds: Annotated[
+        float | None,
+        Option(help="The length that a trial aims for. Default: 1, or 0.5 with no SOURCE."),
+    ] = None,
     limit: Annotated[
         int | None, Option(help="Measure this many samples. Default: up to 40,000 or 2 GB.")
     ] = None,
@@ -59,7 +62,7 @@ def run(
     """
     from fmtbench.bench.results import RESULTS
     from fmtbench.bench.run import Run
-    from fmtbench.bench.settings import RunSettings
+    from fmtbench.bench.settings import SAMPLE_SECONDS, SECONDS, RunSettings
     from fmtbench.cli.progress import Progress, console
     from fmtbench.report import files, terminal
 
@@ -79,7 +82,7 @@ def run(
             encodings=names_in(encoding or ()),
             batch_size=batch_size,
             repeats=repeats,
-            seconds=seconds,
+            seconds=(SECONDS if source else SAMPLE_SECONDS) if seconds is None else seconds,
             limit=limit,
             device=device,
         )

@@ -4,7 +4,6 @@ import io
 import mmap
 import os
 import pickle
-import tempfile
 from itertools import pairwise
 from multiprocessing.connection import Connection
 from typing import Any
@@ -13,14 +12,6 @@ import numpy as np
 import torch
 
 from fmtbench.core.columns import offsets_of, plain
-
-
-def anonymous_file() -> int:
-    """Shared memory with no name, so that none can be left behind."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("fmtbench")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 class Channel:

@@ -20,7 +20,8 @@ from typing import Any
 
 from fmtbench.core import processes
 from fmtbench.core.errors import UsageError, WorkerError
-from fmtbench.loading.channel import Channel, anonymous_file
+from fmtbench.loading.channel import Channel
+from fmtbench.storage.handles import anonymous_file
 
 # A thread cannot be killed. One that is stuck for longer than this is left to itself.
 _PATIENCE_SECONDS = 5.0

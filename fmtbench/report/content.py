@@ -31,7 +31,6 @@ from fmtbench.report.wording import (
     group_name,
     rate,
     storage_name,
-    times,
 )
 
 READERS = ("library", "direct")
@@ -101,9 +100,7 @@ def _speed(row: Row | None, group: Group) -> Number:
         return Number(None, row.case.status.partition(":")[0] if row else "-")
     text = rate(row.delivered.median) + "*" * bool(row.flags)
     if row.case.reuse == 1 and group.baseline:
-        ratio = times(row.fresh.median / group.baseline.fresh.median)
-        tie = row.fresh.ties_with(group.baseline.fresh)
-        text += " (base)" if row.is_baseline else " (tie)" if tie else f" ({ratio})"
+        text += " (base)" if row.is_baseline else f" ({gain(row.fresh, group.baseline.fresh)})"
     return Number(row.delivered.median, text)
 
 

@@ -43,7 +43,7 @@ def _ties(advice: Advice) -> str:
         for row in advice.ties
     ]
     names = [name for name in dict.fromkeys(names) if name != copy_name(advice.choice)]
-    return f"It ties with {', '.join(names)}." if names else ""
+    return f"The trials cannot tell it from {', '.join(names)}." if names else ""
 
 
 def _cost(advice: Advice, results: Results) -> str:

@@ -29,7 +29,7 @@ def times(ratio: float) -> str:
 
 def gain(ours: Estimate, theirs: Estimate) -> Number:
     ratio = ours.median / theirs.median
-    return Number(ratio, f"{times(ratio)} (tie)" if ours.ties_with(theirs) else times(ratio))
+    return Number(ratio, f"{times(ratio)} tie" if ours.ties_with(theirs) else times(ratio))
 
 
 def data_line(results: Results) -> str:

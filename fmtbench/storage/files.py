@@ -124,10 +124,11 @@ class RangedFiles:
 
     def _locate_mapped(self, files: Array, offsets: Array) -> tuple[Array, Array]:
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
-        for file in set(files.tolist()):
-            # Touching the lost end of a truncated file would raise SIGBUS.
-            check_size(self._paths[file], self._sizes[file])
-            mapping.include(file, self._paths[file])
+        touched = set(files.tolist())
+        if not mapping.is_sound(touched):
+            for file in touched:
+                check_size(self._paths[file], self._sizes[file])
+                mapping.include(file, self._paths[file])
         return mapping.bytes, mapping.starts[files] + offsets
 
     def _read_merged(self, files: Array, offsets: Array, lengths: Array) -> tuple[Array, Array]:

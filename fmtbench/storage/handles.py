@@ -1,6 +1,7 @@
 """Open files, kept for the next read but never beyond a limit, a fork or a pickling."""
 
 import os
+import tempfile
 import threading
 import weakref
 from collections import OrderedDict
@@ -52,3 +53,11 @@ def _forget_all() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_all)
+
+
+def anonymous_file() -> int:
+    """Shared memory with no name, so that none can be left behind."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("fmtbench")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

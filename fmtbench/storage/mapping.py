@@ -10,11 +10,13 @@ import numpy as np
 
 from fmtbench.core.columns import offsets_of
 from fmtbench.storage import libc
+from fmtbench.storage.handles import anonymous_file
 
 # Keeps well inside the kernel's default of 65,530 mappings in a process.
 MAX_FILES = 16_000
 # Files that start on a huge-page boundary can be mapped with huge pages.
 _ALIGNMENT = 2 << 20
+_IOV_MAX = 1024
 
 
 class Mapping:
@@ -22,7 +24,9 @@ class Mapping:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = sizes
-        self._mapped: set[int] = set()
+        self._tails: dict[int, memoryview] = {}
+        self._sink = anonymous_file()
+        weakref.finalize(self, os.close, self._sink)
         starts = offsets_of([-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes])
         total = int(starts[-1]) + _ALIGNMENT
         self._address = libc.mmap(None, total, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
@@ -33,8 +37,23 @@ class Mapping:
         self.bytes = np.frombuffer(memoryview(memory), np.uint8)
         self.bytes.flags.writeable = False
 
+    def is_sound(self, files: set[int]) -> bool:
+        """Whether these files are mapped and still have their last pages.
+
+        Touching a page that truncation took away raises SIGBUS, but the kernel only reports an
+        error when it is asked to copy from one. That is ten times as quick as a stat of each.
+        """
+        try:
+            tails = [self._tails[file] for file in files]
+            return all(
+                os.pwritev(self._sink, part := tails[first : first + _IOV_MAX], 0) == len(part)
+                for first in range(0, len(tails), _IOV_MAX)
+            )
+        except (KeyError, OSError):
+            return False
+
     def include(self, file: int, path: str) -> None:
-        if file in self._mapped:
+        if file in self._tails:
             return
         address, size = self._address + int(self.starts[file]), self._sizes[file]
         descriptor = os.open(path, os.O_RDONLY)
@@ -43,4 +62,5 @@ class Mapping:
         finally:
             os.close(descriptor)
         libc.madvise(address, size, mmap.MADV_RANDOM)
-        self._mapped.add(file)
+        end = int(self.starts[file]) + size
+        self._tails[file] = self.bytes[end - 1 : end].data

@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +17,19 @@ def files_under(folder: Path) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def evict(paths: Iterable[str]) -> None:
-    """Drop these files from the cache. Pages that some process has mapped stay."""
+def evict(paths: Iterable[str]) -> float | None:
+    """Drop these files from the cache, and return the `cached_share` that is left.
+
+    Pages that some process has mapped stay.
+    """
     if not hasattr(os, "posix_fadvise"):
         raise UnsupportedError("this system cannot evict cached files; use --page-cache warm")
-    for path in paths:
-        with open(path, "rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            if _cached_pages(file.fileno())[0]:
-                # Dirty pages stay until they are written. Syncing every file would be slow.
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return _share(paths, _evict)
+
+
+def cached_share(paths: Iterable[str]) -> float | None:
+    """The share of these files that is cached, or None where the kernel will not tell."""
+    return _share(paths, _cached_pages)
 
 
 def load(paths: Iterable[str]) -> None:
@@ -37,18 +40,28 @@ def load(paths: Iterable[str]) -> None:
                 pass
 
 
-def cached_share(paths: Iterable[str]) -> float | None:
-    """The share of these files that is cached, or None where the kernel will not tell."""
-    cached = total = 0
+def _share(paths: Iterable[str], count: Callable[[int], tuple[int, int]]) -> float | None:
+    cached, total, known = 0, 0, True
     for path in paths:
         with open(path, "rb", buffering=0) as file:
             # mincore claims that every page is cached to those who neither own nor may write.
             owner = os.geteuid() in (0, os.fstat(file.fileno()).st_uid)
-            if not owner and not os.access(path, os.W_OK):
-                return None
-            found, pages = _cached_pages(file.fileno())
+            known = known and (owner or os.access(path, os.W_OK))
+            found, pages = count(file.fileno())
         cached, total = cached + found, total + pages
-    return cached / max(total, 1)
+    return cached / max(total, 1) if known else None
+
+
+def _evict(descriptor: int) -> tuple[int, int]:
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    cached, pages = _cached_pages(descriptor)
+    if not cached:
+        return cached, pages
+    # Dirty pages stay until they are written. Syncing every file regardless would be slow.
+    with suppress(OSError):
+        os.fsync(descriptor)
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    return _cached_pages(descriptor)
 
 
 def _cached_pages(descriptor: int) -> tuple[int, int]:

@@ -1,0 +1,60 @@
+from statistics import median
+
+import pytest
+
+_outcomes = []
+
+
+@pytest.fixture
+def alternate(benchmark):
+    """Runs rivals in turn, each returning a figure, and gives every rival's figures by round.
+
+    pytest-benchmark times the first rival. The others run between its rounds.
+    """
+
+    def run(rivals, rounds=5, warm_up=1):
+        (first, ours), *others = rivals.items()
+        figures = {name: [] for name in rivals}
+
+        def between():
+            for name, rival in others:
+                figures[name].append(rival())
+
+        benchmark.pedantic(
+            lambda: figures[first].append(ours()),
+            setup=between,
+            rounds=rounds,
+            warmup_rounds=warm_up,
+        )
+        figures = {name: values[-rounds:] for name, values in figures.items()}
+        benchmark.extra_info.update({name: median(values) for name, values in figures.items()})
+        return figures
+
+    return run
+
+
+@pytest.fixture
+def target(request, benchmark):
+    """Records the median ratio of two series of figures, and fails the benchmark on a miss."""
+    missed = []
+
+    def check(what, ours, theirs, at_least=0, at_most=float("inf")):
+        theirs = theirs if isinstance(theirs, list) else [theirs] * len(ours)
+        ratio = median(a / b for a, b in zip(ours, theirs, strict=True))
+        goal = f">= {at_least}" if at_least else f"<= {at_most}"
+        met = at_least <= ratio <= at_most
+        benchmark.extra_info[what] = ratio
+        _outcomes.append(
+            f"{request.node.name}: {what} {ratio:.3g} ({median(ours):,.5g} / {median(theirs):,.5g}), "
+            f"target {goal}: {'met' if met else 'MISSED'}"
+        )
+        missed.extend([] if met else [_outcomes[-1]])
+
+    yield check
+    assert not missed
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("targets")
+    for line in _outcomes:
+        terminalreporter.line(line)

@@ -1,0 +1,85 @@
+import functools
+import multiprocessing
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import make_photos
+from hypothesis import settings
+
+import fmtbench
+from fmtbench.cli import main
+from fmtbench.emulator.disk import EmulatedDisk
+from fmtbench.emulator.profiles import PROFILES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def why_no_mounts():
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            EmulatedDisk(Path(folder), PROFILES["nfs-1g"]).close()
+        except fmtbench.Error as error:
+            return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA GPU")
+    if item.get_closest_marker("mount") and why_no_mounts():
+        pytest.skip(why_no_mounts())
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """61 images of 24x32 in three classes. Do not change them."""
+    return make_photos(tmp_path_factory.mktemp("photos"), 61)
+
+
+@pytest.fixture(scope="session")
+def converted(photos, tmp_path_factory):
+    """The folder of `photos` in every format, for an encoding."""
+
+    @functools.cache
+    def convert(encoding):
+        out = tmp_path_factory.mktemp(encoding)
+        fmtbench.convert(photos, out, encoding=encoding, shards=3)
+        return out
+
+    return convert
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    """1,000 tiny images, enough for blocks and rings, as raw pixels in every format."""
+    root = tmp_path_factory.mktemp("many")
+    fmtbench.convert(make_photos(root / "photos", 1000, 8, 8), root, size=8, shards=10)
+    return root
+
+
+@pytest.fixture
+def start_method():
+    before = multiprocessing.get_start_method(allow_none=True)
+    yield functools.partial(multiprocessing.set_start_method, force=True)
+    multiprocessing.set_start_method(before, force=True)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, start_method):
+    """Runs the command in this process. An exception that escapes would be a traceback."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fmtbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run

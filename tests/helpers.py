@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+
+CLASSES = ["ant", "bee", "cat"]
+
+
+def picture(seed, height=24, width=32):
+    """Smooth enough for JPEG, and different for every seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def save(path, image, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def make_photos(root, count, height=24, width=32):
+    for number in range(count):
+        suffix = "png" if number % 5 == 0 else "jpg"
+        save(root / CLASSES[number % 3] / f"{number:04d}.{suffix}", picture(number, height, width))
+    return root
+
+
+def pillow_pixels(path):
+    with Image.open(path) as image:
+        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+
+
+def indices_of(loader):
+    return [batch["index"].tolist() for batch in loader]
+
+
+def flat(batches):
+    return [index for batch in batches for index in batch]
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "fmtbench", *map(str, arguments)]
+
+
+def run_python(code, *arguments, cwd=None):
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=cwd
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def resources():
+    """What a loader could leak."""
+    return {
+        "threads": {t.name for t in threading.enumerate() if t.name.startswith("fmtbench")},
+        "children": {child.pid for child in psutil.Process().children()},
+        "shared": set(os.listdir("/dev/shm")),
+    }
+
+
+def our_mounts():
+    return [part.mountpoint for part in psutil.disk_partitions(True) if part.device == "fmtbench"]

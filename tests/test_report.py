@@ -1,0 +1,213 @@
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import asdict, replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from fmtbench.bench.advice import advise
+from fmtbench.bench.results import CaseResult, CopyInfo, DataInfo, Results, StorageInfo, Trial
+from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.statistics import Estimate
+from fmtbench.bench.summary import rows_of
+
+HOSTILE = "=1+1 <img src=x onerror=alert(1)> [red]|*a*$x$ \x1b[2J"
+
+
+def trials(rate, reuse=1, spread=0.01):
+    return [
+        Trial(
+            10_000 / (rate * factor),
+            1,
+            10_000,
+            10_000 * reuse,
+            0.1,
+            1,
+            10**8,
+            None,
+            None,
+            0,
+            2,
+            "thread",
+            "cpu",
+        )
+        for factor in (1 - spread, 1, 1 + spread)
+    ]
+
+
+def made_up(rates, storage="ssd"):
+    """Results with these fresh rates, by format and reader, for testing what is said of them."""
+
+    def encoding(name):
+        return "original" if name == "folder" else "raw"
+
+    cases = [
+        CaseResult(
+            name,
+            encoding(name),
+            None,
+            reader,
+            storage,
+            "cold",
+            "block",
+            reuse,
+            "ok",
+            trials=trials(rate, reuse),
+        )
+        for (name, reader), rate in rates.items()
+        for reuse in (1, 4)
+    ]
+    copies = [
+        CopyInfo(
+            name,
+            encoding(name),
+            None,
+            10**8 * (1 + (name == "lmdb")),
+            10_000,
+            None if name == "folder" else 9.0,
+            None,
+        )
+        for name in dict.fromkeys(name for name, _ in rates)
+    ]
+    machine = {"system": "Linux", "processor": "x", "cores": 2, "memory_bytes": 1, "device": "cpu"}
+    data = DataInfo(storage, 10_000, 10_000, 10, [64, 64, 3], 12288, 128, 2500, "64x64", [])
+    settings = asdict(RunSettings(source="photos"))
+    storages = [StorageInfo(storage, True, "latency=1ms")]
+    return Results("2026-01-01", settings, machine, {}, data, storages, copies, cases, [])
+
+
+RATES = {
+    ("folder", "library"): 1000,
+    ("folder", "direct"): 2000,
+    ("hdf5", "direct"): 9000,
+    ("lmdb", "direct"): 9100,
+    ("lmdb", "library"): 4000,
+}
+
+
+def test_an_estimate():
+    estimate = Estimate.of([90, 100, 110])
+    assert (estimate.median, round(estimate.low), round(estimate.high)) == (100, 78, 128)
+    assert estimate.ties_with(Estimate.of([110, 120, 130]))
+    assert not estimate.ties_with(Estimate.of([190, 200, 210]))
+
+
+def test_a_tie_goes_to_the_smaller_dataset():
+    (advice,) = advise(made_up(RATES))
+    assert advice.choice.case.format == "hdf5"
+    assert [row.case.format for row in advice.ties] == ["lmdb"]
+
+
+def test_it_says_when_not_to_convert(cli, tmp_path):
+    made_up(RATES | {("folder", "direct"): 8500}).write(tmp_path / "results.json")
+    out = cli("report", tmp_path).out
+    assert "Do not convert" in out
+    assert "fmtbench convert" not in out
+
+
+def test_flags():
+    results = made_up(RATES)
+    late = [replace(trial, lateness=0.8) for trial in trials(1000)]
+    greedy = [replace(trial, fresh=1000) for trial in trials(1000)]
+    for case, these in zip(
+        results.cases, (trials(1000, spread=0.3), trials(10**6), late, greedy), strict=False
+    ):
+        case.trials = these
+    flags = [row.flags for row in rows_of(results, results.cases)]
+    assert flags[:5] == [["unstable"], ["short"], ["late"], ["readahead"], []]
+
+
+def test_results_read_back_and_the_figures_follow_from_them(cli, tmp_path):
+    made_up(RATES).write(tmp_path / "results.json")
+    assert Results.read(tmp_path).cases == made_up(RATES).cases
+    result = cli("report", tmp_path / "results.json", "--out", tmp_path)
+    assert "9,000 samples/s cold, 9.0x the plain folder" in result.out
+    assert "repaid in 2 epochs" in result.out
+    assert "Reuse(4) delivers 36,000 samples/s, but reuse repeats samples" in result.out
+    assert "\x1b" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data | {"version": 99}, "Upgrade"),
+        (lambda data: data | {"cases": [{"format": "x"}]}, "Cannot read"),
+        (lambda data: data | {"copies": []}, "Cannot read"),
+        (lambda data: data | {"machine": {}}, "Cannot read"),
+        (lambda data: [], "Cannot read"),
+    ],
+)
+def test_a_damaged_results_file(cli, tmp_path, change, message):
+    path = tmp_path / "results.json"
+    made_up(RATES).write(path)
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+    result = cli("report", path)
+    assert result.status == 1
+    assert message in result.err
+
+
+def test_comparing_runs(cli, tmp_path):
+    slower = made_up(RATES | {("hdf5", "direct"): 6000})
+    slower.machine["cores"] = 4
+    for name, results in (("a", made_up(RATES)), ("b", slower)):
+        results.write(tmp_path / name)
+    worse = cli("report", tmp_path / "a", tmp_path / "b", "--fail-on-regression", "--out", tmp_path)
+    assert (worse.status, worse.err) == (1, "Error: 2 cases regressed.\n")
+    assert "unlike in: cores (2, 4)" in worse.out
+    assert cli("report", tmp_path / "b", tmp_path / "a", "--fail-on-regression").status == 0
+
+
+@pytest.fixture
+def hostile_report(cli, tmp_path):
+    made_up(RATES, storage=HOSTILE).write(tmp_path / "results.json")
+    return cli("report", tmp_path, "--out", tmp_path).out
+
+
+def test_names_stay_text(hostile_report, tmp_path):
+    shown = HOSTILE.replace("\x1b", "\\x1b")
+    assert shown in hostile_report
+    assert "\x1b" not in hostile_report
+    with open(tmp_path / "results.csv", newline="") as file:
+        assert {row["storage"] for row in csv.DictReader(file)} == {f"'{shown}"}
+    rendered = MarkdownIt().enable("table").render((tmp_path / "report.md").read_text())
+    assert f"<td>{shown.replace('<', '&lt;').replace('>', '&gt;')} (emulated)</td>" in rendered
+    assert "<img" not in rendered + (tmp_path / "report.html").read_text()
+
+
+PROBE = """<script>
+const table = [...document.querySelectorAll("table")].find(t => t.rows[0].cells.length > 10);
+const column = [...table.rows[0].cells].find(cell => cell.textContent == "fresh/s");
+column.click();
+document.title = JSON.stringify({
+  sorted: [...table.tBodies[0].rows].map(row => +row.cells[column.cellIndex].dataset.value),
+  charts: [...document.querySelectorAll("svg")].map(svg => svg.getBoundingClientRect().width),
+  overflow: document.documentElement.scrollWidth - innerWidth,
+  fetched: performance.getEntriesByType("resource").length,
+  first: document.querySelector("h2").textContent,
+  dark: getComputedStyle(document.body).backgroundColor != "rgb(255, 255, 255)",
+});
+</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@pytest.mark.parametrize(("width", "dark"), [(1280, False), (390, True)])
+def test_the_page_in_a_browser(hostile_report, tmp_path, width, dark):
+    page = tmp_path / "probed.html"
+    page.write_text((tmp_path / "report.html").read_text() + PROBE)
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        f"--disable-component-update --disable-sync --window-size={width},900 --dump-dom "
+        f"--blink-settings=preferredColorScheme={int(not dark)}"
+    ).split() + ["--no-sandbox"] * (os.geteuid() == 0)
+    arguments = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    dom = subprocess.run(arguments, capture_output=True, text=True, timeout=90).stdout
+    seen = json.loads(re.search("<title>(.*?)</title>", dom)[1])
+    assert [*map(round, seen["sorted"][::2])] == [9100, 9000, 4000, 2000, 1000]
+    assert len(seen["charts"]) >= 2
+    assert min(seen["charts"]) > 300
+    assert seen["overflow"] <= 0
+    assert (seen["fetched"], seen["first"], seen["dark"]) == (0, "What to use", dark)

@@ -44,10 +44,9 @@ def target(request, benchmark):
         goal = f">= {at_least}" if at_least else f"<= {at_most}"
         met = at_least <= ratio <= at_most
         benchmark.extra_info[what] = ratio
-        _outcomes.append(
-            f"{request.node.name}: {what} {ratio:.3g} ({median(ours):,.5g} / {median(theirs):,.5g}), "
-            f"target {goal}: {'met' if met else 'MISSED'}"
-        )
+        figures = f"{ratio:.3g} ({median(ours):,.1f} / {median(theirs):,.1f})"
+        verdict = "met" if met else "MISSED"
+        _outcomes.append(f"{request.node.name}: {what} {figures}, target {goal}: {verdict}")
         missed.extend([] if met else [_outcomes[-1]])
 
     yield check

@@ -74,7 +74,7 @@ def made_up(rates, storage="ssd"):
         for name in dict.fromkeys(name for name, _ in rates)
     ]
     machine = {"system": "Linux", "processor": "x", "cores": 2, "memory_bytes": 1, "device": "cpu"}
-    data = DataInfo(storage, 10_000, 10_000, 10, [64, 64, 3], 12288, 128, 2500, "64x64", [])
+    data = DataInfo(storage, 10_000, 10_000, 10, [64, 64, 3], 12288, 128, 2500, "64x64", "", [])
     settings = asdict(RunSettings(source="photos"))
     storages = [StorageInfo(storage, True, "latency=1ms")]
     return Results("2026-01-01", settings, machine, {}, data, storages, copies, cases, [])

@@ -86,6 +86,7 @@ class DataInfo:
     ring_samples: int
     # The size that images were brought to, if they were.
     size: str | None
+    split: str
     notes: list[str]
 
 

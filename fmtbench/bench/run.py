@@ -17,12 +17,13 @@ from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storages import Storage, parse_storages
 from fmtbench.bench.subjects import Data, Subject
 from fmtbench.core.errors import StorageError, cause
-from fmtbench.dataset.opening import datasets_in
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.formats import FORMATS
 from fmtbench.loading.device import resolve
 from fmtbench.sources.folder import scan_folder
+from fmtbench.sources.resolve import SourceOptions, tables_of
 from fmtbench.sources.synthetic import Recipe, generate
+from fmtbench.sources.walk import converted_in
 from fmtbench.storage.mounts import mount_of
 
 SAMPLE = Recipe(count=6144, height=96, width=128)
@@ -38,10 +39,18 @@ class Run:
         self.device = resolve(settings.device)
         self.results: Results | None = None
         self._source = None if settings.source is None else Path(settings.source)
-        self._converted = datasets_in(self._source) if self._source else []
+        found = converted_in(self._source) if self._source else []
+        split = _main_split([path.parent.name for path in found])
+        self._converted = [path for path in found if path.parent.name == split]
         self._sample: SourceData | None = None
+        self._split = ""
         if self._source and not self._converted:
-            self._sample = SourceData(scan_folder(self._source), settings)
+            tables = tables_of([self._source], SourceOptions(**settings.source_options))
+            split = _main_split([*tables])
+            self._sample = SourceData(tables[split], settings)
+            if split:
+                self._sample.notes.append(f"Of the splits, {split} was measured.")
+            self._split = split
 
     def estimate(self) -> tuple[int, float]:
         """About how many cases there are, and how many seconds they will take."""
@@ -129,6 +138,7 @@ class Run:
                 batch_size=sizing.batch_size,
                 ring_samples=sizing.ring_samples,
                 size=str(resize) if resize else None,
+                split=self._split,
                 notes=list(data.notes),
             ),
             storages=[_describe(storage, data) for storage in self.storages],
@@ -139,6 +149,10 @@ class Run:
             cases=[case for case in cases if not case.control],
             controls=[case for case in cases if case.control],
         )
+
+
+def _main_split(names: list[str]) -> str:
+    return min(names, key=lambda name: not name.lower().startswith("train"), default="")
 
 
 def _place(data: Data, storage: Storage, stack: ExitStack) -> Path:

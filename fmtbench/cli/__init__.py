@@ -1,5 +1,6 @@
 """Thin commands over the rest. Each imports what it needs only when it runs."""
 
+import io
 import multiprocessing
 import signal
 import sys
@@ -7,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from fmtbench.cli import convert, report, run
+from fmtbench.cli import convert, inspect, report, run, verify
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (convert.convert, run.run, report.report):
+for command in (convert.convert, run.run, report.report, inspect.inspect, verify.verify):
     app.command()(command)
 
 
@@ -41,6 +42,8 @@ def _root(
 def main() -> None:
     # So that a scheduler's SIGTERM cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
     try:

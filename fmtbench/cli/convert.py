@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fmtbench.cli.options import Fit, Mode, Size, listed
+from fmtbench.cli.options import Charset, Classes, Columns, Fit, Masks, Mode, Root, Size, listed
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.formats import FORMATS
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def convert(
-    source: Annotated[Path, Argument(help="An image folder.")],
+    source: Annotated[list[Path], Argument(help="Image folders or list files.")],
     out: Annotated[Path, Argument(help="Gets a folder for each format.")],
     format: Annotated[list[str] | None, listed(f"Of {', '.join(FORMATS)}. Default: all.")] = None,
     size: Size = None,
@@ -29,7 +29,12 @@ def convert(
             help="raw, original, jpeg or png. Default: raw with --size, else original.",
         ),
     ] = None,
-    mode: Mode = "rgb",
+    mode: Mode = None,
+    classes: Classes = None,
+    columns: Columns = None,
+    masks: Masks = None,
+    root: Root = None,
+    charset: Charset = None,
     keep_order: Annotated[
         bool, Option("--keep-order", help="Store in the source's order.")
     ] = False,
@@ -59,6 +64,11 @@ def convert(
                 fit=fit,
                 encoding=encoding,
                 mode=mode,
+                classes=classes,
+                columns=columns,
+                masks=masks,
+                root=root,
+                charset=charset,
                 keep_order=keep_order,
                 seed=seed,
                 shards=shards,
@@ -86,6 +96,8 @@ def _summary(result: "Conversion") -> list[str]:
         lines.append(f"  {path!s:{width}}  {show_bytes(Manifest.read(path).size):>9}")
     if result.recoloured:
         lines.append(f"Brought to one colour mode: {_tally(result.recoloured)}.")
+    if result.recoloured["gray16"]:
+        lines.append("16-bit images were scaled to 8 bits. --mode gray16 keeps all 16.")
     if result.left_out:
         lines.append(f"Left out: {_tally(result.left_out)}.")
     if result.skipped:

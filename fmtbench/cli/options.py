@@ -13,7 +13,20 @@ Fit = Annotated[
     str,
     Option(metavar="NAME", help="How other proportions meet --size: stretch, crop, pad, shorter."),
 ]
-Mode = Annotated[str, Option(metavar="NAME", help="Colours to deliver: rgb, gray or gray16.")]
+Mode = Annotated[str | None, Option(metavar="NAME", help="rgb, gray or gray16. Default: rgb.")]
+Classes = Annotated[
+    str | None,
+    Option(metavar="FILE|DATASET", help="Take class numbers from a file of names, or a dataset."),
+]
+Columns = Annotated[
+    str | None,
+    Option(metavar="SPEC", help="A list file's fields, as in label:int64,box:float32:4."),
+]
+Masks = Annotated[str | None, Option(metavar="DIR", help="Masks, named as their images are.")]
+Root = Annotated[str | None, Option(metavar="DIR", help="Where a list file's paths start.")]
+Charset = Annotated[
+    str | None, Option(metavar="NAME", help="Of a list file that is not Unicode, such as gbk.")
+]
 
 
 def listed(help: str) -> object:

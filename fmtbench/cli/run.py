@@ -6,7 +6,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from fmtbench.cli.options import Fit, Mode, Size, listed, whole_numbers
+from fmtbench.cli.options import (
+    Charset,
+    Classes,
+    Columns,
+    Fit,
+    Masks,
+    Mode,
+    Root,
+    Size,
+    listed,
+    whole_numbers,
+)
 from fmtbench.core.errors import Error
 from fmtbench.core.text import names_in, printable
 from fmtbench.core.units import show_seconds
@@ -18,7 +29,7 @@ Listed = list[str] | None
 def run(
     source: Annotated[
         str | None,
-        Argument(help="Images, or the output of convert. Default: generated images."),
+        Argument(help="A folder, a list file or the output of convert. Default: a sample."),
     ] = None,
     storage: Annotated[
         list[str] | None,
@@ -35,7 +46,12 @@ def run(
     page_cache: Annotated[Listed, listed("Of cold, warm. Default: cold.")] = None,
     size: Size = None,
     fit: Fit = "stretch",
-    mode: Mode = "rgb",
+    mode: Mode = None,
+    classes: Classes = None,
+    columns: Columns = None,
+    masks: Masks = None,
+    root: Root = None,
+    charset: Charset = None,
     encoding: Annotated[
         Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
     ] = None,
@@ -67,9 +83,17 @@ def run(
     from fmtbench.report import files, terminal
 
     default = RunSettings()
+    given = {
+        "classes": classes,
+        "columns": columns,
+        "masks": masks,
+        "root": root,
+        "charset": charset,
+    }
     job = Run(
         RunSettings(
             source=source,
+            source_options={name: value for name, value in given.items() if value is not None},
             storages=tuple(storage or default.storages),
             formats=names_in(format or ()),
             readers=names_in(reader or default.readers),
@@ -78,7 +102,7 @@ def run(
             page_caches=names_in(page_cache or default.page_caches),
             size=size,
             fit=fit,
-            mode=mode,
+            mode=mode or default.mode,
             encodings=names_in(encoding or ()),
             batch_size=batch_size,
             repeats=repeats,

@@ -4,10 +4,12 @@ import csv
 import hashlib
 from collections import Counter
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from fmtbench.conversion.plan import Plan
+from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import SKIPPED
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import SourceError
@@ -15,6 +17,11 @@ from fmtbench.core.index import INDEX, is_inline, write_index
 from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.schema import Field
 from fmtbench.core.text import spreadsheet_text
+
+
+def recorded(settings: Settings, stamp: str) -> dict[str, Any]:
+    """What a manifest keeps of how its dataset was made."""
+    return {k: v for k, v in asdict(settings).items() if k != "formats"} | {"source": stamp}
 
 
 class Assembly:
@@ -48,7 +55,7 @@ class Assembly:
         shapes = {tuple(shape) for _, tally in self._shards for shape in tally.shapes[field.name]}
         return replace(field, shape=shapes.pop() if len(shapes) == 1 else None)
 
-    def complete(self, name: str) -> None:
+    def complete(self, name: str, stamp: str) -> None:
         """Turn a format's staged shards into a dataset."""
         folder, settings = self._plan.staged / name, self._plan.settings
         columns = {key: self._column(name, field) for key, field in self._fields.items()}
@@ -65,9 +72,10 @@ class Assembly:
             fields=self._fields,
             classes=self._plan.source.classes,
             fingerprint=self._fingerprint,
-            settings={k: v for k, v in asdict(settings).items() if k not in ("formats", "shards")},
+            settings=recorded(settings, stamp),
             parts=[Part(**part) for _, tally in self._shards for part in tally.parts[name]],
             files=[*files, File.seal(folder, INDEX)],
+            notes=[File.seal(folder, SKIPPED)] if self.skipped else [],
         ).write(folder)
 
     def _column(self, name: str, field: Field) -> Array:

@@ -12,7 +12,7 @@ from fmtbench import formats
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.shard import Receipt, Shard, receipt_of
-from fmtbench.conversion.staging import remove
+from fmtbench.conversion.staging import Staging, remove
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
@@ -32,18 +32,21 @@ _WEIGHED = 24
 class Plan:
     source: Source
     settings: Settings
+    split: str
     # Where the shards are built, and where the formats' folders end up.
     staged: Path
     out: Path
     found: Fields
 
     @classmethod
-    def of(cls, source: Source, settings: Settings, staged: Path, out: Path) -> "Plan":
+    def of(cls, source: Source, settings: Settings, split: str, staging: Staging) -> "Plan":
         if settings.shards is not None and settings.shards > len(source):
             raise UsageError(
                 f"{source.name} has {len(source):,} samples: too few for that many shards."
             )
-        return cls(source, settings, staged, out, fields_of(source, settings.mode, settings.resize))
+        found = fields_of(source, settings.mode, settings.resize)
+        staged = staging.folder / f"split-{split}"
+        return cls(source, settings, split, staged, staging.out / split, found)
 
     def with_varying(self, name: str) -> "Plan":
         return replace(self, found=self.found | {name: replace(self.found[name], shape=None)})

@@ -34,9 +34,9 @@ class Settings:
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""
-        if field.picture and self.encoding == "original":
+        if field.picture and self.encoding == field.encoding == "original":
             return field
-        encoding = self.encoding if field.picture else "raw"
+        encoding = self.encoding if field.picture and self.encoding != "original" else "raw"
         if field.kind == "mask" and encoding != "raw":
             encoding = "png" if field.dtype in ("uint8", "uint16") else "raw"
         return replace(field, encoding=encoding, resize=None)

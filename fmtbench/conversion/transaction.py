@@ -1,6 +1,7 @@
 """A conversion from start to end: begin or resume, write, publish."""
 
 import json
+import os
 import shutil
 import time
 from collections import Counter
@@ -9,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fmtbench.conversion.assemble import Assembly
+from fmtbench.conversion.assemble import Assembly, recorded
 from fmtbench.conversion.execute import Progress, execute, write_failed
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
@@ -21,6 +22,7 @@ from fmtbench.core.errors import (
     StorageError,
     cause,
 )
+from fmtbench.core.manifest import Manifest, is_dataset
 from fmtbench.core.schema import Field
 from fmtbench.core.units import show_bytes
 from fmtbench.sources.base import Source
@@ -61,7 +63,11 @@ class Transaction:
         start, staging = time.monotonic(), self.staging
         try:
             with staging.locked():
-                self.resume = self.resume and staging.has_work()
+                self._stamps = {name: source.stamp() for name, source in splits.items()}
+                if self.resume and not staging.has_work():
+                    self.resume = False
+                    if not self.overwrite and (finished := self._finished(settings)):
+                        return finished
                 plans = self._begin(splits, settings)
                 try:
                     result = self._publish(self._write(plans, progress))
@@ -83,14 +89,25 @@ class Transaction:
             ) from error
         return replace(result, seconds=time.monotonic() - start)
 
+    def _finished(self, settings: Settings) -> Conversion | None:
+        """What there is to resume when the interruption came after the last step."""
+        result = Conversion()
+        for split, stamp in self._stamps.items():
+            for name in settings.formats:
+                target = self.staging.out / split / name
+                manifest = Manifest.read(target) if is_dataset(target) else None
+                if manifest is None or manifest.settings != recorded(settings, stamp):
+                    return None
+                result.datasets[os.path.join(split, name)] = target
+            assert manifest is not None
+            result.count, result.classes = result.count + manifest.count, manifest.classes
+        return result
+
     def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
         staging = self.staging
-        plans = [
-            Plan.of(source, settings, staging.folder / f"split-{name}", staging.out / name)
-            for name, source in splits.items()
-        ]
+        plans = [Plan.of(source, settings, name, staging) for name, source in splits.items()]
         self._asked = json.loads(json.dumps(asdict(settings)))
-        self._asked["source"] = {name: source.stamp() for name, source in splits.items()}
+        self._asked["source"] = self._stamps
         if self.resume:
             plans = self._as_recorded(plans)
         elif staging.has_work() and not self.overwrite:
@@ -107,19 +124,19 @@ class Transaction:
         return plans
 
     def _as_recorded(self, plans: list[Plan]) -> list[Plan]:
-        recorded = self.staging.read_plan()
+        earlier = self.staging.read_plan()
         for name, value in self._asked.items():
-            if recorded["asked"].get(name) != value:
-                was = recorded["asked"].get(name)
+            if earlier["asked"].get(name) != value:
+                was = earlier["asked"].get(name)
                 change = "the source" if name == "source" else f"the setting {name}, then {was},"
                 raise DatasetError(
                     f"Cannot resume in {self.staging.out}: {change} has changed. "
                     "Put it back, or pass --overwrite without --resume to start again."
                 )
-        self.overwrite = self.overwrite or recorded["overwrite"]
+        self.overwrite = self.overwrite or earlier["overwrite"]
         return [
             replace(plan, found={each["name"]: Field.from_json(each) for each in found})
-            for plan, found in zip(plans, recorded["found"], strict=True)
+            for plan, found in zip(plans, earlier["found"], strict=True)
         ]
 
     def _start_afresh(self, plans: Sequence[Plan]) -> None:
@@ -165,12 +182,12 @@ class Transaction:
             result.left_out += plan.source.left_out
             for name in plan.settings.formats:
                 staged, target = plan.staged / name, plan.out / name
-                key = target.relative_to(self.staging.out).as_posix()
+                key = os.path.join(plan.split, name)
                 others = sum(assembly.own_seconds.values()) - assembly.own_seconds[name]
                 result.datasets[key] = target
                 result.shares[key] = (assembly.seconds - others) / total_seconds
                 if not is_published(staged, target):
-                    assembly.complete(name)
+                    assembly.complete(name, self._stamps[plan.split])
                     # Again, because hours may have passed.
                     check_target(target, self.overwrite)
                     moves.append((staged, target))

@@ -32,9 +32,19 @@ class File:
     def seal(cls, folder: Path, name: str) -> "File":
         """Flush a newly written file to disk and describe it."""
         with open(folder / name, "rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
             os.fsync(file.fileno())
-            return cls(name, file.tell(), digest)
+            return cls(name, os.fstat(file.fileno()).st_size, sha256_of(folder / name))
+
+
+def sha256_of(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _signed(data: dict[str, Any]) -> bytes:
+    """The bytes of a manifest, which end with a digest of the rest."""
+    digest = hashlib.sha256(json.dumps(data).encode()).hexdigest()
+    return json.dumps(data | {"sha256": digest}, indent=1).encode()
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,8 @@ class Manifest:
     settings: dict[str, Any]
     parts: list[Part]
     files: list[File]
+    # Files for people, which the dataset opens without.
+    notes: list[File]
 
     @property
     def size(self) -> int:
@@ -58,8 +70,8 @@ class Manifest:
     def write(self, folder: Path) -> None:
         data: dict[str, Any] = {"version": VERSION} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
-        with open(folder / MANIFEST, "w", encoding="ascii") as file:
-            json.dump(data, file, indent=1)
+        with open(folder / MANIFEST, "wb") as file:
+            file.write(_signed(data))
             file.flush()
             os.fsync(file.fileno())
 
@@ -82,7 +94,8 @@ class Manifest:
                 fingerprint=str(data["fingerprint"]),
                 settings=dict(data["settings"]),
                 parts=[Part(part["name"], int(part["count"])) for part in data["parts"]],
-                files=[File(f["name"], int(f["size"]), f["sha256"]) for f in data["files"]],
+                files=[*map(_file, data["files"])],
+                notes=[*map(_file, data["notes"])],
             )
             manifest._check()
         except OSError as error:
@@ -101,15 +114,27 @@ class Manifest:
             raise damaged(path, reason) from error
         return manifest
 
+    @staticmethod
+    def is_intact(folder: Path) -> bool:
+        """Whether a manifest that reads is also, byte for byte, as it was written."""
+        written = (folder / MANIFEST).read_bytes()
+        return written == _signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
+
     def _check(self) -> None:
-        for name in [entry.name for entry in self.parts] + [entry.name for entry in self.files]:
+        for name in [entry.name for entry in self.parts] + [
+            entry.name for entry in self.files + self.notes
+        ]:
             steps = PurePosixPath(name).parts
             if not steps or name.startswith("/") or ".." in steps or set(name) & set("\\:\0"):
                 raise ValueError(f"the path {name!r} is not inside the dataset")
-        if not self.fields or self.count < 1 or min(part.count for part in self.parts) < 1:
+        if not self.fields or self.payload < 1 or min(part.count for part in self.parts) < 1:
             raise ValueError("it lists no samples")
         if sum(part.count for part in self.parts) != self.count:
             raise ValueError(f"its parts do not add up to {self.count} samples")
+
+
+def _file(data: dict[str, Any]) -> File:
+    return File(data["name"], int(data["size"]), data["sha256"])
 
 
 def damaged(path: Path | str, reason: str) -> DatasetError:
@@ -120,3 +145,11 @@ def damaged(path: Path | str, reason: str) -> DatasetError:
 
 def is_dataset(folder: Path) -> bool:
     return os.path.isfile(folder / MANIFEST)
+
+
+def datasets_under(folder: Path) -> list[Path]:
+    """The dataset at `folder`, or else those of each format in it, or else those of each split."""
+    for depth in range(3):
+        if found := sorted(path.parent for path in folder.glob("[!.]*/" * depth + MANIFEST)):
+            return found
+    return []

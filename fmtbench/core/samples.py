@@ -13,3 +13,10 @@ def named(item: Any) -> dict[str, Any]:
     values = item if isinstance(item, tuple | list) else (item,)
     names = ["image", "label", *(f"value{number}" for number in range(2, len(values)))]
     return dict(zip(names, values, strict=False))
+
+
+def is_map_style(dataset: Any) -> bool:
+    from torch.utils.data import IterableDataset
+
+    indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    return indexed and not isinstance(dataset, str | bytes | IterableDataset)

@@ -2,7 +2,8 @@
 
 import operator
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import overload
 
 import numpy as np
@@ -17,12 +18,10 @@ class Strings(Sequence[str]):
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Strings":
-        text, offsets = bytearray(), array("q", [0])
+        builder = StringsBuilder()
         for string in strings:
-            # File names need not be valid UTF-8.
-            text += string.encode("utf-8", "surrogateescape")
-            offsets.append(len(text))
-        return cls(bytes(text), np.array(offsets, np.int64))
+            builder.append(string)
+        return builder.build()
 
     def take(self, indices: Array) -> "Strings":
         return Strings.of(self[index] for index in indices.tolist())
@@ -41,6 +40,10 @@ class Strings(Sequence[str]):
         start, stop = self.offsets[index : index + 2].tolist()
         return self.text[start:stop].decode("utf-8", "surrogateescape")
 
+    def __iter__(self) -> Iterator[str]:
+        for start, stop in pairwise(self.offsets.data):
+            yield self.text[start:stop].decode("utf-8", "surrogateescape")
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequence):
             return NotImplemented
@@ -49,3 +52,16 @@ class Strings(Sequence[str]):
     def __repr__(self) -> str:
         shown = [*map(repr, self[:3]), *(["..."] if len(self) > 3 else [])]
         return f"[{', '.join(shown)}]"
+
+
+class StringsBuilder:
+    def __init__(self) -> None:
+        self._text, self._offsets = bytearray(), array("q", [0])
+
+    def append(self, string: str) -> None:
+        # File names need not be valid UTF-8.
+        self._text += string.encode("utf-8", "surrogateescape")
+        self._offsets.append(len(self._text))
+
+    def build(self) -> Strings:
+        return Strings(bytes(self._text), np.array(self._offsets, np.int64))

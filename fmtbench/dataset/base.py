@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fmtbench.core.columns import Array, Columns, plain
+from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Field, Fields
 from fmtbench.images.codec import Framing
 
@@ -49,6 +50,11 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     @property
     @abstractmethod
     def traits(self) -> Traits: ...
+
+    @property
+    @abstractmethod
+    def labels(self) -> Array:
+        """Every sample's `label`, without reading its image where that can be avoided."""
 
     @property
     def cached(self) -> bool:
@@ -94,6 +100,10 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     def __iter__(self) -> Iterator[Sample]:
         for first in range(0, len(self), 64):
             yield from self.__getitems__(range(first, min(first + 64, len(self))))
+
+
+def no_labels(dataset: object) -> UsageError:
+    return UsageError(f"{dataset} has no labels. Use class folders, or a list with a label column.")
 
 
 def samples_of(columns: Columns, fields: Fields) -> list[Sample]:

@@ -12,10 +12,10 @@ import numpy as np
 from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, stack
 from fmtbench.core.errors import DatasetError, Error, SourceError, UsageError
-from fmtbench.core.index import INDEX, read_keys
+from fmtbench.core.index import INDEX, is_inline, read_columns, read_keys
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
 from fmtbench.core.schema import Field, Fields
-from fmtbench.dataset.base import Dataset, Traits
+from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.formats.base import Reader
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
@@ -121,6 +121,12 @@ class ConvertedDataset(StoredDataset):
     def keys(self) -> Sequence[str]:
         return read_keys(self.path / INDEX)
 
+    @cached_property
+    def labels(self) -> Array:
+        if "label" not in self.fields or not is_inline(self.fields["label"]):
+            raise no_labels(self)
+        return read_columns(self.path, self.manifest, ["label"])["label"]
+
     @property
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
@@ -149,6 +155,12 @@ class FolderDataset(StoredDataset):
     @property
     def keys(self) -> Sequence[str]:
         return self.table.keys
+
+    @property
+    def labels(self) -> Array:
+        if "label" not in self.table.values:
+            raise no_labels(self)
+        return self.table.values["label"]
 
     @cached_property
     def fingerprint(self) -> str:

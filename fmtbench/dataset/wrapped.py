@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from fmtbench.core.columns import Array, Columns, objects, plain
 from fmtbench.core.errors import UsageError
-from fmtbench.core.samples import named
+from fmtbench.core.samples import is_map_style, named
 from fmtbench.core.schema import Field
-from fmtbench.dataset.base import Dataset, Traits
+from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.images.codec import Framing, frame
 
 _FRAMED = {name: Field(name, name, "uint8", None, mode="rgb") for name in ("image", "mask")}
@@ -24,8 +25,7 @@ class WrappedDataset(Dataset):
     """It declares no fields, so its values pass through the loader as the objects that they are."""
 
     def __init__(self, inner: Any) -> None:
-        streams = isinstance(inner, torch.utils.data.IterableDataset)
-        if isinstance(inner, str) or streams or not hasattr(inner, "__getitem__"):
+        if not is_map_style(inner):
             raise UsageError(
                 f"A {type(inner).__name__} is not a map-style dataset. Pass the result of "
                 "fmtbench.open(path), or anything with __len__ and __getitem__."
@@ -40,6 +40,15 @@ class WrappedDataset(Dataset):
     @cached_property
     def keys(self) -> Sequence[str]:
         return getattr(self.inner, "keys", None) or [*map(str, range(len(self)))]
+
+    @cached_property
+    def labels(self) -> Array:
+        for name in ("targets", "labels"):
+            if (known := getattr(self.inner, name, None)) is not None and len(known) == len(self):
+                return np.asarray(known)
+        if "label" not in named(self.inner[0]):
+            raise no_labels(f"This {type(self.inner).__name__}")
+        return np.array([int(named(self.inner[index])["label"]) for index in range(len(self))])
 
     @property
     def fingerprint(self) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO
@@ -46,8 +47,8 @@ def _decode(data: bytes, field: Field, framing: Framing | None, fast: bool) -> A
     try:
         if data.startswith(_NPY):
             return adopt(_load_array(data), field, framing)
-        if fast and field.mode == "rgb" and data.startswith(_JPEG):
-            pixels = _decode_jpeg(data, framing)
+        if fast and field.mode and data.startswith(_JPEG):
+            pixels = _decode_jpeg(data, field.mode, framing)
             if pixels is not None:
                 return pixels
         return _decode_with_pillow(data, field, framing)
@@ -69,6 +70,8 @@ def adopt(array: Array, field: Field, framing: Framing | None = None) -> Array:
             array = image_pixels(Image.fromarray(flat), field.mode)
         except (TypeError, ValueError) as error:
             raise DecodeError(f"{array.dtype} of shape {array.shape} is not an image") from error
+    if field.kind == "mask" and np.can_cast(array.dtype, field.dtype):
+        array = array.astype(field.dtype, copy=False)
     if array.dtype != field.dtype or (field.kind == "mask" and array.ndim != 2):
         raise DecodeError(f"it holds {array.dtype} of shape {array.shape}, unlike the others")
     return frame(array, field, framing)
@@ -103,8 +106,8 @@ def _view(framing: Framing | None, height: int, width: int, orientation: int) ->
     return framing(width, height) if orientation >= 5 else framing(height, width)
 
 
-def _decode_jpeg(data: bytes, framing: Framing | None) -> Array | None:
-    """None leaves the file to Pillow, which also judges whether it is damaged."""
+def _decode_jpeg(data: bytes, mode: str, framing: Framing | None) -> Array | None:
+    """None leaves the file to Pillow."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
@@ -114,8 +117,13 @@ def _decode_jpeg(data: bytes, framing: Framing | None) -> Array | None:
         reduction = view.reduction if view else 1
         reduced = {"min_height": -(-height // reduction), "min_width": -(-width // reduction)}
         pixels = simplejpeg.decode_jpeg(data, **(reduced if reduction > 1 else {}))
-    except (ValueError, KeyError):
+    except (ValueError, KeyError) as error:
+        # Pillow would fill the lost part with gray and say nothing.
+        if re.search("premature end|bad (Huffman|arithmetic) code", str(error), re.IGNORECASE):
+            raise ValueError(f"it is truncated or corrupt ({error})") from error
         return None
+    if mode != "rgb":
+        pixels = image_pixels(Image.fromarray(pixels), mode)
     pixels = upright(pixels, orientation)
     return view.apply(pixels) if view else pixels
 
@@ -139,17 +147,24 @@ def peek(path: str) -> tuple[tuple[int, ...], str] | None:
     """From the header alone: an array's shape and dtype, or a picture's upright size and depth."""
     try:
         with open(path, "rb") as file:
-            is_array = file.read(len(_NPY)) == _NPY
-            file.seek(0)
-            if is_array:
-                shape, _, dtype = _array_header(file)
-                return shape, dtype.name
-            image = Image.open(file, formats=FILE_TYPES)
-            size = image.size if orientation_of(image) >= 5 else image.size[::-1]
-            depth = "int32" if image.mode == "I" else "uint16" if "16" in image.mode else "uint8"
-            return size, depth
+            return _header(file)
     except Exception:  # Decoding reports it, with the cause.
         return None
+
+
+def size_of(data: bytes) -> tuple[int, ...]:
+    return _header(io.BytesIO(data))[0][:2]
+
+
+def _header(file: BinaryIO) -> tuple[tuple[int, ...], str]:
+    is_array = file.read(len(_NPY)) == _NPY
+    file.seek(0)
+    if is_array:
+        shape, _, dtype = _array_header(file)
+        return shape, dtype.name
+    image = Image.open(file, formats=FILE_TYPES)
+    size = image.size if orientation_of(image) >= 5 else image.size[::-1]
+    return size, "int32" if image.mode == "I" else "uint16" if "16" in image.mode else "uint8"
 
 
 def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fmtbench.bench.statistics import Estimate
 from fmtbench.core.text import printable
@@ -31,12 +31,19 @@ def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]],
         places, lengths = [place for place, _ in drawn], [value.median for _, value in drawn]
         axes.barh(places, lengths, thickness, color=COLOURS[number % len(COLOURS)], label=name)
         for place, value in drawn:
-            # A wide interval runs off the chart rather than shrink every bar.
-            high = min(value.high, 1.25 * top)
-            axes.plot([value.low, high], [place, place], color=_INK, linewidth=0.9)
-            axes.text(high + top / 60, place, rate(value.median), va="center", size=9, color=_INK)
+            # A wide interval ends in an arrow, rather than shrink every bar.
+            high = min(value.high, 1.2 * top)
+            end: dict[str, Any] = {
+                "marker": ">" if high < value.high else "",
+                "markevery": [1],
+                "markersize": 3,
+            }
+            axes.plot([value.low, high], [place, place], color=_INK, linewidth=0.9, **end)
+            axes.text(
+                1.5 * top, place, rate(value.median), va="center", ha="right", size=9, color=_INK
+            )
     axes.set_yticks(range(len(labels)), [*map(printable, labels)], parse_math=False)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, 1.45 * top))
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, 1.5 * top))
     axes.set_xlabel(unit, color=_INK)
     axes.xaxis.set_major_formatter(lambda value, _: _short(value))
     _legend(figure)

@@ -1,6 +1,7 @@
 """The part of a report that says what to use."""
 
 import math
+import os
 import shlex
 
 from fmtbench.bench.advice import Advice, advise
@@ -102,9 +103,12 @@ def python_lines(advice: Advice, results: Results) -> str:
     opening: dict[str, object] = {"reader": case.reader} | case.options
     loading: dict[str, object] = {"batch_size": data.batch_size, "shuffle": case.shuffle}
     if not advice.converts:
-        path, opening = _source(results), opening | _image_settings(results)
+        path, opening = (
+            os.path.join(_source(results), data.split).rstrip("/"),
+            opening | _image_settings(results),
+        )
     elif advice.choice.copy.conversion_seconds is not None:
-        path = f"data/{case.format}"
+        path = os.path.join("data", data.split, case.format)
     else:
         path = advice.choice.copy.path or _source(results)
         loading |= {"size": data.size} if data.size else {}

@@ -20,6 +20,8 @@ class Source(ABC):
     # Files that were found and not taken, counted by reason.
     left_out: Counter[str]
     thread_safe = True
+    # The colour mode to convert to, unless another is asked for.
+    mode = "rgb"
 
     def __len__(self) -> int:
         return len(self.keys)

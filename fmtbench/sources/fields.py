@@ -24,7 +24,8 @@ def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | Non
     if resize is not None and kind != "array":
         fits = {fitted(resize, *shape).size for shape in shapes}
         shapes = {(resize.height, resize.width)} if fixed else {*fits}
-    shape = shapes.pop() if len(shapes) == 1 else None
+    # Empty arrays have no bytes to store densely.
+    shape = shapes.pop() if len(shapes) == 1 and all(min(shapes)) else None
     encoding = "original" if source.in_files(name) else "raw"
     dtypes = sorted({dtype for _, dtype in seen})
     if kind == "array":

@@ -1,6 +1,8 @@
-"""An image folder: a subfolder for each class, or flat with no labels."""
+"""An image folder: a subfolder for each class, or flat with no labels, or split into several."""
 
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -9,38 +11,64 @@ from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, is_array
+from fmtbench.sources.walk import Walk, is_array, is_empty
+
+_SPLIT = re.compile(
+    r"(train(ing|val)?|val(id|idation)?|dev|eval|test(ing)?)([_-]?(set|\d+))?", re.I
+)
 
 
-def scan_folder(root: Path) -> Table:
-    if not root.is_dir():
-        problem = "is not a folder" if root.exists() else "does not exist"
-        raise SourceError(f"{root} {problem}. Give a folder of images.")
-    walk = Walk(Path(os.path.abspath(root)))
+def splits_in(root: Path, exclude: Collection[Path] = ()) -> list[str]:
+    """The subfolders that are splits. A lone `train` among other folders is a class of trains."""
+    walk = Walk(Path(os.path.abspath(root)), exclude)
     loose, folders = walk.entries("")
-    classes = {name: Strings.of(walk.files(name)) for name in folders}
-    classes = {name: files for name, files in classes.items() if len(files)}
-    if len(classes) < len(folders):
-        walk.left_out["folder with no images"] += len(folders) - len(classes)
-    filed = sum(map(len, classes.values()))
-    if filed and len(loose) >= filed:
+    if not any(map(_SPLIT.fullmatch, folders)):
+        return []
+    filled = [name for name in folders if next(walk.files(name), None)]
+    splits = [name for name in filled if _SPLIT.fullmatch(name)]
+    others = [name for name in filled if name not in splits]
+    if len(splits) < 2 and (others or loose):
+        return []
+    if others:
+        raise SourceError(
+            f"{root} holds {', '.join(splits)}, which look like splits, beside {others[0]!r}, "
+            f"which does not. Give each split by itself, as {root / splits[0]}, or if all of them "
+            "are classes, name them with --classes."
+        )
+    return splits
+
+
+def scan_folder(root: Path, exclude: Collection[Path] = ()) -> Table:
+    walk = Walk(Path(os.path.abspath(root)), exclude)
+    loose, folders = walk.entries("")
+    found = {name: Strings.of(walk.files(name)) for name in folders}
+    filed = sum(map(len, found.values()))
+    # An empty folder keeps its number, or every later class would shift.
+    classes = [name for name in folders if filed and (found[name] or is_empty(walk.root / name))]
+    walk.left_out["folder with no images"] += len(folders) - len(classes)
+    if filed and len(loose) > filed:
         raise SourceError(
             f"{root} holds {counted(len(loose), 'image')} itself and {filed:,} in subfolders such "
-            f"as {next(iter(classes))!r}, so it is neither flat nor sorted into classes. "
+            f"as {classes[0]!r}, so it is neither flat nor sorted into classes. "
             "Move one group away, or name the images in a list file."
         )
-    if filed and loose:
-        walk.left_out["unlabelled image"] += len(loose)
-    keys = Strings.of((key for files in classes.values() for key in files) if filed else loose)
+    walk.left_out["image outside the class folders"] += len(loose) if filed else 0
+    keys = Strings.of((key for name in classes for key in found[name]) if filed else loose)
     if not keys:
-        others = ", ".join(f"{reason}: {count:,}" for reason, count in walk.left_out.items())
+        others = ", ".join(f"{reason}: {count:,}" for reason, count in (+walk.left_out).items())
         raise SourceError(
             f"{root} holds no images{f' ({others})' if others else ''}. Give a folder of JPEG, "
             "PNG or other image files, with a subfolder for each class if they have labels."
         )
-    kinds = {"image": "array" if is_array(keys[0]) else "image"}
-    table = Table(str(root), walk.root, keys, kinds, {"image": keys}, {}, [*classes], walk.left_out)
+    table = Table(str(root), walk.root, keys, {"image": "image"}, {"image": keys}, {}, classes)
     if filed:
         table.kinds["label"] = "array"
-        table.values["label"] = np.repeat(np.arange(len(classes)), [*map(len, classes.values())])
-    return table
+        table.values["label"] = np.repeat(np.arange(len(classes)), [len(found[n]) for n in classes])
+    # A folder is of images or of arrays, whichever it has more of.
+    arrays = np.fromiter(map(is_array, keys), bool)
+    of_arrays = 2 * arrays.sum() > len(keys)
+    table.kinds["image"] = "array" if of_arrays else "image"
+    strays = int((arrays != of_arrays).sum())
+    walk.left_out["image among arrays" if of_arrays else ".npy file"] += strays
+    table.left_out = +walk.left_out
+    return table.take(np.flatnonzero(arrays == of_arrays)) if strays else table

@@ -2,23 +2,30 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError, cause
-from fmtbench.core.manifest import MANIFEST
+from fmtbench.core.manifest import Manifest, datasets_under, is_dataset
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".bmp", ".dib"}
     | {".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"}
 )
 ARRAY_SUFFIX = ".npy"
+_LITTER_PREFIXES = ("._", ".DS_Store", ".ipynb_checkpoints", ".fmtbench")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 
 
 def is_litter(name: str) -> bool:
     """What operating systems and editors leave behind."""
-    return name.lower() in _LITTER or name.startswith(("._", ".DS_Store", ".ipynb_", ".fmtbench"))
+    return name.lower() in _LITTER or name.startswith(_LITTER_PREFIXES)
+
+
+def is_empty(folder: Path) -> bool:
+    """But for litter. A folder that fmtbench is working in is not empty."""
+    return all(is_litter(name) and not name.startswith(".fmtbench") for name in os.listdir(folder))
 
 
 def is_array(path: str) -> bool:
@@ -28,29 +35,26 @@ def is_array(path: str) -> bool:
 class Walk:
     """Lists files in a fixed order, follows links, and counts what it leaves out."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, exclude: Collection[Path] = ()) -> None:
         self.root = root
         self.left_out: Counter[str] = Counter()
+        self._excluded = {os.path.realpath(path) for path in exclude}
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The sample files and the folders directly in `folder`, each relative to the root."""
-        files, folders = list[str](), list[str]()
+        found: dict[str, list[str]] = {"file": [], "folder": [], "": []}
         try:
             with os.scandir(self.root / folder) as entries:
                 for entry in entries:
-                    if entry.name == MANIFEST and folder:
-                        self.left_out["converted dataset"] += 1
-                        return [], []
                     if not is_litter(entry.name):
-                        found = {"file": files, "folder": folders}.get(self._sort(entry))
-                        if found is not None:
-                            found.append(f"{folder}/{entry.name}" if folder else entry.name)
+                        path = f"{folder}/{entry.name}" if folder else entry.name
+                        found[self._sort(entry)].append(path)
         except OSError as error:
             raise SourceError(
                 f"Cannot list {self.root / folder}: {cause(error)}. "
-                "Make it readable, or move it out of the source."
+                "Make it a readable folder, or move it out of the source."
             ) from error
-        return sorted(files), sorted(folders)
+        return sorted(found["file"]), sorted(found["folder"])
 
     def files(self, folder: str) -> Iterator[str]:
         files, folders = self.entries(folder)
@@ -59,6 +63,7 @@ class Walk:
             yield from self.files(inner)
 
     def _sort(self, entry: os.DirEntry[str]) -> str:
+        """Whether it is a "file" to take, a "folder" to enter, or "" to leave."""
         suffix = os.path.splitext(entry.name)[1].lower()
         named_as_sample = suffix in IMAGE_SUFFIXES or suffix == ARRAY_SUFFIX
         linked = entry.is_symlink()
@@ -66,6 +71,10 @@ class Walk:
             # One named as an image is a lost sample, which the conversion reports by name.
             return "file" if named_as_sample else self._leave("broken link")
         if entry.is_dir():
+            if os.path.realpath(entry.path) in self._excluded:
+                return ""
+            if is_dataset(Path(entry.path)):
+                return self._leave("converted dataset")
             if entry.name.startswith("."):
                 return self._leave("hidden folder")
             return self._leave("link loop") if linked and self._loops(entry.path) else "folder"
@@ -95,3 +104,12 @@ def _holds_an_image(path: str, suffix: str) -> bool:
         return False
     signatures = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"GIF87a", b"GIF89a")
     return start.startswith(signatures) or start[8:] in (b"WEBP", b"avif")
+
+
+def converted_in(folder: Path) -> list[Path]:
+    """`datasets_under`, unless the folder is a source that merely has its own output inside it."""
+    found = datasets_under(folder)
+    if not found or found == [folder]:
+        return found
+    half = -(-Manifest.read(found[0]).count // 2)
+    return [] if sum(1 for _ in islice(Walk(folder).files(""), half)) == half else found

@@ -29,6 +29,7 @@ HINT_BYTES = 512 * 1024
 OPEN_THREADS = 32
 # Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
 QUIET_READS = 6
+MAX_FILE_BYTES = 1 << 30
 
 
 class Disk:
@@ -81,6 +82,11 @@ def check_size(path: str, expected: int) -> None:
 def read_whole(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > MAX_FILE_BYTES:
+                raise StorageError(
+                    f"{path} has {size:,} bytes, and a sample's file may have 1 GiB."
+                )
             return file.readall()
     except OSError as error:
         raise unreadable(path, error) from error

@@ -1,0 +1,86 @@
+"""Conversion at scale. It needs about 30 GB of disk, which it gives back."""
+
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from time import perf_counter
+
+import numpy as np
+import psutil
+import pytest
+from workloads import GENERATED, source
+
+import fmtbench
+from fmtbench.formats import FORMATS, READERS
+
+
+@pytest.fixture
+def scratch():
+    folder = GENERATED / "scratch"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def linked(folder, count):
+    """A folder of `count` names for the thumbnails, as hard links."""
+    files = sorted(source("thumbnails").glob("*/*"))
+    for number in range(count):
+        if number < 100:
+            (folder / f"class{number:02d}").mkdir(parents=True)
+        (folder / f"class{number % 100:02d}/{number:07d}.jpg").hardlink_to(
+            files[number % len(files)]
+        )
+    return folder
+
+
+def convert(images, out):
+    """Seconds, and the peak memory of the command with its workers, shared pages counted once."""
+    arguments = ["convert", images, out, "--size", "64", "--format", "hdf5"]
+    start, peak = perf_counter(), 0
+    with psutil.Popen(
+        [sys.executable, "-m", "fmtbench", *arguments], stderr=subprocess.DEVNULL
+    ) as job:
+        while job.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(p.memory_full_info().pss for p in (job, *job.children())))
+            time.sleep(0.25)
+    assert job.returncode == 0
+    return perf_counter() - start, peak
+
+
+def test_a_million_images(benchmark, target, scratch):
+    tenth, million = linked(scratch / "tenth", 100_000), linked(scratch / "million", 1_000_000)
+    before, _ = convert(tenth, scratch / "before")
+    seconds, peak = benchmark.pedantic(convert, (million, scratch / "out"))
+    after, _ = convert(tenth, scratch / "after")
+    start = perf_counter()
+    dataset = fmtbench.open(scratch / "out" / "hdf5")
+    assert (len(dataset), dataset[999_999]["image"].shape) == (1_000_000, (3, 64, 64))
+    target("seconds to open", [perf_counter() - start], 1, at_most=1)
+    target("time against 100,000", [seconds], (before + after) / 2, at_most=12)
+    target("memory in GB", [peak / 1e6], 1000, at_most=1)
+
+
+class Volumes:
+    def __len__(self):
+        return 1100
+
+    def __getitem__(self, index):
+        return np.arange(index, index + 1_000_000, dtype=np.int32), index
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_shard_over_4_gib(benchmark, scratch, name):
+    settings = {"formats": name, "shards": 1, "keep_order": True}
+    benchmark.pedantic(fmtbench.convert, (Volumes(), scratch), settings)
+    for reader in READERS:
+        with fmtbench.open(scratch / name, reader) as dataset:
+            assert dataset.manifest.payload > 4 << 30
+            # Past 2 GiB, across 4 GiB and at the end, by reading and then by mapping.
+            for index in [0, 537, 1073, 1074, *[1099] * 10]:
+                assert np.array_equal(dataset[index]["image"], Volumes()[index][0])
+                assert dataset[index]["label"] == index

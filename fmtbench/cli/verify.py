@@ -1,0 +1,55 @@
+"""`fmtbench verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fmtbench.cli.options import Charset, Columns, Masks, Root
+from fmtbench.core.errors import DatasetError, SourceError
+from fmtbench.core.text import counted, printable
+
+_LISTED = 50
+
+
+def verify(
+    dataset: Annotated[Path, Argument(help="A dataset, or the output of convert.")],
+    source: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Also compare with the originals. Repeat it for several."),
+    ] = None,
+    columns: Columns = None,
+    masks: Masks = None,
+    root: Root = None,
+    charset: Charset = None,
+) -> None:
+    """Check that every byte of a dataset is as it was written.
+
+    \b
+    Example:
+      fmtbench verify data --source photos
+    """
+    from fmtbench.conversion.verify import damage_in, differences
+    from fmtbench.core.manifest import Manifest, datasets_under
+    from fmtbench.sources.resolve import SourceOptions, tables_of
+
+    failed = 0
+    for folder in datasets_under(dataset) or [dataset]:
+        problems = damage_in(folder)
+        if source and not problems:
+            options = SourceOptions(
+                Manifest.read(folder).classes or None, columns, masks, root, charset
+            )
+            splits = tables_of(source, options)
+            table = splits.get("") or splits.get(folder.absolute().parent.name)
+            if table is None:
+                raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")
+            problems = differences(folder, table)
+        failed += bool(problems)
+        verdict = counted(len(problems), "problem") if problems else "ok"
+        lines = problems[:_LISTED] + ["..."] * (len(problems) > _LISTED)
+        print(printable("\n  ".join([f"{folder}: {verdict}", *lines])))
+    if failed:
+        raise DatasetError(
+            f"{counted(failed, 'dataset')} failed. Restore a copy, or convert with --overwrite."
+        )

@@ -1,0 +1,68 @@
+"""The lines of a text file, however it was saved."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fmtbench.core.errors import SourceError, UsageError, cause
+
+MAX_LINE = 1 << 20
+# UTF-32 first, since its little-endian mark begins like UTF-16's.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    ((codecs.BOM_UTF8,), "utf-8"),
+)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def at_line(path: Path, number: int, problem: str) -> SourceError:
+    return SourceError(f"{path}, line {number}: {problem}")
+
+
+def read_lines(path: Path, charset: str | None) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number."""
+    number = 0
+    try:
+        with open(path, "rb") as file:
+            charset = _charset_of(file.read(512), charset)
+            file.seek(0)
+            text = io.TextIOWrapper(file, charset, "surrogateescape")
+            while line := text.readline(MAX_LINE + 2):
+                number += 1
+                if "\0" in line:
+                    raise SourceError(f"{path} is not text. Give an image folder or a list file.")
+                if len(line) > MAX_LINE + 1:
+                    problem = f"it is over the limit of {MAX_LINE:,} characters. Is this a list?"
+                    raise at_line(path, number, problem)
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise UnicodeError
+                # Files joined end to end keep their marks, and old ones end in Ctrl-Z.
+                line = line.strip("\n\ufeff\x1a")
+                if line.strip():
+                    yield number, line
+    except UnicodeError as error:
+        problem = (
+            f"it is not {charset} text. Name its character set, as in --charset gbk or cp1252."
+        )
+        raise at_line(path, max(number, 1), problem) from error
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
+
+
+def _charset_of(start: bytes, given: str | None) -> str:
+    if given is not None:
+        try:
+            "".encode(given)
+        except LookupError:
+            raise UsageError(f"Unknown character set {given!r}. Try gbk or cp1252.") from None
+    for marks, charset in _MARKS:
+        if start.startswith(marks):
+            return charset
+    # UTF-16 with no mark: the high byte of every ASCII character is zero.
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if given in (None, "utf-16") and max(even, odd) > len(start) // 8 + 4 * min(even, odd):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return given or "utf-8"

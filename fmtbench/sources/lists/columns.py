@@ -1,0 +1,167 @@
+"""Which columns of a list file make which fields."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from unicodedata import normalize
+
+import numpy as np
+
+from fmtbench.core.errors import UsageError, require_choice
+from fmtbench.sources.lines import at_line
+from fmtbench.sources.lists.grid import Column, Grid
+from fmtbench.sources.lists.numbers import only_numbers
+from fmtbench.sources.walk import is_array
+
+FILE_KINDS = ("image", "mask", "array")
+_NUMBERS = (
+    "bool",
+    *(f"{u}int{b}" for u in ("", "u") for b in (8, 16, 32, 64)),
+    "float16",
+    "float32",
+    "float64",
+)
+_LABEL = re.compile(r"(label|class|category|target)([ _-]?(id|idx|index|name))?|labels")
+_ROW_NUMBER = re.compile(r"|id|idx|index|no\.?|unnamed: 0|(image|img|sample)[ _-]?id")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A field's type is a kind of file, "str", "skip", a dtype, or None to go by the data."""
+
+    name: str
+    type: str | None
+    # None is one number, as against a vector of one.
+    count: int | None = None
+
+
+Assignment = list[tuple[Wanted, list[Column]]]
+
+
+def parse_columns(text: str) -> list[Wanted]:
+    wanted = []
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*([^:]+):(\w+)(?::([1-9]\d{0,6}))?\s*", item)
+        if not match:
+            raise UsageError(
+                f"Cannot read {item!r} in --columns. Give NAME:TYPE or NAME:TYPE:COUNT for each "
+                "field, as in label:int64,box:float32:4."
+            )
+        name, kind, count = match.groups()
+        kind = {"int": "int64", "float": "float32"}.get(kind, kind)
+        require_choice("type of column", kind, (*FILE_KINDS, "str", "skip", *_NUMBERS))
+        if kind == "str" and name != "label":
+            raise UsageError(f"Only the label can be text. Use label:str, or {name}:skip.")
+        if count and kind in (*FILE_KINDS, "str"):
+            raise UsageError(f"{item!r} cannot have a count. Name each such column by itself.")
+        wanted.append(Wanted(name, kind, int(count) if count else None))
+    return wanted
+
+
+def assign(grid: Grid, spec: str | None) -> Assignment:
+    wanted = [] if spec is None else parse_columns(spec)
+    files = [column for column in grid.columns if column.holds_files]
+    others = [column for column in grid.columns if not column.holds_files]
+    given = [each for each in wanted if each.type not in FILE_KINDS]
+    assigned = _files(grid, files, [each for each in wanted if each.type in FILE_KINDS])
+    assigned += _by_spec(grid, others, given) if given else _by_convention(grid, others)
+    assigned = [pair for pair in assigned if pair[0].type != "skip"]
+    names = [each.name for each, _ in assigned]
+    if len(set(names)) < len(names):
+        raise UsageError(f"Two fields share a name in {', '.join(names)}. Rename one in --columns.")
+    return assigned
+
+
+def _files(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignment:
+    if len(wanted) > len(columns):
+        problem = f"it has {len(columns)} paths, and --columns names {len(wanted)}."
+        raise at_line(grid.path, grid.lines[0], problem)
+    by_name = {each.name.lower(): each for each in wanted if _named(columns, each)}
+    # Those that match no heading describe the last columns, so `mask:mask` alone is enough.
+    rest = [each for each in wanted if each.name.lower() not in by_name]
+    assigned: Assignment = []
+    for place, column in reversed([*enumerate(columns)]):
+        if column.name in by_name or rest:
+            assigned.append((by_name.get(column.name) or rest.pop(), [column]))
+        elif place and re.search("mask|seg|label|annot", column.name):
+            assigned.append((Wanted("mask", "mask"), [column]))
+        else:
+            kind = "array" if is_array(column.cells[0]) else "image"
+            assigned.append((Wanted(f"image{place + 1}" if place else "image", kind), [column]))
+    return assigned[::-1]
+
+
+def _named(columns: Sequence[Column], wanted: Wanted) -> list[Column]:
+    """The columns from the one that is headed with this field's name."""
+    for place, column in enumerate(columns):
+        if column.name == wanted.name.lower():
+            return list(columns[place : place + (wanted.count or 1)])
+    return []
+
+
+def _by_spec(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignment:
+    taken = {id(column) for each in wanted for column in _named(columns, each)}
+    rest = [column for column in columns if id(column) not in taken]
+    needed = sum(each.count or 1 for each in wanted if not _named(columns, each))
+    short = any(0 < len(_named(columns, each)) < (each.count or 1) for each in wanted)
+    if short or (needed and needed != len(rest)):
+        raise at_line(
+            grid.path,
+            grid.lines[0],
+            f"it has {len(columns)} values beside its paths, and --columns describes "
+            f"{sum(each.count or 1 for each in wanted)}. Use NAME:skip for any not wanted.",
+        )
+    return [(w, _named(columns, w) or [rest.pop(0) for _ in range(w.count or 1)]) for w in wanted]
+
+
+def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
+    """The label is the column so headed, or else the first. Other numbers are `values`."""
+    # An empty column is padding, unless it is where the labels should be.
+    columns = [column for column in columns if column.cells.text or _LABEL.fullmatch(column.name)]
+    headed = any(column.name for column in grid.columns)
+    labels = [column for column in columns if _LABEL.fullmatch(column.name)]
+    useful = [
+        c for c in columns if not (headed and _ROW_NUMBER.fullmatch(c.name) and _all_differ(c))
+    ]
+    if not useful:
+        return []
+    label = min(labels, key=lambda column: column.name != "label") if labels else useful[0]
+    rest = [c for c in useful if c is not label and not any(c is each for each in labels)]
+    texts = [column for column in rest if not _mostly_numeric(column)]
+    if texts and not labels and (not headed or _mostly_numeric(label)):
+        raise at_line(
+            grid.path,
+            grid.lines[0],
+            f"the label could be {label.cells[0]!r} or {texts[0].cells[0]!r}. Say which with "
+            "--columns, as in box:float32:4,label:str or label:int64,note:skip.",
+        )
+    numbers = [column for column in rest if _mostly_numeric(column)]
+    if not _mostly_numeric(label):
+        _check_spelling(grid, label)
+    assigned = [(Wanted("label", None if _mostly_numeric(label) else "str"), [label])]
+    return assigned + [(Wanted("values", "float32", len(numbers)), numbers)] * bool(numbers)
+
+
+def _check_spelling(grid: Grid, label: Column) -> None:
+    """Typed labels drift, and "Cat" beside "cat" would silently make another class."""
+    spellings: dict[str, str] = {}
+    for row, cell in enumerate(label.cells):
+        first = spellings.setdefault(normalize("NFKC", cell).casefold().rstrip("."), cell)
+        if normalize("NFC", first) != normalize("NFC", cell):
+            raise at_line(
+                grid.path,
+                grid.lines[row],
+                f"is {cell!r} the same class as {first!r}? Spell them alike, or if they differ, "
+                "say so by naming the fields, as in --columns label:str.",
+            )
+
+
+def _all_differ(column: Column) -> bool:
+    return len(set(column.cells)) == len(column.cells)
+
+
+def _mostly_numeric(column: Column) -> bool:
+    """So that one typo is an error, and does not turn a column of numbers into class names."""
+    spread = np.unique(np.linspace(0, len(column.cells) - 1, 200).astype(int)).tolist()
+    cells = [cell for row in spread if (cell := column.cells[row])]
+    return 2 * sum(map(only_numbers, cells)) >= len(cells)

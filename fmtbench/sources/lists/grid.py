@@ -1,0 +1,152 @@
+"""A list file as columns of text: its delimiter, its root, its header and its rows."""
+
+import csv
+import os
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from fmtbench.core.errors import SourceError
+from fmtbench.core.strings import Strings, StringsBuilder
+from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.lists.cells import DELIMITERS, SPACES, Splitter, named_as_file
+from fmtbench.sources.lists.numbers import looks_numeric, only_numbers
+
+_SNIFFED_LINES = 50
+_SEARCHED_FOLDERS = 64
+Line = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class Column:
+    # In lower case, or empty where the file has no header.
+    name: str
+    cells: Strings
+    holds_files: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    splitter: Splitter
+    columns: list[Column]
+    # The line of each row.
+    lines: Sequence[int]
+
+
+def read_grid(path: Path, root: Path | None, charset: str | None) -> Grid:
+    lines = read_lines(path, charset)
+    head = list(islice(lines, _SNIFFED_LINES))
+    splitter = _sniff(path, head, root)
+    rows = ((number, _split(path, splitter, number, line)) for number, line in chain(head, lines))
+    above: list[tuple[int, list[str]]] = []
+    for number, first in rows:
+        if any(map(splitter.is_file, first)) and not _is_comment(first, splitter):
+            break
+        above += [(number, first)] if any(first) else []
+    files = [splitter.is_file(cell) for cell in first]
+    header = _header(path, above, first, splitter)
+    builders, numbers, start = [StringsBuilder() for _ in header or first], array("q"), number
+    for number, cells in chain([(start, first)], rows):
+        if not any(cells) or cells == header or _is_comment(cells, splitter):
+            continue
+        width = len(builders)
+        if any(cells[width:]) or (len(cells) < width and any(first[len(cells) :])):
+            against = "the header" if header else f"line {start}"
+            raise at_line(
+                path,
+                number,
+                f"it has {len(cells)} columns, and {against} has {width}. Give every line the "
+                "same columns, and quote any name that holds the separator.",
+            )
+        numbers.append(number)
+        for builder, cell in zip(builders, cells + [""] * width, strict=False):
+            builder.append(cell)
+    names = [name.lstrip("# ").lower() for name in header] or [""] * len(builders)
+    columns = map(Column, names, (each.build() for each in builders), files + [False] * len(names))
+    return Grid(
+        path, splitter, [column for column in columns if column.cells.text or column.name], numbers
+    )
+
+
+def _split(path: Path, splitter: Splitter, number: int, line: str) -> list[str]:
+    try:
+        return splitter.split(line)
+    except csv.Error as error:
+        raise at_line(path, number, f"{error}. Check its quotes.") from error
+
+
+def _is_comment(cells: list[str], splitter: Splitter) -> bool:
+    return cells[0].startswith("#") and not any(map(splitter.exists, cells))
+
+
+def _header(
+    path: Path, above: list[tuple[int, list[str]]], first: list[str], splitter: Splitter
+) -> list[str]:
+    """The last line above the data, if it names the columns. Other lines there are titles."""
+    numeric = [n for n, cell in enumerate(first) if looks_numeric(cell)]
+    width = max(n for n, cell in enumerate(first) if cell) + 1
+    for number, cells in above:
+        counts_up = all(looks_numeric(cell) for cell in cells if cell)
+        like_data = len(cells) == len(first) and numeric and not counts_up
+        if like_data and all(looks_numeric(cells[n]) for n in numeric) and cells[0][:1] != "#":
+            raise at_line(path, number, "it looks like a sample, but names no image. Correct it.")
+    for _, cells in reversed(above):
+        if splitter.delimiter == SPACES and cells[0] == "#":
+            cells = cells[1:]
+        named = [cell for cell in cells if cell]
+        fits = len(cells) == len(first) or (splitter.delimiter != SPACES and len(cells) >= width)
+        if fits and len(named) >= sum(map(bool, first)) - 1 and len(named) >= min(2, width):
+            return [] if all(re.fullmatch(r"[\d-]+", cell) for cell in named) else cells
+    return []
+
+
+def _sniff(path: Path, head: list[Line], root: Path | None) -> Splitter:
+    """The delimiter and the root under which the most lines name files that exist."""
+    if root is not None and not root.is_dir():
+        raise SourceError(f"The root {root} is not a folder. Give the folder that paths start in.")
+    for roots in ([root],) if root else ([path.parent], _folders_in(path.parent), [Path()]):
+        scored = [
+            (_score(head, splitter), splitter)
+            for each in roots
+            for splitter in (Splitter(mark, Path(os.path.abspath(each))) for mark in DELIMITERS)
+        ]
+        fitting = [pair for pair in scored if pair[0][0]]
+        places = sorted({splitter.root for _, splitter in fitting})
+        if len(places) > 1:
+            raise SourceError(
+                f"The files of {path} are in both {places[0]} and {places[1]}. "
+                "Say which is meant with --root."
+            )
+        if fitting:
+            return max(fitting, key=lambda pair: pair[0])[1]
+    splitters = [Splitter(mark, root or path.parent) for mark in DELIMITERS]
+    for number, line in head:
+        for cell in (c for each in splitters for c in _cells(each, line) if named_as_file(c)):
+            problem = f"there is no {cell!r} in {root or path.parent}. Give its folder with --root."
+            raise at_line(path, number, problem)
+    raise SourceError(
+        f"{path} names no images. Each line needs the path of an image or a .npy file."
+    )
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return sorted(islice((path for path in folder.iterdir() if path.is_dir()), _SEARCHED_FOLDERS))
+
+
+def _cells(splitter: Splitter, line: str) -> list[str]:
+    try:
+        return splitter.split(line)
+    except csv.Error:
+        return []
+
+
+def _score(lines: Iterable[Line], splitter: Splitter) -> tuple[int, int, int]:
+    """Lines that name an existing file, how many they name, and how few numbers stay joined."""
+    rows = [_cells(splitter, line)[:16] for _, line in lines]
+    found = [sum(map(splitter.exists, row)) for row in rows]
+    joined = sum(" " in cell and only_numbers(cell) for row in rows for cell in row)
+    return sum(map(bool, found)), sum(found), -joined

@@ -1,0 +1,52 @@
+"""From a list file to a source."""
+
+from collections import Counter
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+
+from fmtbench.core.strings import Strings
+from fmtbench.sources.lines import at_line
+from fmtbench.sources.lists import numbers
+from fmtbench.sources.lists.columns import FILE_KINDS, Assignment, assign
+from fmtbench.sources.lists.grid import Grid, read_grid
+from fmtbench.sources.lists.numbers import CellError
+from fmtbench.sources.table import Table
+
+
+def read_list(path: Path, columns: str | None, root: Path | None, charset: str | None) -> Table:
+    grid = read_grid(path, root, charset)
+    try:
+        return _table(grid, assign(grid, columns))
+    except CellError as error:
+        raise at_line(path, grid.lines[error.row], error.problem) from None
+
+
+def _table(grid: Grid, assigned: Assignment) -> Table:
+    table = Table(str(grid.path), grid.splitter.root, Strings.of([]), {}, {}, {})
+    numeric = (c for w, columns in assigned if w.type not in (*FILE_KINDS, "str") for c in columns)
+    mark = numbers.decimal_mark((column.cells for column in numeric), grid.splitter.delimiter)
+    for wanted, columns in assigned:
+        name, cells = wanted.name, columns[0].cells
+        table.kinds[name] = wanted.type if wanted.type in FILE_KINDS else "array"
+        if wanted.type in (*FILE_KINDS, "str"):
+            for row in np.flatnonzero(np.diff(cells.offsets) == 0)[:1].tolist():
+                raise CellError(row, f"its {name} is missing. Fill it in, or remove the line.")
+        if wanted.type in FILE_KINDS:
+            for row, cell in enumerate(cells):
+                if not grid.splitter.is_file(cell):
+                    raise CellError(row, f"{cell!r} is not a file. Correct it, or remove the line.")
+            table.paths[name] = Strings.of(map(grid.splitter.path, cells))
+        elif wanted.type == "str":
+            table.classes = sorted({normalize("NFC", cell) for cell in cells})
+            number_of = {label: number for number, label in enumerate(table.classes)}
+            table.values[name] = np.array([number_of[normalize("NFC", cell)] for cell in cells])
+        else:
+            parsed = [numbers.parse(column.cells, mark, wanted.type) for column in columns]
+            table.values[name] = np.stack(parsed, axis=1) if wanted.count else parsed[0]
+    used = {id(column) for _, columns in assigned for column in columns}
+    unused = (column.name for column in grid.columns if id(column) not in used)
+    table.left_out = Counter(f"column {name!r}" if name else "unnamed column" for name in unused)
+    table.keys = next(iter(table.paths.values()))
+    return table

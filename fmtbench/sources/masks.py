@@ -1,0 +1,58 @@
+"""Pairing each image with the mask that has its name."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from fmtbench.core.errors import SourceError
+from fmtbench.core.strings import Strings
+from fmtbench.sources.table import Table
+from fmtbench.sources.walk import Walk
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(path)[0]
+
+
+def with_masks(table: Table, folder: Path) -> Table:
+    if not folder.is_dir():
+        raise SourceError(f"The masks' folder {folder} does not exist. Check --masks.")
+    if "mask" in table.kinds:
+        raise SourceError(f"{table.name} already names its masks. Leave out --masks.")
+    walk = Walk(Path(os.path.abspath(folder)))
+    files = list(walk.files(""))
+    by_path, by_name = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    for file in files:
+        for stem in {_stem(file), re.sub(r"[_.-](mask|gt|seg|label)$", "", _stem(file))}:
+            by_path[stem].append(file)
+            by_name[os.path.basename(stem)].append(file)
+    paths, owners = [], dict[str, str]()
+    for key in table.keys:
+        exact = by_path.get(_stem(key))
+        found = exact or by_name.get(os.path.basename(_stem(key)), [])
+        if len(found) > 1:
+            raise SourceError(
+                f"The mask of {key} could be {found[0]} or {found[1]} in {folder}. Remove one, or "
+                "pair them in a list file."
+            )
+        if found and _stem(owners.setdefault(found[0], key)) != _stem(key):
+            raise SourceError(
+                f"{folder / found[0]} could be the mask of {owners[found[0]]} or of {key}. Lay the "
+                "masks out like the images, or pair them in a list file."
+            )
+        # A mask that is not there fails its sample by name, like any unreadable file.
+        paths.append(str(walk.root / (found[0] if found else f"{_stem(key)}.png")))
+    if not owners:
+        raise SourceError(
+            f"No file in {folder} is named like an image of {table.name}, such as "
+            f"{table.keys[0]}. Name each mask as its image, or pair them in a list file."
+        )
+    walk.left_out["mask with no image"] += len(files) - len(owners)
+    return replace(
+        table,
+        kinds=table.kinds | {"mask": "mask"},
+        paths=table.paths | {"mask": Strings.of(paths)},
+        left_out=table.left_out + walk.left_out,
+    )

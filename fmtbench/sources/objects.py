@@ -1,0 +1,151 @@
+"""Any map-style Python dataset of arrays and numbers, as a source."""
+
+import contextlib
+import copy
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import Error, SourceError, UsageError
+from fmtbench.core.samples import is_map_style, named
+from fmtbench.core.schema import MODES
+from fmtbench.core.strings import Strings
+from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
+from fmtbench.sources.base import Source
+
+_PEEKED = 16
+
+
+class ObjectSource(Source):
+    thread_safe = False
+
+    def __init__(self, dataset: Any) -> None:
+        self.name = f"the {type(dataset).__name__}"
+        if not is_map_style(dataset):
+            raise UsageError(f"Cannot convert {self.name}. Give a path, or a map-style dataset.")
+        if not len(dataset):
+            raise SourceError(f"There are no samples in {self.name}.")
+        self._dataset, self._indices = dataset, np.arange(len(dataset))
+        keys = getattr(dataset, "keys", None)
+        has_keys = isinstance(keys, Sequence) and len(keys) == len(dataset)
+        self.keys = Strings.of(map(str, keys if has_keys else range(len(dataset))))  # type: ignore[arg-type]
+        self.classes = [str(name) for name in getattr(dataset, "classes", None) or []]
+        self.left_out = Counter()
+        first, declared = self._item(0), getattr(dataset, "fields", None)
+        kinds = (
+            {n: getattr(f, "kind", None) for n, f in declared.items()}
+            if isinstance(declared, dict)
+            else {}
+        )
+        self.kinds = {name: kinds.get(name) or _kind(name, value) for name, value in first.items()}
+        images = (_pixels(first[name]) for name, kind in self.kinds.items() if kind == "image")
+        # A Pillow image could be a gray one among colour ones, and an array was made as it is.
+        if not any(isinstance(value, Image.Image) for value in first.values()):
+            layouts = {(image.dtype.name, image.shape[2]) for image in images}
+            self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), "rgb")
+
+    def _item(self, index: int) -> dict[str, Any]:
+        try:
+            return named(self._dataset[int(self._indices[index])])
+        except Error:
+            raise
+        except Exception as error:
+            raise SourceError(
+                f"Cannot read sample {self._indices[index]} of {self.name}: "
+                f"{type(error).__name__}: {error}."
+            ) from error
+
+    def in_files(self, name: str) -> bool:
+        return False
+
+    def sample(self, index: int) -> dict[str, Any]:
+        item = self._item(index)
+        if item.keys() != self.kinds.keys():
+            raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
+        return {name: self._value(name, index, item[name]) for name in self.kinds}
+
+    def _value(self, name: str, index: int, value: Any) -> Array:
+        try:
+            if self.kinds[name] == "image":
+                return _pixels(value)
+            is_mask = self.kinds[name] == "mask" and isinstance(value, Image.Image)
+            array = (
+                mask_ids(value, "int32" if "I" in value.mode else "uint8")
+                if is_mask
+                else _array(value)
+            )
+            if array.dtype.kind not in "biuf":
+                raise TypeError(f"it is a {type(value).__name__}")
+            return array
+        except (TypeError, ValueError, OSError) as error:
+            raise SourceError(
+                f"{self.where(name, index)} cannot be stored as numbers: {error}."
+            ) from error
+
+    @cached_property
+    def _some(self) -> list[dict[str, Any]]:
+        """Each may be dear to make, so all fields share one look at a few."""
+        samples = [self.sample(0)]
+        for index in np.unique(np.linspace(0, len(self) - 1, _PEEKED).astype(int))[1:].tolist():
+            with contextlib.suppress(Error):
+                samples.append(self.sample(index))
+        return samples
+
+    def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
+        return [(sample[name].shape, sample[name].dtype.name) for sample in self._some]
+
+    def where(self, name: str, index: int) -> str:
+        return f"The {name} of sample {self._indices[index]} of {self.name}"
+
+    def take(self, indices: Array) -> Self:
+        taken = copy.copy(self)
+        taken._indices, taken.keys = self._indices[indices], self.keys.take(indices)
+        return taken
+
+    def stamp(self) -> str:
+        digest = hashlib.sha256(self.keys.text + getattr(self._dataset, "fingerprint", "").encode())
+        for sample in self._some:
+            for value in sample.values():
+                digest.update(value.tobytes())
+        return digest.hexdigest()
+
+
+def _array(value: Any) -> Array:
+    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def _channel_axis(value: Any) -> int | None:
+    """Where both ends could be channels, tensors have them first and arrays last."""
+    ends = (0, 2) if isinstance(value, torch.Tensor) else (2, 0)
+    return next((axis for axis in ends if value.ndim == 3 and value.shape[axis] in (1, 3)), None)
+
+
+def _kind(name: str, value: Any) -> str:
+    is_array = isinstance(value, torch.Tensor | np.ndarray)
+    if isinstance(value, Image.Image):
+        return "mask" if name in ("mask", "label") else "image"
+    if is_array and name == "mask" and value.ndim == 2:
+        return "mask"
+    pixels = is_array and value.dtype in (torch.uint8, np.dtype("uint8"))
+    return (
+        "image"
+        if pixels and name.startswith("image") and _channel_axis(value) is not None
+        else "array"
+    )
+
+
+def _pixels(value: Any) -> Array:
+    if isinstance(value, Image.Image):
+        mode = "gray16" if value.mode.startswith("I") else "rgb"
+        return upright(image_pixels(value, mode), orientation_of(value))
+    axis = _channel_axis(value)
+    if axis is None:
+        raise ValueError(f"its shape, {tuple(value.shape)}, is not that of an image")
+    return np.moveaxis(_array(value), axis, 2)

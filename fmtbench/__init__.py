@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from fmtbench import transforms as transforms
     from fmtbench.conversion.convert import convert as convert
+    from fmtbench.conversion.transaction import Conversion as Conversion
     from fmtbench.core.errors import DatasetError as DatasetError
     from fmtbench.core.errors import Error as Error
     from fmtbench.core.errors import SourceError as SourceError
@@ -16,9 +18,20 @@ if TYPE_CHECKING:
     from fmtbench.core.errors import WorkerError as WorkerError
     from fmtbench.core.schema import Field as Field
     from fmtbench.dataset.base import Dataset as Dataset
+    from fmtbench.dataset.concat import concat as concat
     from fmtbench.dataset.opening import open as open
+    from fmtbench.dataset.subset import split as split
+    from fmtbench.dataset.subset import subset as subset
+    from fmtbench.loading.cache import Cache as Cache
+    from fmtbench.loading.loader import BatchInfo as BatchInfo
     from fmtbench.loading.loader import Loader as Loader
+    from fmtbench.loading.padding import Pad as Pad
+    from fmtbench.loading.pairs import Pairs as Pairs
+    from fmtbench.loading.pipeline import Stats as Stats
     from fmtbench.loading.reuse import Reuse as Reuse
+    from fmtbench.loading.samplers import ClassBalancedSampler as ClassBalancedSampler
+    from fmtbench.loading.samplers import PKSampler as PKSampler
+    from fmtbench.loading.samplers import WeightedSampler as WeightedSampler
 
 # Names load on first use, so that `fmtbench --help` does not wait for torch.
 _HOMES = {
@@ -28,6 +41,18 @@ _HOMES = {
     "Field": "core.schema",
     "Loader": "loading.loader",
     "Reuse": "loading.reuse",
+    "BatchInfo": "loading.loader",
+    "Cache": "loading.cache",
+    "Pad": "loading.padding",
+    "Pairs": "loading.pairs",
+    "Stats": "loading.pipeline",
+    "ClassBalancedSampler": "loading.samplers",
+    "PKSampler": "loading.samplers",
+    "WeightedSampler": "loading.samplers",
+    "concat": "dataset.concat",
+    "split": "dataset.subset",
+    "subset": "dataset.subset",
+    "Conversion": "conversion.transaction",
     "Error": "core.errors",
     "DatasetError": "core.errors",
     "SourceError": "core.errors",
@@ -40,6 +65,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "transforms":
+        return import_module("fmtbench.transforms")
     if name not in _HOMES:
         raise AttributeError(f"module 'fmtbench' has no attribute {name!r}")
     return getattr(import_module(f"fmtbench.{_HOMES[name]}"), name)

@@ -1,5 +1,5 @@
 import functools
-import multiprocessing
+import multiprocessing.forkserver
 import sys
 import tempfile
 from pathlib import Path
@@ -67,6 +67,9 @@ def many(tmp_path_factory):
 def start_method():
     before = multiprocessing.get_start_method(allow_none=True)
     yield functools.partial(multiprocessing.set_start_method, force=True)
+    if multiprocessing.get_start_method(allow_none=True) == "forkserver":
+        # A process has one fork server, and trials are slow on one that has preloaded nothing.
+        multiprocessing.forkserver._forkserver._stop()
     multiprocessing.set_start_method(before, force=True)
 
 

@@ -138,6 +138,8 @@ def test_images_of_several_sizes_fail_when_the_loader_is_built(tmp_path):
     for path in (tmp_path / "in", tmp_path / "lmdb"):
         with pytest.raises(fmtbench.UsageError, match="size="):
             Loader(fmtbench.open(path))
+        alone = Loader(fmtbench.open(path), batch_size=1, reuse=Reuse(2))
+        assert {batch["image"].shape for batch in alone} == {(1, 3, 10 + n, 32) for n in range(3)}
         assert next(iter(Loader(fmtbench.open(path), size=(4, 6))))["image"].shape == (3, 3, 4, 6)
 
 

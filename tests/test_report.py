@@ -55,6 +55,7 @@ def made_up(rates, storage="ssd"):
             "cold",
             "block",
             reuse,
+            "none",
             "ok",
             trials=trials(rate, reuse),
         )

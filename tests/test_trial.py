@@ -25,7 +25,9 @@ def order(photos, tmp_path_factory):
         tmp_path_factory.mktemp("r") / "data", print
     )
     case = Case(data.subjects[1], Storage("ssd"), "direct", "cold", "block", reuse=2)
-    return trial.Order(case, Setup(), Sizing(4, 24), data.folder, None, "cpu", 48, 0.01, 1)
+    return trial.Order(
+        case, Setup(), Sizing(4, 24), data.folder, None, "cpu", 48, 0.01, 1, data.folder
+    )
 
 
 def tamper(monkeypatch, change):

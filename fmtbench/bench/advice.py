@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fmtbench.bench.results import Results, StorageInfo
+from fmtbench.bench.settings import NO_CACHE
 from fmtbench.bench.summary import Group, Row, groups_of
 from fmtbench.formats import FOLDER
 
@@ -34,7 +35,7 @@ def advise(results: Results) -> list[Advice]:
 
 
 def _advise(groups: list[Group]) -> Advice | None:
-    rows = [row for group in groups for row in group.rows if row.ok]
+    rows = [row for group in groups for row in group.rows if row.ok and group.cache == NO_CACHE]
     # Storage matters only to data that is not cached.
     rows = [row for row in rows if row.case.page_cache == "cold"] or rows
     if not rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from fmtbench.bench.settings import BATCH_SIZE, RunSettings
+from fmtbench.bench.settings import BATCH_SIZE, NO_CACHE, RunSettings
 from fmtbench.bench.storages import Storage
 from fmtbench.bench.subjects import Data, Subject
 from fmtbench.formats import FOLDER
@@ -29,11 +29,13 @@ class Case:
     page_cache: str
     shuffle: str
     reuse: int
+    cache: str = NO_CACHE
 
     @property
     def uses_dataloader(self) -> bool:
         """Loose files under torch's DataLoader are where everyone starts: the baseline."""
-        return (self.subject.format, self.reader, self.reuse) == (FOLDER, "library", 1)
+        way = (self.subject.format, self.reader, self.reuse, self.cache)
+        return way == (FOLDER, "library", 1, NO_CACHE)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -45,6 +47,7 @@ class Case:
             "page_cache": self.page_cache,
             "shuffle": self.shuffle,
             "reuse": self.reuse,
+            "cache": self.cache,
         }
 
 
@@ -53,12 +56,14 @@ def plan_cases(settings: RunSettings, storages: list[Storage], data: Data) -> It
         storages, settings.page_caches, settings.shuffles, data.subjects
     ):
         asked = subject.control is None and subject.format in (settings.formats or [subject.format])
-        ways = [*product(settings.readers, sorted(settings.reuse))] if asked else []
+        ways = (
+            [*product(settings.readers, sorted(settings.reuse), settings.caches)] if asked else []
+        )
         # Every comparison needs its baseline, whatever else was asked for.
-        if subject.format == FOLDER and ("library", 1) not in ways:
-            ways.insert(0, ("library", 1))
-        for reader, reuse in ways:
-            yield Case(subject, storage, reader, page_cache, shuffle, reuse)
+        if subject.format == FOLDER and ("library", 1, NO_CACHE) not in ways:
+            ways.insert(0, ("library", 1, NO_CACHE))
+        for reader, reuse, cache in ways:
+            yield Case(subject, storage, reader, page_cache, shuffle, reuse, cache)
 
 
 @dataclass(frozen=True)

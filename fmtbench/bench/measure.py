@@ -9,7 +9,7 @@ from typing import Any
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.launcher import TrialError, in_fresh_process
 from fmtbench.bench.results import OK, CaseResult, Trial
-from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.settings import NO_CACHE, RunSettings
 from fmtbench.bench.subjects import Data
 from fmtbench.bench.trial import Order, run_trial, verify
 from fmtbench.bench.tuning import Search
@@ -26,6 +26,8 @@ class Measurement:
     sizing: Sizing
     # The data folder on each storage that can be used.
     folders: dict[str, Path]
+    # On a local disk, for caches that are files.
+    local: Path
     # Called with what is being done, the steps done and the steps in all.
     progress: Callable[[str, int, int], None]
     save: Callable[[], None]
@@ -65,7 +67,9 @@ class Measurement:
     def _order(self, case: Case, setup: Setup, samples: int, seconds: float, seed: int) -> Order:
         folder, size = self.folders[case.storage.name], self.data.loader_size
         device = self.settings.device
-        return Order(case, setup, self.sizing, folder, size, device, samples, seconds, seed)
+        return Order(
+            case, setup, self.sizing, folder, size, device, samples, seconds, seed, self.local
+        )
 
     def _trial(self, case: Case, setup: Setup, samples: int, seed: int) -> Trial:
         seconds = self.settings.seconds if seed else self.settings.seconds / 3
@@ -89,7 +93,8 @@ class Measurement:
             raise TrialError(self._verified[key])
 
     def _search(self, case: Case) -> Search:
-        """Cases that differ only in reuse share one, so that reuse is all that differs."""
+        """Cases that differ only in reuse or cache share one, so that it is all that differs."""
+        case = replace(case, cache=NO_CACHE)
         key = (case.subject.folder, case.reader, case.storage.name, case.page_cache, case.shuffle)
         if key not in self._searches:
             search = Search(

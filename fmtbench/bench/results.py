@@ -48,6 +48,7 @@ class CaseResult:
     page_cache: str
     shuffle: str
     reuse: int
+    cache: str
     status: str = "not run"
     # The reader's options, and each setting that the search tried with the rate that it gave.
     options: dict[str, Any] = field(default_factory=dict)

@@ -58,7 +58,7 @@ class Run:
         formats = len(settings.formats or self._converted or ("folder", *FORMATS))
         groups = formats * max(1, len(settings.encodings)) * len(self.storages)
         groups *= len(settings.shuffles) * len(settings.page_caches)
-        cases = groups * len(settings.readers) * len(settings.reuse)
+        cases = groups * len(settings.readers) * len(settings.reuse) * len(settings.caches)
         count = self._sample.count if self._sample else SAMPLE.count
         # Small data ends a cold trial early. Each trial also takes a process and an eviction.
         trial = 0.3 + min(settings.seconds, count / 16_000)
@@ -89,7 +89,13 @@ class Run:
             self.results = results = self._begin(data, sizing, [result for _, result in cases])
             results.write(out / RESULTS)
             measurement = Measurement(
-                self.settings, data, sizing, folders, progress, lambda: results.write(out / RESULTS)
+                self.settings,
+                data,
+                sizing,
+                folders,
+                local_home(None, out),
+                progress,
+                lambda: results.write(out / RESULTS),
             )
             measurement.run([pair for pair in cases if pair[0].storage.name in folders])
         return results

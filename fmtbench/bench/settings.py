@@ -1,6 +1,7 @@
 """What a run was asked to measure."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,19 @@ from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
 from fmtbench.formats import FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
+NO_CACHE = "none"
+CACHES = (NO_CACHE, "ram", "disk", "preload")
 SECONDS = 1.0
 # So that the run on generated images ends within five minutes on two cores.
 SAMPLE_SECONDS = 0.5
+
+
+def cache_share(name: str) -> float:
+    """How much of the data a cache such as "ram:65%" has room for."""
+    match = re.fullmatch(r"\w+|(?:ram|disk):([1-9]\d?|100)%", name)
+    if not match:
+        raise UsageError(f"Cannot read the cache {name!r}. Give its room as in ram:65%.")
+    return int(match[1] or 100) / 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class RunSettings:
     reuse: tuple[int, ...] = (1, 4)
     shuffles: tuple[str, ...] = ("block",)
     page_caches: tuple[str, ...] = ("cold",)
+    caches: tuple[str, ...] = (NO_CACHE,)
     size: str | None = None
     fit: str = "stretch"
     mode: str = "rgb"
@@ -43,13 +55,18 @@ class RunSettings:
             ("shuffle", self.shuffles, ("global", "block")),
             ("page cache state", self.page_caches, ("cold", "warm")),
             ("encoding", self.encodings, ENCODINGS),
+            ("cache", [name.partition(":")[0] for name in self.caches], CACHES),
             ("fit", (self.fit,), FITS),
             ("mode", (self.mode,), MODES),
         ):
             for value in values:
                 require_choice(what, value, choices)
-        if not all((self.storages, self.readers, self.reuse, self.shuffles, self.page_caches)):
+        if not all(
+            (self.storages, self.readers, self.reuse, self.shuffles, self.page_caches, self.caches)
+        ):
             raise UsageError("An empty list leaves nothing to measure. Name at least one value.")
+        for name in self.caches:
+            cache_share(name)
         for times in self.reuse:
             require_whole("--reuse", times, 1)
         for flag in ("repeats", "batch_size", "limit"):

@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median
 
 from fmtbench.bench.results import OK, CaseResult, CopyInfo, Results, StorageInfo, Trial
+from fmtbench.bench.settings import NO_CACHE
 from fmtbench.bench.statistics import Estimate
 from fmtbench.formats import FOLDER
 
@@ -69,16 +70,18 @@ class Row:
     @property
     def is_baseline(self) -> bool:
         case = self.case
-        return (case.format, case.reader, case.reuse, case.control) == (FOLDER, "library", 1, None)
+        way = (case.format, case.reader, case.reuse, case.cache, case.control)
+        return way == (FOLDER, "library", 1, NO_CACHE, None)
 
 
 @dataclass(frozen=True)
 class Group:
-    """The cases that may be compared: one storage, one state of the cache and one shuffle."""
+    """The cases that may be compared: one storage, one shuffle, and the same caches."""
 
     storage: StorageInfo
     page_cache: str
     shuffle: str
+    cache: str
     rows: list[Row]
     controls: list[Row]
 
@@ -97,9 +100,9 @@ def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
 
 
 def groups_of(results: Results) -> list[Group]:
-    groups: dict[tuple[str, str, str], Group] = {}
+    groups: dict[tuple[str, str, str, str], Group] = {}
     for row in rows_of(results, results.cases + results.controls):
-        key = (row.case.storage, row.case.page_cache, row.case.shuffle)
+        key = (row.case.storage, row.case.page_cache, row.case.shuffle, row.case.cache)
         group = groups.setdefault(key, Group(row.storage, *key[1:], [], []))
         (group.controls if row.case.control else group.rows).append(row)
     return list(groups.values())

@@ -11,14 +11,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from fmtbench.bench.baseline import BaselineLoader
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.check import CheckError, check_content, check_counts
 from fmtbench.bench.results import Trial
+from fmtbench.bench.scratch import scratch_folder
+from fmtbench.bench.settings import NO_CACHE, cache_share
 from fmtbench.dataset.base import Dataset
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.shaper import Counters
+from fmtbench.loading.cache import Cache
 from fmtbench.loading.device import resolve, synchronize
 from fmtbench.loading.loader import Loader
 from fmtbench.loading.reuse import Reuse
@@ -43,6 +47,8 @@ class Order:
     samples: int
     seconds: float
     seed: int
+    # Where a cache on disk goes.
+    local: Path
 
 
 @dataclass(frozen=True)
@@ -54,12 +60,18 @@ class _Epoch:
 
 def run_trial(order: Order) -> Trial:
     case, warm = order.case, order.case.page_cache == "warm"
-    with _mounted(order) as (data, disk):
+    with _mounted(order) as (data, disk), _cache_for(order) as caching:
         cached = _set_cache(order, data, disk)
         start = perf_counter()
         dataset = case.subject.open(data, case.reader, order.setup.options)
-        loader = _loader(order, dataset)
-        warm_up = _epoch(order, loader, dataset) if warm else None
+        loader = _loader(order, dataset, caching)
+        warm_up = _epoch(order, loader, dataset) if warm or caching else None
+        if caching and not warm:
+            # A later epoch, with the cache filled and the page cache as cold as before.
+            dataset.close()
+            cached = pagecache.evict(case.subject.files(data))
+            if getattr(caching.get("cache"), "folder", None):
+                pagecache.evict(pagecache.files_under(caching["cache"].folder))
         before, blocks = disk.counters() if disk else Counters(), _blocks_read()
         deadline = perf_counter() + order.seconds
         epochs = [_epoch(order, loader, dataset)]
@@ -86,7 +98,7 @@ def run_trial(order: Order) -> Trial:
         executor=loader.executor,
         device=str(loader.device),
     )
-    _check_cache(order, trial, counted=disk is not None or mount_of(data).local)
+    _check_cache(order, trial, counted=not caching and (disk is not None or mount_of(data).local))
     return trial
 
 
@@ -146,7 +158,21 @@ def _check_cache(order: Order, trial: Trial, counted: bool) -> None:
         raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
 
 
-def _loader(order: Order, dataset: Dataset) -> Loader | BaselineLoader:
+@contextmanager
+def _cache_for(order: Order) -> Iterator[dict[str, Any]]:
+    """The Loader's arguments for the case's cache across epochs."""
+    kind = order.case.cache.partition(":")[0]
+    capacity = max(1, round(order.samples * cache_share(order.case.cache)))
+    if kind == "disk":
+        with scratch_folder(order.local) as folder:
+            yield {"cache": Cache(capacity, folder)}
+    elif kind == "ram":
+        yield {"cache": Cache(capacity)}
+    else:
+        yield {"preload": True} if kind == "preload" else {}
+
+
+def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader | BaselineLoader:
     case, setup, batch_size = order.case, order.setup, order.sizing.batch_size
     loader: Loader | BaselineLoader
     if case.uses_dataloader:
@@ -163,6 +189,7 @@ def _loader(order: Order, dataset: Dataset) -> Loader | BaselineLoader:
             workers=setup.workers,
             executor=setup.executor,
             device=order.device,
+            **caching,
         )
     loader.truncate(order.samples)
     return loader
@@ -171,6 +198,9 @@ def _loader(order: Order, dataset: Dataset) -> Loader | BaselineLoader:
 def _epoch(order: Order, loader: Loader | BaselineLoader, dataset: Dataset) -> _Epoch:
     arrivals, indices, kept = [], [], []
     last, keep = len(loader) - 1, 0
+    if order.case.cache != NO_CACHE and isinstance(loader, Loader):
+        # An epoch that is cut short would otherwise be of other samples than the cache has seen.
+        loader.set_epoch(0)
     synchronize(loader.device)
     cpu = _cpu_seconds()
     batches = iter(loader)

@@ -44,6 +44,10 @@ def run(
     reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
     shuffle: Annotated[Listed, listed("Of global, block. Default: block.")] = None,
     page_cache: Annotated[Listed, listed("Of cold, warm. Default: cold.")] = None,
+    cache: Annotated[
+        Listed,
+        listed("Across epochs, of none, ram, disk, preload; ram:65% limits it. Default: none."),
+    ] = None,
     size: Size = None,
     fit: Fit = "stretch",
     mode: Mode = None,
@@ -100,6 +104,7 @@ def run(
             reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
             shuffles=names_in(shuffle or default.shuffles),
             page_caches=names_in(page_cache or default.page_caches),
+            caches=names_in(cache or default.caches),
             size=size,
             fit=fit,
             mode=mode or default.mode,

@@ -1,10 +1,14 @@
 """Running the unfinished shards of some plans on local workers."""
 
+import errno
 import mmap
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -50,9 +54,14 @@ class _Job:
         progress(len(plan.shards[number]))
 
 
-def write_failed(out: object, error: Exception) -> StorageError:
+def write_failed(out: Path, error: Exception) -> StorageError:
+    reason = cause(error)
+    with suppress(OSError):
+        # LMDB calls a write that was cut short an input/output error.
+        if shutil.disk_usage(out).free < 1 << 20:
+            reason = os.strerror(errno.ENOSPC)
     return StorageError(
-        f"Cannot write to {out}: {cause(error)}. Free some space or mend the cause, "
+        f"Cannot write to {out}: {reason}. Free some space or mend the cause, "
         "then run the same command with --resume."
     )
 

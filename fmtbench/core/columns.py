@@ -43,7 +43,8 @@ def put(target: Columns, capacity: int, rows: Array, columns: Columns) -> None:
 
 
 def _loose(column: Array) -> Array:
-    return column if column.dtype == object else objects(list(column))
+    # Copies, since one view would keep the whole column's memory alive.
+    return column if column.dtype == object else objects([row.copy() for row in column])
 
 
 def merge(count: int, pieces: Iterable[tuple[Array, Columns]]) -> Columns:
@@ -60,8 +61,11 @@ def stack(values: Iterable[Array], count: int) -> Array:
     for row, value in enumerate(values):
         if column is None:
             column = np.empty((count, *value.shape), value.dtype)
-        elif (column.shape[1:], column.dtype) != (value.shape, value.dtype):
-            column = _loose(column)
+        elif column.dtype != object and (column.shape[1:], column.dtype) != (
+            value.shape,
+            value.dtype,
+        ):
+            column = np.concatenate([_loose(column[:row]), np.empty(count - row, object)])
         column[row] = value
     assert column is not None
     return column

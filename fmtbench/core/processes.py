@@ -8,8 +8,6 @@ from multiprocessing.connection import wait
 from multiprocessing.context import DefaultContext
 from typing import cast
 
-is_worker = False
-
 
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -41,8 +39,6 @@ def become_worker() -> None:
     # OpenMP's threads do not survive a fork, and using them would hang.
     torch.set_num_threads(1)
     end_with_parent()
-    global is_worker
-    is_worker = True
 
 
 def end_with_parent() -> None:

@@ -18,6 +18,14 @@ Sample = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Mix:
+    """How many samples an epoch takes from between each pair of edges."""
+
+    edges: Array
+    quotas: Array
+
+
+@dataclass(frozen=True)
 class Traits:
     """What reading a dataset is like. The loader plans by this, and never by a format's name."""
 
@@ -29,6 +37,7 @@ class Traits:
     streams: Array | None = None
     holds_gil: bool = True
     local: bool = True
+    mix: Mix | None = None
 
 
 class Dataset(torch.utils.data.Dataset[Sample], ABC):
@@ -46,6 +55,10 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """The same for datasets that hold the same samples in the same order."""
+
+    def version(self) -> str:
+        """Changes whenever the stored bytes do. It may take a look at every file."""
+        return f"{self.fingerprint} {self.classes!a}"
 
     @property
     @abstractmethod
@@ -100,6 +113,24 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     def __iter__(self) -> Iterator[Sample]:
         for first in range(0, len(self), 64):
             yield from self.__getitems__(range(first, min(first + 64, len(self))))
+
+
+def checked_indices(indices: Any, count: int) -> Array:
+    array = np.asarray(indices)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UsageError(
+            "Indices must be whole numbers, and a batch sampler must give lists of them."
+        )
+    outside = array[(array < 0) | (array >= count)]
+    if len(outside):
+        raise UsageError(f"There is no sample {outside[0]} in a dataset of {count:,}.")
+    return array.astype(np.int64)
+
+
+def apportion(shares: Sequence[float], total: int) -> Array:
+    """Whole numbers in these proportions that add up to `total`."""
+    edges: Array = np.rint(np.cumsum([0, *shares]) / sum(shares) * total)
+    return np.diff(edges).astype(np.int64)
 
 
 def no_labels(dataset: object) -> UsageError:

@@ -1,5 +1,6 @@
 """Datasets on storage: a reader for the bytes, and the rules that decode them."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -164,7 +165,12 @@ class FolderDataset(StoredDataset):
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.table.listing()
+        # Names and a few sizes: enough to tell datasets apart without a look at every file.
+        known = f"{self.table.listing()} {self.table.stored_bytes()} {self.fields}"
+        return hashlib.sha256(known.encode()).hexdigest()
+
+    def version(self) -> str:
+        return f"{self.fingerprint} {self.table.stamp()} {str(self.path)!a}"
 
     def _stored_bytes(self) -> float:
         return self.table.stored_bytes()

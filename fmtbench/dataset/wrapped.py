@@ -5,16 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
-from fmtbench.core.columns import Array, Columns, objects, plain
+from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import is_map_style, named
-from fmtbench.core.schema import Field
+from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Traits, no_labels
-from fmtbench.images.codec import Framing, frame
-
-_FRAMED = {name: Field(name, name, "uint8", None, mode="rgb") for name in ("image", "mask")}
+from fmtbench.dataset.framing import framed_columns
+from fmtbench.images.codec import Framing
 
 
 def as_dataset(dataset: Any) -> Dataset:
@@ -32,14 +30,14 @@ class WrappedDataset(Dataset):
             )
         self.inner = inner
         self.fields = {}
-        self.classes = list(getattr(inner, "classes", []))
+        self.classes = list(getattr(inner, "classes", ()))
 
     def __len__(self) -> int:
         return len(self.inner)
 
     @cached_property
     def keys(self) -> Sequence[str]:
-        return getattr(self.inner, "keys", None) or [*map(str, range(len(self)))]
+        return Strings.of(map(str, range(len(self))))
 
     @cached_property
     def labels(self) -> Array:
@@ -68,24 +66,4 @@ class WrappedDataset(Dataset):
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
-        if framings is None:
-            return columns
-        framed = {
-            name: objects(
-                [_framed(v, field, f) for v, f in zip(columns[name], framings, strict=True)]
-            )
-            for name, field in _FRAMED.items()
-            if name in columns
-        }
-        return columns | framed
-
-
-def _framed(value: Any, field: Field, framing: Framing) -> torch.Tensor:
-    if not isinstance(value, torch.Tensor) or value.ndim not in (2, 3):
-        raise UsageError(
-            f"To be resized, {field.name!r} must be a C x H x W or H x W tensor, "
-            f"and this dataset gives a {type(value).__name__}. Convert it in the dataset."
-        )
-    pixels = frame(value.reshape(-1, *value.shape[-2:]).permute(1, 2, 0).numpy(), field, framing)
-    tensor = torch.from_numpy(plain(pixels)).permute(2, 0, 1)
-    return tensor if value.ndim == 3 else tensor[0]
+        return columns if framings is None else framed_columns(columns, {}, framings)

@@ -16,16 +16,18 @@ OVERSAMPLING = 2
 
 @dataclass(frozen=True)
 class View:
-    """Cut a box from a picture of `whole` size, resize it, centre it on a canvas, and mirror it.
+    """Cut a box from a picture of `whole` size, resize it, centre it on a canvas, and flip it.
 
-    Pairs are (height, width), and the box is (top, left, height, width).
+    Pairs are (height, width), and the box is (top, left, height, width). `flip` is an axis, and
+    `then` a view of the result.
     """
 
     whole: tuple[int, int]
     box: tuple[int, int, int, int]
     size: tuple[int, int]
     canvas: tuple[int, int] | None = None
-    mirror: bool = False
+    flip: int | None = None
+    then: "View | None" = None
 
     @property
     def reduction(self) -> int:
@@ -47,7 +49,9 @@ class View:
             spare = [outer - inner for outer, inner in zip(self.canvas, self.size, strict=True)]
             margins = [(extra // 2, extra - extra // 2) for extra in spare]
             picture = np.pad(picture, margins + [(0, 0)] * (picture.ndim - 2))
-        return picture[:, ::-1] if self.mirror else picture
+        if self.flip is not None:
+            picture = _flipped(picture, self.flip)
+        return self.then.apply(picture, nearest=nearest) if self.then else picture
 
 
 def fitted(resize: Resize, height: int, width: int) -> View:
@@ -76,6 +80,11 @@ def _antialiased(image: Array, size: tuple[int, int]) -> Array:
     if exact:
         return pixels
     return (pixels if image.dtype.kind == "f" else np.rint(pixels)).astype(image.dtype)
+
+
+def _flipped(picture: Array, axis: int) -> Array:
+    # Several times as quick as copying a reversed view, which moves one byte at a time.
+    return picture.take(np.arange(picture.shape[axis])[::-1], axis)
 
 
 def _nearest(mask: Array, size: tuple[int, int]) -> Array:

@@ -1,6 +1,6 @@
 """From columns, or from samples, to a batch of tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,24 @@ Batch = dict[str, Any]
 def unequal_shapes(name: str, detail: str = "") -> UsageError:
     return UsageError(
         f"The samples differ in the shape of {name!r}{detail}, so they do not stack into a batch. "
-        "Give the Loader size=, a transform that resizes or a collate function, or convert with "
-        "--size."
+        "Give the Loader size=, a transform that resizes or collate=fmtbench.Pad(), or convert "
+        "with --size."
     )
+
+
+def _require_one_shape(name: str, values: Iterable[Any]) -> None:
+    shapes = sorted({tuple(value.shape) for value in values})
+    if len(shapes) > 1:
+        raise unequal_shapes(name, f", such as {shapes[0]} and {shapes[-1]}")
 
 
 def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_format) -> Batch:
     batch = {}
     for name, column in columns.items():
         if column.dtype == object:
-            batch[name] = stack_values(name, column.tolist(), False, layout)
-        elif fields[name].kind == "image":
+            _require_one_shape(name, column)
+            column = np.stack(column.tolist())
+        if fields[name].kind == "image":
             images = torch.from_numpy(column.transpose(0, 3, 1, 2))
             batch[name] = images.contiguous(memory_format=layout)
         else:
@@ -39,21 +46,39 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
 def batch_of_samples(
     samples: Sequence[Sample], fields: Fields, layout: torch.memory_format
 ) -> Batch:
-    images = {"image", *(name for name, field in fields.items() if field.kind == "image")}
+    images = _images(fields)
     return {
         name: stack_values(name, [sample[name] for sample in samples], name in images, layout)
         for name in samples[0]
     }
 
 
+def in_layout(batch: Any, fields: Fields, layout: torch.memory_format) -> Any:
+    """What a collate function made, with any images in the memory format that was asked for."""
+    for name in _images(fields) & batch.keys() if isinstance(batch, dict) else ():
+        if isinstance(batch[name], torch.Tensor) and batch[name].ndim == 4:
+            batch[name] = batch[name].contiguous(memory_format=layout)
+    return batch
+
+
+def _images(fields: Fields) -> set[str]:
+    return (
+        {name for name, field in fields.items() if field.kind == "image"} if fields else {"image"}
+    )
+
+
 def stack_values(name: str, values: list[Any], image: bool, layout: torch.memory_format) -> Any:
     if not isinstance(values[0], torch.Tensor | np.ndarray):
-        return default_collate(values)
-    shapes = sorted({tuple(value.shape) for value in values})
-    if len(shapes) > 1:
-        raise unequal_shapes(name, f", such as {shapes[0]} and {shapes[-1]}")
+        try:
+            return default_collate(values)
+        except TypeError as error:
+            raise UsageError(
+                f"{name!r} is a {type(values[0]).__name__}, which does not make a tensor. Convert "
+                "it in transform=, or give collate=."
+            ) from error
+    _require_one_shape(name, values)
     tensors = [v if isinstance(v, torch.Tensor) else torch.from_numpy(v.copy()) for v in values]
-    if not (image and len(shapes[0]) == 3 and layout == torch.channels_last):
+    if not (image and tensors[0].ndim == 3 and layout == torch.channels_last):
         return torch.stack(tensors)
     return torch.stack([tensor.permute(1, 2, 0) for tensor in tensors]).permute(0, 3, 1, 2)
 

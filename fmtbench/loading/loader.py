@@ -1,27 +1,31 @@
 """`fmtbench.Loader`."""
 
-import os
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from fmtbench.core.errors import UsageError, require_whole
-from fmtbench.core.schema import Resize, Size
+from fmtbench.core.schema import Size
 from fmtbench.dataset.wrapped import as_dataset
-from fmtbench.loading.collate import unequal_shapes
+from fmtbench.loading.cache import Cache, CachedReads
 from fmtbench.loading.device import copier_for, resolve
 from fmtbench.loading.footprint import held_bytes
-from fmtbench.loading.job import Collate, Job, Transform
+from fmtbench.loading.job import Collate, Job
 from fmtbench.loading.order import Ranks
+from fmtbench.loading.pairs import Pairs, as_pairs
 from fmtbench.loading.pipeline import Pipeline, Stats
-from fmtbench.loading.plan import BatchSize, Plan, Planner, ring_settings
+from fmtbench.loading.plan import Pairing, Plan
+from fmtbench.loading.planner import BatchSize, Planner, ring_settings
+from fmtbench.loading.preload import Preloaded
 from fmtbench.loading.randomness import Use
 from fmtbench.loading.reuse import Reuse
+from fmtbench.loading.transforms import Compose, Resize, Transform
 from fmtbench.loading.tuning import staff
 
 STATE_VERSION = 1
@@ -53,11 +57,14 @@ class Loader:
         shuffle: str | bool | None = "global",
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Sequence[int]] | None = None,
+        pairs: Pairs | None = None,
         size: Size | None = None,
-        transform: Transform | None = None,
+        transform: Transform | Sequence[Transform] | None = None,
         collate: Collate | None = None,
-        batch_transform: Callable[[Any, BatchInfo], Any] | None = None,
+        batch_transform: Transform | Sequence[Transform] | None = None,
         reuse: Reuse | None = None,
+        cache: Cache | None = None,
+        preload: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         uneven: str = "pad",
@@ -66,21 +73,35 @@ class Loader:
         device: str | int | torch.device = "auto",
         memory_format: torch.memory_format = torch.channels_last,
     ) -> None:
-        if not isinstance(reuse, Reuse | None):
-            raise UsageError(f"reuse takes fmtbench.Reuse(times={reuse!r}), not {reuse!r}.")
-        self.dataset = dataset
-        self.device = resolve(device)
-        self.epoch = 0
-        self.stats = Stats()
+        for value, kind in ((reuse, Reuse), (cache, Cache), (pairs, Pairs)):
+            if not isinstance(value, kind | None):
+                name = kind.__name__
+                raise UsageError(f"{name.lower()}= takes fmtbench.{name}(...), not {value!r}.")
+        if preload and (transform or collate or cache):
+            raise UsageError(
+                "preload=True gathers batches on the device, where transform, collate and cache "
+                "do not run. Use batch_transform."
+            )
+        self.dataset, self.device = dataset, resolve(device)
+        self.epoch, self.stats = 0, Stats()
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
         reuse = ring_settings(reuse, order, source.traits)
-        resize = None if size is None else Resize.of(size)
-        decode_early = reuse is not None and reuse.cache == "decoded"
-        self._job = Job(source, resize, transform, collate, memory_format, decode_early)
+        self._job = Job(
+            source,
+            None if cache is None else CachedReads(source, cache),
+            None if size is None else Resize(size),
+            Compose(transform or ()).steps,
+            collate,
+            memory_format,
+            decode_early=reuse is not None and reuse.cache == "decoded",
+        )
+        # Once it is all on the device, even what came from a stream can be had in any order.
+        free_order = preload and order != "block"
+        weigh = reuse is not None and reuse.counts_bytes
         self._planner = Planner(
             count=len(source),
-            traits=source.traits,
+            traits=replace(source.traits, streams=None) if free_order else source.traits,
             seed=seed,
             ranks=Ranks.of(rank, world_size, uneven),
             shuffle=order,
@@ -89,24 +110,23 @@ class Loader:
             batch_size=batch_size,
             drop_last=drop_last,
             reuse=reuse,
-            held_bytes=held_bytes(self._job) if reuse else 0,
+            held_bytes=held_bytes(replace(self._job, cache=None)) if weigh else 0,
+            pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
-        self._staffing = staff(
-            self._job, workers, executor, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        )
-        self._batch_transform = batch_transform
+        self._staffing = staff(self._job, workers, executor)
+        self._batch_transform = None if batch_transform is None else Compose(batch_transform)
         self._planned = self._planner.plan(self.epoch)
+        self._job.check(int(self._planned.sizes.max(initial=0)) * (2 if pairs or preload else 1))
+        self._preloaded = self._preload() if preload else None
         # Batches of this epoch handed out so far, and whether the next pass goes on from there.
         self._handed, self._resuming = 0, False
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
-        self._check_shapes()
 
-    def _check_shapes(self) -> None:
-        if self._job.runs_user_code or self._planned.sizes.max(initial=0) <= 1:
-            return
-        for name, field in self._job.dataset.fields.items():
-            if field.shape is None and not (field.picture and self._job.resize):
-                raise unequal_shapes(name)
+    def _preload(self) -> Preloaded:
+        source = self._job.dataset
+        plan = Planner(len(source), replace(source.traits, mix=None)).plan(0)
+        with closing(Pipeline(self._job, plan, self._staffing, self.stats).run(0, None)) as batches:
+            return Preloaded(islice(batches, 1, None), len(source), self.device)
 
     @property
     def workers(self) -> int:
@@ -135,11 +155,18 @@ class Loader:
         return batches
 
     def _pass(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
-        pipeline = Pipeline(self._job, plan, self._staffing, stats)
+        if self._preloaded is not None:
+            run = self._preloaded.run(plan, first, stats)
+        else:
+            run = Pipeline(self._job, plan, self._staffing, stats).run(
+                first, copier_for(self.device)
+            )
         epoch, sizes = plan.dice.epoch, plan.sizes.tolist()
-        with closing(pipeline.run(first, copier_for(self.device))) as batches:
+        with closing(run) as batches:
             yield next(batches)
             for number, batch in enumerate(batches, first):
+                if plan.pairing is not None:
+                    batch = as_pairs(batch)
                 if self._batch_transform is not None:
                     info = BatchInfo(epoch, number, plan.dice.rng(Use.DEVICE, number))
                     batch = self._batch_transform(batch, info)
@@ -195,8 +222,11 @@ class Loader:
             "shuffle": planner.shuffle,
             "batch_size": "varying" if callable(planner.batch_size) else int(planner.batch_size),
             "reuse": int(planner.reuse.times) if planner.reuse else 1,
-            "size": self._job.resize and str(self._job.resize),
-            "rank, sampler or capacity": plan.digest(),
+            "size": self._job.resize and str(self._job.resize.target),
+            "drop_last": bool(planner.drop_last),
+            "uneven": planner.ranks.uneven,
+            "keep_length": bool(planner.reuse and planner.reuse.keep_length),
+            "order (sampler, weights, pairs, batch sizes or capacity)": plan.digest,
         }
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
 """The fetch order: which samples a rank reads in an epoch, and in what requests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,11 @@ import torch
 
 from fmtbench.core.columns import Array, offsets_of, runs
 from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.dataset.base import Mix
 from fmtbench.formats.base import STREAMS
 from fmtbench.loading.randomness import Dice, Use, seeded_globals
+
+_ENDLESS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,16 @@ class Ranks:
 
     def share(self, order: Array) -> Array:
         """A contiguous span. With a strided one, every rank would read every block."""
+        if self.world_size == 1:
+            return order
         if self.uneven == "exact":
             return np.array_split(order, self.world_size)[self.rank]
         rounding = self.world_size - 1 if self.uneven == "pad" else 0
         each = (len(order) + rounding) // self.world_size
         return order.take(np.arange(self.rank * each, (self.rank + 1) * each), mode="wrap")
+
+
+ALONE = Ranks(0, 1, "pad")
 
 
 @dataclass(frozen=True)
@@ -63,12 +71,26 @@ class FetchOrder:
         return int(self.lanes[np.searchsorted(self.cuts, position, "right") - 1])
 
 
-def shuffled_runs(edges: Array, rng: np.random.Generator) -> Array:
-    """All indices, with the runs between `edges` kept whole and put in a random order."""
-    chosen = rng.permutation(len(edges) - 1)
-    lengths = np.diff(edges)[chosen]
-    shifts: Array = np.repeat(edges[chosen] - offsets_of(lengths)[:-1], lengths)
-    return np.arange(edges[-1]) + shifts
+def blocks_of(mix: Mix, block: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The starts and lengths of runs that give each member its quota, as evenly as can be."""
+    starts, lengths = [], []
+    for (first, end), quota in zip(pairwise(mix.edges.tolist()), mix.quotas.tolist(), strict=True):
+        while quota > 0:
+            chosen = rng.permutation(np.arange(first, end, block))
+            sizes = np.minimum(block, end - chosen)
+            sizes = np.clip(quota - offsets_of(sizes)[:-1], 0, sizes)
+            starts.append(chosen)
+            lengths.append(sizes)
+            quota -= int(sizes.sum())
+    return np.concatenate(starts), np.concatenate(lengths)
+
+
+def shuffled_runs(starts: Array, lengths: Array, rng: np.random.Generator) -> Array:
+    """The indices of these runs, with each run kept whole and the runs in a random order."""
+    chosen = rng.permutation(len(starts))
+    starts, lengths = starts[chosen], lengths[chosen]
+    shifts: Array = np.repeat(starts - offsets_of(lengths)[:-1], lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 def in_requests(indices: Array, request: int, block: int = 1) -> FetchOrder:
@@ -97,25 +119,26 @@ def in_lanes(indices: Array, streams: Array, request: int, interleave: bool) -> 
     )
 
 
-def drain(sampler: Iterable[Any], dice: Dice) -> list[Any]:
+def drain(sampler: Iterable[Any], dice: Dice, count: int) -> list[Any]:
     """A torch sampler's epoch. Seeded, so that it is the same on every rank and on resuming."""
-    for each in (sampler, getattr(sampler, "sampler", None)):
+    nested: list[Any] = [sampler, getattr(sampler, "sampler", None)]
+    for each in nested:
         if hasattr(each, "set_epoch"):
-            each.set_epoch(dice.epoch)  # type: ignore[union-attr]
-    with seeded_globals(dice.rng(Use.ORDER)):
-        return list(sampler)
+            each.set_epoch(dice.epoch)
+    generators = (getattr(each, "generator", None) for each in nested)
+    own = [each for each in generators if isinstance(each, torch.Generator)]
+    most = None if isinstance(sampler, Sized) else max(_ENDLESS, 10 * count)
+    if isinstance(sampler, Iterator):
+        raise UsageError("An iterator would be empty after one epoch. Give a list or a sampler.")
+    with seeded_globals(dice.rng(Use.ORDER), *own):
+        drawn = list(islice(sampler, most))
+    if len(drawn) == most:
+        raise UsageError("This sampler seems never to end, and an epoch must. Give it a length.")
+    return drawn
 
 
-def divides_itself(sampler: Iterable[Any]) -> bool:
+def divides_itself(sampler: Iterable[Any] | None) -> bool:
     """Whether it gives one rank's share already, as torch's DistributedSampler does."""
-    return hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
-
-
-def checked(indices: Any, count: int) -> Array:
-    array = np.asarray(indices)
-    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
-        raise UsageError("A sampler must give whole numbers, and a batch sampler lists of them.")
-    outside = array[(array < 0) | (array >= count)]
-    if len(outside):
-        raise UsageError(f"There is no sample {outside[0]} in a dataset of {count:,}.")
-    return array.astype(np.int64)
+    return any(
+        hasattr(each, "num_replicas") for each in (sampler, getattr(sampler, "sampler", None))
+    )

@@ -5,23 +5,24 @@ calls under way in the workers and takes their results in order, so an error sur
 caller, and closing the generator stops everything.
 """
 
+import copy
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from fmtbench.core.columns import Array, Columns, offsets_of, put, take
+from fmtbench.core.columns import Array, Columns, objects, put, take
 from fmtbench.loading.device import Copier
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.plan import Plan
-from fmtbench.loading.randomness import Use
-from fmtbench.loading.schedule import Schedule, Step
+from fmtbench.loading.schedule import Schedule
 from fmtbench.loading.tuning import Staffing
 from fmtbench.loading.workers import Workers
 
@@ -33,8 +34,9 @@ INLINE_BYTES = 4 << 20
 class Stats:
     """Counts and waits of the current pass, or of the last one."""
 
-    # Samples that came from the dataset, and samples that went to the caller.
+    # Samples that came from storage, that came from `cache` or `preload`, and that were delivered.
     fresh: int = 0
+    cached: int = 0
     delivered: int = 0
     # Seconds for which the caller was kept waiting, by cause.
     storage_wait: float = 0.0
@@ -54,8 +56,7 @@ class Pipeline:
         self._job, self._plan, self._staffing, self._stats = job, plan, staffing, stats
         self._depth = 2 * staffing.workers + 1
         small = job.dataset.traits.stored_bytes * plan.sizes.max(initial=0) <= INLINE_BYTES
-        self._light_fetch = small and not (job.decodes and job.decode_early)
-        self._light_finish = not job.runs_user_code and (job.decode_early or not job.decodes)
+        self._light_fetch = small and not job.fetch_computes and job.cache is None
 
     def run(self, first: int, copier: Copier | None) -> Generator[Any, None, None]:
         """Yields None once the workers are up, and then each batch from number `first` on."""
@@ -73,69 +74,71 @@ class Pipeline:
             yield from batches
 
     def _loads(self, first: int) -> Iterator[_Call]:
-        plan, light = self._plan, self._light_fetch and self._light_finish
-        edges = offsets_of(plan.sizes).tolist()
-        for number, (start, stop) in enumerate(pairwise(edges[first:]), first):
-            self._stats.fresh += stop - start
-            arguments = (plan.fetch.indices[start:stop], plan.dice, number)
+        plan, light = self._plan, self._light_fetch and not self._job.finish_computes
+        for number, step in enumerate(plan.steps(first), first):
+            arguments = (plan.fetch.indices[step.positions], plan.dice, number)
             inline = light and self._job.dataset.cached
-            yield _Call("load", arguments, inline, plan.fetch.lane_at(start))
+            yield _Call("load", arguments, inline, plan.fetch.lane_at(step.positions[0]))
 
     def _finishes(self, schedule: Schedule, first: int) -> Iterator[_Call]:
-        plan = self._plan
-        steps = schedule.steps(plan.sizes, plan.dice.rng(Use.SCHEDULE))
-        uses = np.zeros(schedule.count, np.int32)
-        for step in islice(steps, first):
-            uses[step.positions] += 1
-        held = self._through_ring(schedule, steps, uses < schedule.times)
-        for number, (indices, columns) in enumerate(held, first):
-            yield _Call("finish", (indices, columns, plan.dice, number), self._light_finish)
+        for number, (indices, columns) in enumerate(self._through_ring(schedule, first), first):
+            if self._job.runs_user_code:
+                columns = {name: _unshared(column) for name, column in columns.items()}
+            arguments = (indices, columns, self._plan.dice, number)
+            yield _Call("finish", arguments, inline=not self._job.finish_computes)
 
-    def _through_ring(
-        self, schedule: Schedule, steps: Iterator[Step], wanted: Array
-    ) -> Iterator[tuple[Array, Columns]]:
+    def _through_ring(self, schedule: Schedule, first: int) -> Iterator[tuple[Array, Columns]]:
         """A position's slot is its remainder by the ring's size, free once `oldest` has passed."""
-        ring: Columns = {}
-        slots, requests = schedule.slots, self._requests(schedule, wanted)
-        under_way = deque(islice(requests, self._depth))
-        for step in steps:
-            needed, room = step.positions.max(), step.oldest + slots
-            while under_way:
+        slots, requests = schedule.slots, self._requests(schedule, first)
+        ring: Columns = {name: np.empty(slots, object) for name in self._job.varying}
+        upcoming = next(requests, None)
+        under_way: deque[tuple[Array, Future[Done]]] = deque()
+        for step in self._plan.steps(first):
+            needed = step.positions.max()
+            while True:
+                while upcoming is not None and len(under_way) < self._depth:
+                    if upcoming[-1] >= step.oldest + schedule.capacity:
+                        break
+                    under_way.append((upcoming, self._fetch(upcoming)))
+                    upcoming = next(requests, None)
+                if not under_way:
+                    break
                 positions, future = under_way[0]
-                if positions[0] > needed and not (future.done() and positions[-1] < room):
+                # What has arrived early goes in too, so that a slow caller finds the ring full.
+                early = len(self._workers) and future.done() and positions[-1] < step.oldest + slots
+                if positions[0] > needed and not early:
                     break
                 under_way.popleft()
-                columns = self._wait(future)
-                under_way.extend(islice(requests, 1))
-                put(ring, slots, positions % slots, columns)
-                self._stats.fresh += len(positions)
+                put(ring, slots, positions % slots, self._wait(future))
             yield self._plan.fetch.indices[step.positions], take(ring, step.positions % slots)
 
-    def _requests(self, schedule: Schedule, wanted: Array) -> Iterator[tuple[Array, Future[Done]]]:
+    def _requests(self, schedule: Schedule, first: int) -> Iterator[Array]:
         # No request crosses a window's edge, so one that a step needs always has room.
-        fetch = self._plan.fetch
-        for start, stop in pairwise(np.union1d(fetch.cuts, schedule.edges).tolist()):
+        wanted = self._plan.wanted(first)
+        for start, stop in pairwise(np.union1d(self._plan.fetch.cuts, schedule.edges).tolist()):
             positions = start + np.flatnonzero(wanted[start:stop])
             if len(positions):
-                arguments = (fetch.indices[positions], self._plan.dice, start)
-                inline = self._light_fetch and self._job.dataset.cached
-                yield (
-                    positions,
-                    self._start(_Call("fetch", arguments, inline, fetch.lane_at(start))),
-                )
+                yield positions
+
+    def _fetch(self, positions: Array) -> Future[Done]:
+        fetch, start = self._plan.fetch, int(positions[0])
+        inline = self._light_fetch and self._job.dataset.cached
+        arguments = (fetch.indices[positions], self._plan.dice, start)
+        return self._start(_Call("fetch", arguments, inline, fetch.lane_at(start)))
 
     def _in_order(self, calls: Iterator[_Call]) -> Iterator[Any]:
         under_way: deque[Future[Done]] = deque()
-        for call in chain(calls, [None]):
-            if call is None or call.inline:
+        for call in calls:
+            if call.inline:
                 while under_way:
                     yield self._wait(under_way.popleft())
-                if call is not None:
-                    yield self._run_here(call)
+                yield self._run_here(call)
             else:
                 under_way.append(self._start(call))
                 if len(under_way) >= self._depth:
                     yield self._wait(under_way.popleft())
+        while under_way:
+            yield self._wait(under_way.popleft())
 
     def _copied(self, batches: Iterator[Any], copier: Copier, sender: Workers) -> Iterator[Any]:
         sending = (sender.submit("send", batch) for batch in batches)
@@ -151,21 +154,30 @@ class Pipeline:
         if len(self._workers) and not call.inline:
             return self._workers.submit(call.method, *call.arguments, lane=call.lane)
         future: Future[Done] = Future()
-        future.set_result(Done(self._run_here(call), 0.0, 0.0))
+        future.set_result(Done(self._run_here(call)))
         return future
 
     def _run_here(self, call: _Call) -> Any:
-        done: Done = getattr(self._job, call.method)(*call.arguments)
-        self._stats.storage_wait += done.storage_seconds
-        self._stats.decode_wait += done.decode_seconds
-        return done.value
+        return self._account(getattr(self._job, call.method)(*call.arguments), 1.0)
 
     def _wait(self, future: Future[Done]) -> Any:
         """The wait is shared between storage and decoding as the worker's time was."""
         start = perf_counter()
-        value, storage, decode = future.result()
-        if storage + decode:
-            share = (perf_counter() - start) / (storage + decode)
-            self._stats.storage_wait += share * storage
-            self._stats.decode_wait += share * decode
-        return value
+        done = future.result()
+        worked = done.storage_seconds + done.decode_seconds
+        return self._account(done, (perf_counter() - start) / worked if worked else 0.0)
+
+    def _account(self, done: Done, waited_share: float) -> Any:
+        stats = self._stats
+        stats.fresh += done.fresh
+        stats.cached += done.cached
+        stats.storage_wait += waited_share * done.storage_seconds
+        stats.decode_wait += waited_share * done.decode_seconds
+        return done.value
+
+
+def _unshared(column: Array) -> Array:
+    """Objects from the ring will be used again, so a transform must not change them in place."""
+    if column.dtype != object:
+        return column
+    return objects([v.clone() if isinstance(v, torch.Tensor) else copy.deepcopy(v) for v in column])

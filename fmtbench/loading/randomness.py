@@ -17,6 +17,8 @@ class Use(IntEnum):
     SAMPLES = 3
     BATCH = 4
     DEVICE = 5
+    GEOMETRY = 6
+    PAIRS = 7
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,22 @@ class Dice:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
 
-def seed_globals(rng: np.random.Generator) -> None:
-    """For other people's code, which draws from the global generators."""
+@contextmanager
+def seeded_globals(rng: np.random.Generator, *others: torch.Generator) -> Iterator[None]:
+    """For other people's code, which draws from these. Their states are put back afterwards."""
+    generators = (torch.default_generator, *others)
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_states = [generator.get_state() for generator in generators]
     python_seed, numpy_seed, torch_seed = rng.integers(2**32, size=3).tolist()
     random.seed(python_seed)
     np.random.seed(numpy_seed)
     torch.default_generator.manual_seed(torch_seed)
-
-
-@contextmanager
-def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    saved = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    seed_globals(rng)
+    for generator in others:
+        generator.manual_seed(generator.initial_seed() ^ torch_seed)
     try:
         yield
     finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])
-        torch.set_rng_state(saved[2])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for generator, state in zip(generators, torch_states, strict=True):
+            generator.set_state(state)

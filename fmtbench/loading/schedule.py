@@ -11,18 +11,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fmtbench.core.columns import Array
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     # Of this batch's samples, in the fetch order.
     positions: Array
     # No earlier position is used by this or any later batch.
     oldest: int
+    # The positions from `oldest` up to this one fit in the ring together.
+    end: int
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Schedule:
     times: int
     windows: int
     spread: int
+    # The most samples to have fetched and not finished with: the ring, and reads under way.
+    capacity: int = 0
 
     @classmethod
     def within(cls, capacity: int, count: int, times: int, batch: int) -> "Schedule":
@@ -57,23 +61,30 @@ class Schedule:
         window = -(-self.count // self.windows)
         return min(self.count, (self.times * self.spread + 1) * window)
 
+    def age(self, batch: int) -> int:
+        """No sample's last use comes more batches than this after its first."""
+        stay, window = self.times * self.spread, -(-self.count // self.windows)
+        longest_round = min(self.count, stay * -(-window // self.spread))
+        return 0 if self.times == 1 else -(-(stay * longest_round - 1) // batch)
+
     def steps(self, sizes: Array, rng: np.random.Generator) -> Iterator[Step]:
         """A step for each of these batch sizes, which add up to at most `count * times`."""
         rounds = self._rounds(rng)
         waiting, oldest = np.empty(0, np.int64), 0
+        end = 0
         for size in sizes.tolist():
             step_oldest = oldest
             if len(waiting) < size:
-                positions, oldest = next(rounds)
+                positions, oldest, end = next(rounds)
                 if len(waiting) == 0:
                     step_oldest = oldest
                 elif self.times > 1:
                     positions = _begin_without(positions, waiting, size - len(waiting))
                 waiting = np.concatenate([waiting, positions])
-            yield Step(waiting[:size], step_oldest)
+            yield Step(waiting[:size], step_oldest, end)
             waiting = waiting[size:]
 
-    def _rounds(self, rng: np.random.Generator) -> Iterator[tuple[Array, int]]:
+    def _rounds(self, rng: np.random.Generator) -> Iterator[tuple[Array, int, int]]:
         edges, stay = self.edges.tolist(), self.times * self.spread
         dealt: defaultdict[int, list[Array]] = defaultdict(list)
         for number in range(self.windows + stay - 1):
@@ -84,7 +95,7 @@ class Schedule:
                     for later, hand in enumerate(hands, start=first):
                         dealt[later].append(hand)
             positions = rng.permutation(np.concatenate(dealt.pop(number)))
-            yield positions, edges[max(0, number - stay + 1)]
+            yield positions, edges[max(0, number - stay + 1)], edges[min(number + 1, self.windows)]
 
 
 def _begin_without(positions: Array, avoided: Array, count: int) -> Array:

@@ -1,5 +1,6 @@
 """What `workers=None` and `executor="auto"` choose."""
 
+import os
 from dataclasses import dataclass
 
 from fmtbench.core import processes
@@ -22,17 +23,19 @@ class Staffing:
     executor: str
 
 
-def staff(job: Job, workers: int | None, executor: str, ranks_here: int) -> Staffing:
+def staff(job: Job, workers: int | None, executor: str) -> Staffing:
     require_choice("executor", executor, ("auto", "thread", "process"))
     traits = job.dataset.traits
+    computes = job.fetch_computes or job.finish_computes
     if executor == "auto":
         sizes = [field.nbytes for field in job.dataset.fields.values() if field.picture]
-        small = job.decodes and 0 < max(sizes, default=0) < SMALL_IMAGE_BYTES
+        small = computes and 0 < max(sizes, default=0) < SMALL_IMAGE_BYTES
         bound = traits.holds_gil or job.runs_user_code or small
         executor = "process" if bound and processes.can_fork() else "thread"
     if workers is None:
+        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         workers = min(MOST_WORKERS, max(1, processes.usable_cores() // ranks_here))
-        if executor == "thread" and not job.decodes:
+        if executor == "thread" and not computes:
             workers = COPY_WORKERS
         if not traits.local:
             workers = max(workers, REMOTE_WORKERS)

@@ -58,6 +58,10 @@ class Workers:
         return future
 
 
+def in_worker_thread() -> bool:
+    return isinstance(threading.current_thread(), _Thread)
+
+
 def _stop(threads: "list[_Thread]", children: "list[_Child]", owner: int) -> None:
     if owner != os.getpid():  # A forked copy of another process's pool.
         return

@@ -25,6 +25,7 @@ from fmtbench.report.document import (
     number,
 )
 from fmtbench.report.wording import (
+    cache_state,
     copy_name,
     data_line,
     gain,
@@ -201,7 +202,7 @@ def _case_cells(row: Row) -> list[Cell]:
     case, fresh, trial = row.case, row.fresh, row.case.trials[0]
     options = "".join(f", {name}={value}" for name, value in case.options.items())
     return [
-        *(storage_name(row.storage), case.page_cache, case.shuffle, copy_name(row), case.reader),
+        *(storage_name(row.storage), cache_state(row), case.shuffle, copy_name(row), case.reader),
         number(case.reuse),
         number(fresh.median, rate),
         Number(fresh.low, f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"),

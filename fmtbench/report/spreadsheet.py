@@ -55,6 +55,7 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "reuse": case.reuse,
         "status": case.status,
         **{name: figure(row) if row.ok else None for name, figure in _FIGURES.items()},
+        "cache": case.cache,
         "executor": trial and trial.executor,
         "bytes_on_disk": row.copy.bytes_on_disk,
         "conversion_s": row.copy.conversion_seconds,

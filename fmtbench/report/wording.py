@@ -1,6 +1,7 @@
 """How cases and figures are named, the same in every part of a report."""
 
 from fmtbench.bench.results import Results, StorageInfo
+from fmtbench.bench.settings import NO_CACHE
 from fmtbench.bench.statistics import Estimate
 from fmtbench.bench.summary import Group, Row
 from fmtbench.report.document import Number
@@ -11,7 +12,12 @@ def storage_name(storage: StorageInfo) -> str:
 
 
 def group_name(group: Group) -> str:
-    return f"{storage_name(group.storage)}, {group.page_cache}, {group.shuffle} shuffle"
+    later = "" if group.cache == NO_CACHE else f", a later epoch with the cache {group.cache}"
+    return f"{storage_name(group.storage)}, {group.page_cache}, {group.shuffle} shuffle{later}"
+
+
+def cache_state(row: Row) -> str:
+    return row.case.page_cache + ("" if row.case.cache == NO_CACHE else f" + {row.case.cache}")
 
 
 def copy_name(row: Row) -> str:

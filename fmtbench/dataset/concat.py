@@ -1,0 +1,171 @@
+"""`fmtbench.concat`."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core.columns import (
+    Array,
+    Columns,
+    merge,
+    objects,
+    offsets_of,
+    split_by_part,
+    stack,
+    take,
+)
+from fmtbench.core.errors import UnsupportedError, UsageError
+from fmtbench.core.schema import Field
+from fmtbench.core.strings import Strings
+from fmtbench.dataset.base import Dataset, Mix, Traits, apportion
+from fmtbench.dataset.wrapped import as_dataset
+from fmtbench.images import codec
+
+# Beside a member that streams, the others are read in runs of this many samples.
+_RUN_SAMPLES = 1024
+
+
+def concat(datasets: Sequence[Any], weights: Sequence[float] | None = None) -> Dataset:
+    """Datasets of any formats and encodings, end to end, with their classes merged by name.
+
+    With `weights`, a shuffled epoch keeps its length and takes that share from each dataset,
+    repeating samples or leaving some out.
+    """
+    members = [*map(as_dataset, datasets)]
+    if not members:
+        raise UsageError("concat needs at least one dataset.")
+    if any(member.traits.mix is not None for member in members):
+        raise UsageError("A weighted mix cannot be part of another. Give all to one concat.")
+    layouts = [{n: (f.kind, f.dtype, f.mode) for n, f in m.fields.items()} for m in members]
+    for member, layout in zip(members, layouts, strict=True):
+        if layout != layouts[0] or bool(member.classes) != bool(members[0].classes):
+            raise UsageError(
+                f"{members[0]} and {member} differ in their fields, or only one names its classes. "
+                "Convert them alike, with fmtbench.convert."
+            )
+    if weights is not None:
+        usable = all(
+            0 <= w < np.inf and (len(m) or not w) for w, m in zip(weights, members, strict=False)
+        )
+        if len(weights) != len(members) or not usable or not sum(weights):
+            raise UsageError("Give a weight of 0 or more for each dataset, and not only zeros.")
+        if any(member.traits.streams is not None for member in members):
+            raise UnsupportedError(
+                "A reader that can only stream cannot be weighted. Use 'direct'."
+            )
+    return Concat(members, weights)
+
+
+def _common(fields: Sequence[Field]) -> Field:
+    if len({*fields}) == 1:
+        return fields[0]
+    shapes = {field.shape for field in fields}
+    shape = shapes.pop() if len(shapes) == 1 else None
+    return replace(fields[0], shape=shape, encoding="original", resize=None)
+
+
+class Concat(Dataset):
+    """Where members store a field differently, all of it travels as bytes until it is decoded."""
+
+    def __init__(self, members: list[Dataset], weights: Sequence[float] | None) -> None:
+        self.members, self._weights = members, weights
+        self._starts = offsets_of([*map(len, members)])
+        self.fields = {n: _common([m.fields[n] for m in members]) for n in members[0].fields}
+        self.classes, self._numbers = members[0].classes, list[Array]()
+        if any(member.classes != self.classes for member in members):
+            self.classes = sorted({name for member in members for name in member.classes})
+            number_of = {name: number for number, name in enumerate(self.classes)}
+            self._numbers = [np.array([number_of[n] for n in member.classes]) for member in members]
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @cached_property
+    def keys(self) -> Sequence[str]:
+        return Strings.of(chain.from_iterable(member.keys for member in self.members))
+
+    @cached_property
+    def labels(self) -> Array:
+        return np.concatenate([self._renumbered(n, m.labels) for n, m in enumerate(self.members)])
+
+    def _renumbered(self, member: int, labels: Array) -> Array:
+        if not self._numbers:
+            return labels
+        renumbered: Array = self._numbers[member][labels.astype(np.int64)].astype(labels.dtype)
+        return renumbered
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(" ".join(m.fingerprint for m in self.members).encode()).hexdigest()
+
+    def version(self) -> str:
+        return " ".join(member.version() for member in self.members)
+
+    @cached_property
+    def traits(self) -> Traits:
+        each, streams = [member.traits for member in self.members], None
+        if any(traits.streams is not None for traits in each):
+            inner = (
+                start + (np.arange(0, len(m), _RUN_SAMPLES) if t.streams is None else t.streams)
+                for start, m, t in zip(self._starts, self.members, each, strict=False)
+            )
+            streams = np.union1d(np.concatenate([*inner]), self._starts)
+        stored = np.dot([traits.stored_bytes for traits in each], np.diff(self._starts))
+        return Traits(
+            stored_bytes=float(stored) / max(1, len(self)),
+            # The runs of a folder would be runs of one class.
+            contiguous=streams is not None or all(traits.contiguous for traits in each),
+            streams=streams,
+            holds_gil=any(traits.holds_gil for traits in each),
+            local=all(traits.local for traits in each),
+            mix=None
+            if self._weights is None
+            else Mix(self._starts, apportion(self._weights, len(self))),
+        )
+
+    @property
+    def cached(self) -> bool:
+        return all(member.cached for member in self.members)
+
+    def read(self, indices: Array) -> Columns:
+        pieces = [*split_by_part(self._starts, indices)]
+        if len(pieces) == 1 or self.cached or not self.fields:
+            return merge(len(indices), map(self._read, pieces))
+        with ThreadPoolExecutor(min(len(pieces), 16), "fmtbench-concat") as pool:
+            return merge(len(indices), pool.map(self._read, pieces))
+
+    def _read(self, piece: tuple[int, Array, Array]) -> tuple[Array, Columns]:
+        number, rows, own = piece
+        columns = self.members[number].read(own)
+        for name in self._repacked(number):
+            columns[name] = objects([codec.encode(value, "raw") for value in columns[name]])
+        return rows, columns
+
+    def _repacked(self, member: int) -> list[str]:
+        own = self.members[member].fields
+        return [name for name, field in self.fields.items() if own[name].dense and not field.dense]
+
+    def decode(
+        self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
+    ) -> Columns:
+        pieces = []
+        for number, rows, own in split_by_part(self._starts, indices):
+            member, stored = self.members[number], take(columns, rows)
+            for name in self._repacked(number):
+                values = (codec.decode(value, member.fields[name]) for value in stored[name])
+                stored[name] = stack(values, len(rows))
+            decoded = member.decode(own, stored, framings and [framings[row] for row in rows])
+            if "label" in decoded:
+                decoded["label"] = self._renumbered(number, decoded["label"])
+            pieces.append((rows, decoded))
+        return merge(len(indices), pieces)
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()

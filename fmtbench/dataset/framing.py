@@ -1,0 +1,58 @@
+"""Cutting and resizing samples that are already decoded."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fmtbench.core.columns import Columns, objects, plain, stack
+from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import Fields
+from fmtbench.dataset.base import Sample
+from fmtbench.images.codec import Framing, frame
+from fmtbench.images.colour import image_pixels
+
+
+def framed_columns(columns: Columns, fields: Fields, framings: Sequence[Framing]) -> Columns:
+    """Decoded columns: arrays as they are stored where there are fields, else others' values."""
+    framed = dict(columns)
+    for name, kind in _pictures(columns, fields).items():
+        each = zip(columns[name], framings, strict=True)
+        if fields:
+            framed[name] = stack((frame(v, fields[name], f) for v, f in each), len(framings))
+        else:
+            framed[name] = objects([_framed(name, value, kind, framing) for value, framing in each])
+    return framed
+
+
+def framed_sample(sample: Sample, fields: Fields, framing: Framing) -> Sample:
+    pictures = _pictures(sample, fields).items()
+    return sample | {name: _framed(name, sample[name], kind, framing) for name, kind in pictures}
+
+
+def _pictures(names: Iterable[str], fields: Fields) -> dict[str, str]:
+    """The kind of each picture. A value with no field is known by its name, as `image2` is."""
+    kinds = {
+        name: fields[name].kind if name in fields else name.rstrip("0123456789") for name in names
+    }
+    pictures = {name: kind for name, kind in kinds.items() if kind in ("image", "mask")}
+    if not pictures:
+        raise UsageError(f"There is no 'image' to resize or crop among {', '.join(kinds)}.")
+    return pictures
+
+
+def _framed(name: str, value: Any, kind: str, framing: Framing) -> torch.Tensor:
+    if isinstance(value, Image.Image):
+        pixels = image_pixels(value, "rgb") if kind == "image" else np.asarray(value)
+    elif isinstance(value, torch.Tensor) and value.ndim in (2, 3):
+        pixels = (value.permute(1, 2, 0) if value.ndim == 3 else value).numpy()
+    else:
+        raise UsageError(
+            f"To be resized or cropped, {name!r} must be a Pillow image or a C x H x W or H x W "
+            f"tensor, and not this {type(value).__name__}."
+        )
+    view = framing(*pixels.shape[:2])
+    tensor = torch.from_numpy(plain(view.apply(np.atleast_3d(pixels), nearest=kind == "mask")))
+    return tensor.permute(2, 0, 1) if pixels.ndim == 3 else tensor[..., 0]

@@ -1,0 +1,69 @@
+"""A whole dataset on the device, from which batches are gathered there."""
+
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import psutil
+import torch
+
+from fmtbench.core.errors import UsageError
+from fmtbench.core.units import show_bytes
+from fmtbench.loading.collate import Batch, unequal_shapes
+from fmtbench.loading.pipeline import Stats
+from fmtbench.loading.plan import Plan
+
+
+class Preloaded:
+    def __init__(self, batches: Iterable[Batch], count: int, device: torch.device) -> None:
+        """`batches` hold the dataset in order."""
+        self._device, filled = device, 0
+        self._tensors: Batch = {}
+        for batch in batches:
+            self._tensors = self._tensors or self._allocate(batch, count)
+            for name, tensor in self._tensors.items():
+                if batch[name].shape[1:] != tensor.shape[1:]:
+                    raise unequal_shapes(name)
+                tensor[filled : filled + len(batch[name])] = batch[name]
+            filled += len(batch["index"])
+
+    def _allocate(self, batch: Batch, count: int) -> Batch:
+        for name, value in batch.items():
+            if not isinstance(value, torch.Tensor):
+                raise UsageError(f"Only tensors can be preloaded, and {name!r} is not one.")
+        needed = count * sum(value[0].nbytes for value in batch.values())
+        if self._device.type == "cuda":
+            free = torch.cuda.mem_get_info(self._device)[0]
+        else:
+            free = psutil.virtual_memory().available
+        if needed > free:
+            raise UsageError(
+                f"preload=True needs {show_bytes(needed)}, and {self._device} has "
+                f"{show_bytes(free)} free. Use cache=fmtbench.Cache(capacity) instead."
+            )
+        return {
+            name: torch.empty(
+                (count, *value.shape[1:]),
+                dtype=value.dtype,
+                device=self._device,
+                memory_format=torch.contiguous_format
+                if value.is_contiguous()
+                else torch.channels_last,
+            )
+            for name, value in batch.items()
+        }
+
+    def run(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
+        """As `Pipeline.run`."""
+        yield None
+        for step in plan.steps(first):
+            indices = torch.from_numpy(plan.fetch.indices[step.positions]).to(self._device)
+            stats.cached += len(indices)
+            yield {name: _gather(tensor, indices) for name, tensor in self._tensors.items()}
+
+
+def _gather(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_contiguous():
+        return _gather(tensor.permute(0, 2, 3, 1), indices).permute(0, 3, 1, 2)
+    # As bytes, since torch does not index every dtype.
+    rows = tensor.reshape(len(tensor), -1).view(torch.uint8).index_select(0, indices)
+    return rows.view(tensor.dtype).reshape(len(indices), *tensor.shape[1:])

@@ -1,0 +1,59 @@
+"""The examples in the docs, run as they are written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import run_python
+
+import fmtbench
+from fmtbench.formats import FORMATS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"(<!-- needs .* -->\n)?```{language}\n((?s:.*?))```", page.read_text())
+    return [code for needs, code in found if not needs]
+
+
+@pytest.fixture(scope="module")
+def home(photos, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / "photos").symlink_to(photos)
+    fmtbench.convert(photos, home / "data", size=64)
+    return home
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_opens_in_its_own_library_with_fmtbench_absent(home, name):
+    (code,) = [each for each in blocks(ROOT / "docs/formats.md", "python") if f"data/{name}/" in each]
+    absent = "import sys; sys.modules['fmtbench'] = None\n"
+    printed = run_python(f"{absent}{code}print(label, image.shape, image.tobytes().hex())", cwd=home)
+    sample = fmtbench.open(home / "data" / name)[0]
+    pixels = sample["image"].permute(1, 2, 0).numpy().tobytes().hex()
+    assert printed == f"{sample['label']} (64, 64, 3) {pixels}\n"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples(home, monkeypatch, page):
+    monkeypatch.chdir(home)
+    names = {}
+    for code in blocks(page, "python"):
+        exec(code, names)
+    assert all(list(each) for each in names.values() if isinstance(each, fmtbench.Loader))
+
+
+def test_the_commands_of_converting(cli, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").symlink_to(photos)
+    for line in "".join(blocks(ROOT / "docs/converting.md", "sh")).splitlines():
+        assert cli(*shlex.split(line)[1:]).status == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target

@@ -22,6 +22,11 @@ class Advice:
     # The same choice with reuse, for each amount measured.
     reused: list[Row]
     compared_formats: bool
+    # A faster case whose shuffle is poor.
+    passed_over: Row | None
+    # The best in any other encoding, and with any other shuffle.
+    other_encoding: Row | None
+    other_shuffle: Row | None
 
     @property
     def converts(self) -> bool:
@@ -35,13 +40,16 @@ def advise(results: Results) -> list[Advice]:
 
 
 def _advise(groups: list[Group]) -> Advice | None:
-    rows = [row for group in groups for row in group.rows if row.ok and group.cache == NO_CACHE]
+    rows = [row for group in groups for row in group.rows + group.extras if row.ok and group.cache == NO_CACHE]
     # Storage matters only to data that is not cached.
     rows = [row for row in rows if row.case.page_cache == "cold"] or rows
     if not rows:
         return None
     least_reuse = {_way(row): row for row in sorted(rows, key=lambda row: -row.case.reuse)}
     ranked = sorted(least_reuse.values(), key=lambda row: -row.fresh.median)
+    sound = [row for row in ranked if not row.poorly_shuffled]
+    passed_over = ranked[0] if sound and sound[0] is not ranked[0] else None
+    ranked = sound or ranked
     fastest = ranked[0]
     folder = next((row for row in ranked if row.case.format == FOLDER), None)
     if folder and fastest.fresh.median < WORTH_CONVERTING * folder.fresh.median:
@@ -50,6 +58,8 @@ def _advise(groups: list[Group]) -> Advice | None:
     # A tie that rests on noisy trials is no reason to give up much speed.
     close = [row for row in tied if row.fresh.median >= 0.95 * fastest.fresh.median]
     choice = min(close, key=_cost)
+    stored = [row for row in ranked if row.case.format != FOLDER]
+    other = "global" if choice.case.shuffle == "block" else "block"
     return Advice(
         groups[0].storage,
         choice,
@@ -57,6 +67,9 @@ def _advise(groups: list[Group]) -> Advice | None:
         next((row for row in rows if row.is_baseline), None),
         [row for row in rows if _way(row) == _way(choice) and row.case.reuse > choice.case.reuse],
         any(row.case.format != FOLDER for row in rows),
+        passed_over,
+        next((r for r in stored if r.case.encoding != choice.case.encoding), None),
+        next((r for r in stored if _way(r)[1:] == (*_way(choice)[1:3], other)), None),
     )
 
 

@@ -30,6 +30,8 @@ class Case:
     shuffle: str
     reuse: int
     cache: str = NO_CACHE
+    # Whether the run tries it of its own accord, for the sake of the advice.
+    extra: bool = False
 
     @property
     def uses_dataloader(self) -> bool:
@@ -51,19 +53,26 @@ class Case:
         }
 
 
-def plan_cases(settings: RunSettings, storages: list[Storage], data: Data) -> Iterator[Case]:
-    for storage, page_cache, shuffle, subject in product(
-        storages, settings.page_caches, settings.shuffles, data.subjects
-    ):
-        asked = subject.control is None and subject.format in (settings.formats or [subject.format])
-        ways = (
-            [*product(settings.readers, sorted(settings.reuse), settings.caches)] if asked else []
-        )
-        # Every comparison needs its baseline, whatever else was asked for.
-        if subject.format == FOLDER and ("library", 1, NO_CACHE) not in ways:
-            ways.insert(0, ("library", 1, NO_CACHE))
-        for reader, reuse, cache in ways:
-            yield Case(subject, storage, reader, page_cache, shuffle, reuse, cache)
+def plan_cases(settings: RunSettings, storages: list[Storage], subjects: list[Subject]) -> Iterator[Case]:
+    shuffles, amounts = settings.shuffles or ("block",), sorted(settings.reuse)
+    for storage, page_cache in product(storages, settings.page_caches):
+        for shuffle, subject in product(shuffles, subjects):
+            named = subject.format in (settings.formats or [subject.format])
+            asked = named and not (subject.control or subject.extra)
+            ways = [*product(settings.readers, amounts, settings.caches)] if asked else []
+            # Every comparison needs its baseline, whatever else was asked for.
+            if subject.format == FOLDER and ("library", 1, NO_CACHE) not in ways:
+                ways.insert(0, ("library", 1, NO_CACHE))
+            for reader, reuse, cache in ways:
+                yield Case(subject, storage, reader, page_cache, shuffle, reuse, cache)
+        if "direct" not in settings.readers:
+            continue
+        # Direct readers nearly tie, so one format stands for all in the other encoding and shuffle.
+        stored = [subject for subject in subjects if subject.format != FOLDER]
+        for subject in (each for each in stored if each.format == stored[0].format):
+            others = [*product(shuffles, amounts)] if subject.extra else []
+            for shuffle, reuse in others + [("global", 1)] * (not settings.shuffles):
+                yield Case(subject, storage, "direct", page_cache, shuffle, reuse, extra=True)
 
 
 @dataclass(frozen=True)

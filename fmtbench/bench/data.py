@@ -4,14 +4,19 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from contextlib import suppress
+from time import perf_counter
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.bench.check import checksum, checksums_of
 from fmtbench.bench.scratch import require_space
-from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.existing import stored_subject
+from fmtbench.bench.forecast import Outline
+from fmtbench.bench.recipe import Recipe
+from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
 from fmtbench.bench.subjects import Data, Subject
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
@@ -33,8 +38,6 @@ from fmtbench.storage.files import read_whole
 # Unless --limit says otherwise, a larger source is sampled.
 MOST_SAMPLES = 40_000
 MOST_BYTES = 2_000_000_000
-# For images of several sizes, when no size is given.
-FALLBACK_SIZE = 224
 
 Say = Callable[[str], None]
 
@@ -45,19 +48,40 @@ class SourceData:
     def __init__(self, whole: Table, settings: RunSettings) -> None:
         self.settings, self.whole, self.notes = settings, whole, list[str]()
         self.resize = None if settings.size is None else Resize.of(settings.size, settings.fit)
-        self.encodings = settings.encodings or ("raw" if self.resize else "original",)
         self.fields = fields_of(whole, settings.mode, self.resize)
         if not self.resize and any(f.picture and f.shape is None for f in self.fields.values()):
             self.resize = Resize.of(FALLBACK_SIZE, settings.fit)
             self.fields = fields_of(whole, settings.mode, self.resize)
             self.notes.append(f"The images differ in size, so they are resized to {self.resize}.")
-        self.formats = tuple(name for name in settings.formats or FORMATS if name != FOLDER)
+        self.recipe = Recipe.of(settings, self.resize is not None, self._small_encoding())
         self.decoded_bytes = sum(field.nbytes for field in self.fields.values())
-        largest = max(whole.stored_bytes(), self.decoded_bytes * ("raw" in self.encodings), 1)
+        if any(field.shape is None for field in self.fields.values()):
+            raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
+        has_raw = "raw" in (*self.recipe.encodings, self.recipe.extra_encoding)
+        largest = max(whole.stored_bytes(), self.decoded_bytes * has_raw, 1)
         self.count = min(len(whole), settings.limit or min(MOST_SAMPLES, int(MOST_BYTES / largest)))
 
+    def _small_encoding(self) -> str | None:
+        image = next((field for field in self.fields.values() if field.kind == "image"), None)
+        if image is None:
+            return None
+        lossy = False
+        with suppress(OSError), open(self.whole.path(image.name, 0), "rb") as file:
+            lossy = file.read(2) == b"\xff\xd8" and image.dtype == "uint8"
+        return "jpeg" if lossy else "png"
+
+    def outline(self) -> Outline:
+        few = self.whole.take(np.unique(np.linspace(0, len(self.whole) - 1, 8).astype(int)))
+        times = []
+        for index in range(len(few)):
+            start = perf_counter()
+            with suppress(BadSampleError):
+                prepare(few, index, self.fields, self._stored("original"))
+            times.append(perf_counter() - start)
+        sizes = (self.whole.stored_bytes(), self.decoded_bytes)
+        return Outline.of_source(self.count, self.recipe.copies(), *sizes, float(np.median(times)))
+
     def build(self, folder: Path, say: Say) -> Data:
-        require_space(folder.parent, self.count * self.whole.stored_bytes())
         say(f"Copying {self.count:,} samples")
         # In the order that `convert` would store them, so that an index means one sample in all.
         chosen = np.random.default_rng(0).permutation(len(self.whole))[: self.count]
@@ -66,22 +90,29 @@ class SourceData:
         expected = {"original": self._expected(original, "original")}
         table = _copy(original, folder / FOLDER)
         subjects = [_loose("original", table, self.fields, expected["original"])]
-        for encoding in self.encodings if self.formats else ():
-            say(f"Converting to {', '.join(self.formats)} ({encoding})")
-            lossy = encoding == "jpeg"
-            checksums = self._expected(table, encoding) if lossy else expected["original"]
-            subjects += self._converted(table, folder, encoding, checksums)
-        if self.formats and "library" in self.settings.readers:
+        recipe, controls = self.recipe, list[Subject]()
+        for encoding, step in recipe.controls.items():
             say("Writing the controls")
-            subjects += self._controls(table, folder)
+            controls.append(self._control(table, folder, encoding, step))
+            expected[encoding] = controls[-1].checksums
+        for encoding in filter(None, (*recipe.encodings, recipe.extra_encoding)):
+            extra = encoding == recipe.extra_encoding
+            names = recipe.formats[:1] if extra else recipe.formats
+            say(f"Converting to {', '.join(names)} ({encoding})")
+            if encoding not in expected:
+                lossy = encoding == "jpeg"
+                expected[encoding] = self._expected(table, encoding) if lossy else expected["original"]
+            converted = self._converted(table, folder, encoding, names)
+            subjects += [replace(s, checksums=expected[encoding], extra=extra) for s in converted]
         return Data(
             folder,
-            subjects,
+            subjects + controls,
             self.count,
             len(self.whole),
             len(table.classes),
             self.decoded_bytes,
             next(iter(self.fields.values())).shape,
+            size=str(self.resize) if self.resize else None,
             notes=tuple(self.notes),
         )
 
@@ -110,11 +141,11 @@ class SourceData:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _converted(self, table: Table, folder: Path, encoding: str, sums: Array) -> list[Subject]:
+    def _converted(self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]) -> list[Subject]:
         result = convert(
             table,
             folder / encoding,
-            formats=self.formats,
+            formats=names,
             size=str(self.resize) if self.resize else None,
             fit=self.settings.fit,
             mode=self.settings.mode,
@@ -123,22 +154,12 @@ class SourceData:
         )
         return [
             replace(
-                _stored_subject(path, f"{encoding}/{name}", sums),
+                stored_subject(path, f"{encoding}/{name}"),
                 encoding=encoding,
                 conversion_seconds=result.seconds * result.shares[name],
             )
             for name, path in result.datasets.items()
         ]
-
-    def _controls(self, table: Table, folder: Path) -> list[Subject]:
-        """Loose files, resized and then re-encoded, to tell those gains from a format's."""
-        steps = {e: "encoding" for e in self.encodings if e != "original"}
-        image = next((field for field in self.fields.values() if field.kind == "image"), None)
-        if steps and image and self.resize:
-            source_type = codec.suffix_of(read_whole(table.path(image.name, 0)))
-            lossy = source_type == "jpg" and image.dtype == "uint8"
-            steps["jpeg" if lossy else "png"] = "resizing"
-        return [self._control(table, folder, encoding, step) for encoding, step in steps.items()]
 
     def _control(self, table: Table, folder: Path, encoding: str, step: str) -> Subject:
         copy = replace(table, root=folder / f"loose-{encoding}", mean_bytes=None)
@@ -183,47 +204,3 @@ def _loose(encoding: str, table: Table, fields: Fields, checksums: Array) -> Sub
     )
 
 
-def _stored_subject(path: Path, folder: str, checksums: Array) -> Subject:
-    manifest = Manifest.read(path)
-    encoding = next(iter(manifest.fields.values())).encoding
-    sample_bytes = manifest.payload / manifest.count
-    return Subject(manifest.format, encoding, folder, checksums, manifest.size, sample_bytes)
-
-
-def existing_data(paths: list[Path], settings: RunSettings) -> Data:
-    """Datasets that were converted before, measured where they are."""
-    datasets = [ConvertedDataset(path, "library", {}) for path in paths]
-    datasets = [d for d in datasets if d.format in (settings.formats or FORMATS)]
-    if not datasets:
-        raise UsageError(f"{settings.source} holds none of: {', '.join(settings.formats)}.")
-    first = datasets[0]
-    if any(dataset.fingerprint != first.fingerprint for dataset in datasets):
-        raise UsageError(
-            f"The datasets in {settings.source} hold different samples, so they cannot be "
-            "compared. Convert them together, or choose among them with --format."
-        )
-    if settings.encodings or settings.limit:
-        raise UsageError("--encoding and --limit apply to a source, and this is already converted.")
-    notes = ["The data was already converted, so there is no plain folder to compare with."]
-    size = settings.size
-    if size is None and any(f.picture and f.shape is None for f in first.fields.values()):
-        size = str(FALLBACK_SIZE)
-        notes.append(f"The images differ in size, so they are resized to {Resize.of(size)}.")
-    checksums = []
-    with first:
-        for batch in Loader(first, shuffle=False, size=size, device="cpu"):
-            checksums.append(checksums_of(batch, first.fields))
-    sample = [batch[name][0] for name in first.fields]
-    is_image = next(iter(first.fields.values())).kind == "image"
-    shape = (sample[0].permute(1, 2, 0) if is_image else sample[0]).shape
-    return Data(
-        first.path.parent,
-        [_stored_subject(d.path, d.path.name, np.concatenate(checksums)) for d in datasets],
-        len(first),
-        len(first),
-        len(first.classes),
-        sum(value.nbytes for value in sample),
-        tuple(shape),
-        size,
-        tuple(notes),
-    )

@@ -1,14 +1,16 @@
-"""Running the cases: check each reader, search for its settings, then interleave the trials."""
+"""Running the cases: check each reader, search for its settings, and interleave the trials."""
 
+import math
 import random
+import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.launcher import TrialError, in_fresh_process
-from fmtbench.bench.results import OK, CaseResult, Trial
+from fmtbench.bench.results import NOT_RUN, OK, CaseResult, Trial
 from fmtbench.bench.settings import NO_CACHE, RunSettings
 from fmtbench.bench.subjects import Data
 from fmtbench.bench.trial import Order, run_trial, verify
@@ -17,6 +19,11 @@ from fmtbench.bench.tuning import Search
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 PATIENCE_SECONDS = 60.0
 CRAWL_SAMPLES_PER_SECOND = 20
+# The first trial of a case, with its check and its search, takes about this many later ones.
+_FIRST_TRIAL_WEIGHT = 2
+
+# Called with what is being done, the steps done and the steps in all.
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -28,81 +35,85 @@ class Measurement:
     folders: dict[str, Path]
     # On a local disk, for caches that are files.
     local: Path
-    # Called with what is being done, the steps done and the steps in all.
-    progress: Callable[[str, int, int], None]
-    save: Callable[[], None]
+    # On the monotonic clock. No trial begins after it.
+    deadline: float = math.inf
+    _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
+    _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
-    def run(self, cases: list[tuple[Case, CaseResult]]) -> None:
-        self._verified: dict[tuple[str, str], str | None] = {}
-        self._searches: dict[tuple[Any, ...], Search] = {}
-        ready = []
-        for number, (case, result) in enumerate(cases):
-            self.progress("Tuning", number, len(cases))
-            try:
-                self._verify(case)
-                search = self._search(case)
-            except TrialError as error:
-                result.status = str(error)
-                continue
-            setup, rate = search.best
-            result.options = setup.options
-            result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
-            ready.append(
-                (case, result, setup, search.samples_for(setup, rate * self.settings.seconds))
-            )
-        total = len(ready) * self.settings.repeats
+    def run(self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]) -> None:
+        """Brings each case up to its number of trials, so it also finishes an earlier run."""
+        done, total = 0, len(cases) * (self.settings.repeats + _FIRST_TRIAL_WEIGHT - 1)
         for repeat in range(self.settings.repeats):
-            # A new order each time, so that drift in the machine lands on no case in particular.
-            random.Random(repeat).shuffle(ready)
-            for number, (case, result, setup, samples) in enumerate(ready):
-                self.progress("Measuring", repeat * len(ready) + number, total)
-                if repeat == 0 or result.status == OK:
+            for case, result in cases:
+                if time.monotonic() > self.deadline:
+                    return
+                progress("Measuring", done, total)
+                done += 1 if repeat else _FIRST_TRIAL_WEIGHT
+                if result.status in (OK, NOT_RUN) and len(result.trials) == repeat:
                     try:
-                        result.trials.append(self._trial(case, setup, samples, seed=repeat + 1))
+                        result.trials.append(self._next_trial(case, result))
                         result.status = OK
                     except TrialError as error:
                         result.status = str(error)
-                    self.save()
+                    save()
+            # A new order each time, so that drift in the machine lands on no case in particular.
+            cases = random.Random(repeat).sample(cases, len(cases))
 
-    def _order(self, case: Case, setup: Setup, samples: int, seconds: float, seed: int) -> Order:
-        folder, size = self.folders[case.storage.name], self.data.loader_size
-        device = self.settings.device
+    def _next_trial(self, case: Case, result: CaseResult) -> Trial:
+        if not result.trials:
+            result.decode_rate, search = self._verify(case), self._search(case)
+            setup, rate = search.best
+            result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
+            result.setup, result.samples = asdict(setup), search.samples_for(setup, rate * self.settings.seconds)
+        order = self.order(case, Setup(**result.setup), result.samples)
+        return self.attempt(replace(order, seed=len(result.trials) + 1))
+
+    def order(self, case: Case, setup: Setup, samples: int) -> Order:
         return Order(
-            case, setup, self.sizing, folder, size, device, samples, seconds, seed, self.local
+            case,
+            setup,
+            self.sizing,
+            data=self.folders[case.storage.name],
+            loader_size=self.data.loader_size,
+            device=self.settings.device,
+            samples=samples,
+            seconds=self.settings.seconds,
+            seed=0,
+            local=self.local,
         )
 
-    def _trial(self, case: Case, setup: Setup, samples: int, seed: int) -> Trial:
-        seconds = self.settings.seconds if seed else self.settings.seconds / 3
-        order = self._order(case, setup, samples, seconds, seed)
-        return in_fresh_process(run_trial, order, self._timeout(samples))
+    def attempt(self, order: Order) -> Trial:
+        return in_fresh_process(run_trial, order, _patience(order))
 
-    def _timeout(self, samples: int) -> float:
-        return PATIENCE_SECONDS + 3 * self.settings.seconds + samples / CRAWL_SAMPLES_PER_SECOND
-
-    def _verify(self, case: Case) -> None:
+    def _verify(self, case: Case) -> float | None:
         key = (case.subject.folder, case.reader)
         if key not in self._verified:
-            order = replace(self._order(case, Setup(), 0, 0, 0), data=self.data.folder)
+            order = replace(self.order(case, Setup(), self.data.count), data=self.data.folder)
             try:
-                self._verified[key] = in_fresh_process(
-                    verify, order, self._timeout(self.data.count)
-                )
+                self._verified[key] = in_fresh_process(verify, order, _patience(order))
             except TrialError as error:
-                self._verified[key] = str(error)
-        if self._verified[key]:
-            raise TrialError(self._verified[key])
+                self._verified[key] = error
+        if isinstance(outcome := self._verified[key], TrialError):
+            raise outcome
+        return outcome
 
     def _search(self, case: Case) -> Search:
         """Cases that differ only in reuse or cache share one, so that it is all that differs."""
         case = replace(case, cache=NO_CACHE)
         key = (case.subject.folder, case.reader, case.storage.name, case.page_cache, case.shuffle)
+
+        def briefly(setup: Setup, samples: int) -> Trial:
+            order = self.order(case, setup, samples)
+            return self.attempt(replace(order, seconds=order.seconds / 3))
+
         if key not in self._searches:
-            search = Search(
-                case,
-                self.sizing,
-                self.settings.seconds,
-                lambda setup, samples: self._trial(case, setup, samples, seed=0),
-            )
+            search = Search(case, self.sizing, self.settings.seconds, briefly)
             search.run()
             self._searches[key] = search
         return self._searches[key]
+
+
+def _patience(order: Order) -> float:
+    steps = order.samples * order.case.reuse / order.sizing.batch_size
+    crawl = order.samples / CRAWL_SAMPLES_PER_SECOND
+    return PATIENCE_SECONDS + 3 * order.seconds + crawl + 3 * steps * (order.step_time or 0)

@@ -9,7 +9,7 @@ from fmtbench.core.errors import Error, cause
 
 RESULTS = "results.json"
 VERSION = 1
-OK = "ok"
+OK, NOT_RUN = "ok", "not run"
 _HEADER = {"written_by": "fmtbench", "version": VERSION}
 
 
@@ -32,6 +32,16 @@ class Trial:
     workers: int
     executor: str
     device: str
+    # The 50th, 95th and 99th percentile of the time from one batch to the next.
+    batch_seconds: list[float] = field(default_factory=list)
+    # The most by which the private memory of the loader and its workers was seen to have grown.
+    memory_bytes: int | None = None
+    # See quality.py.
+    diversity: float | None = None
+    neighbours: float | None = None
+    reuse_distance: float | None = None
+    # Of a simulated accelerator.
+    utilisation: float | None = None
 
     @property
     def fresh_rate(self) -> float:
@@ -49,11 +59,29 @@ class CaseResult:
     shuffle: str
     reuse: int
     cache: str
-    status: str = "not run"
-    # The reader's options, and each setting that the search tried with the rate that it gave.
-    options: dict[str, Any] = field(default_factory=dict)
+    status: str = NOT_RUN
+    # Samples a second from decoding alone.
+    decode_rate: float | None = None
+    # The samples in a trial's epoch, its settings, and all that the search tried, with their rates.
+    samples: int = 0
+    setup: dict[str, Any] = field(default_factory=dict)
     search: list[dict[str, Any]] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The reader's own."""
+        return dict(self.setup.get("options", {}))
+
+
+@dataclass(frozen=True)
+class Feeding:
+    storage: str
+    format: str
+    encoding: str
+    reader: str
+    reuse: int
+    utilisation: float
 
 
 @dataclass(frozen=True)
@@ -61,6 +89,9 @@ class StorageInfo:
     name: str
     emulated: bool
     description: str
+    # Its limits, from its profile or a probe.
+    bandwidth: float | None = None
+    iops: float | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +103,7 @@ class CopyInfo:
     sample_bytes: float
     conversion_seconds: float | None
     # Of a dataset that the run did not make.
-    path: str | None
+    path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +134,15 @@ class Results:
     cases: list[CaseResult]
     # Loose files part of the way from the source to a dataset.
     controls: list[CaseResult]
+    # Another encoding and another shuffle, in one format, for the advice to weigh.
+    extras: list[CaseResult] = field(default_factory=list)
+    feeding: list[Feeding] = field(default_factory=list)
+    # Samples a second onto the device.
+    copy_rate: float | None = None
+
+    @property
+    def all_cases(self) -> list[CaseResult]:
+        return self.cases + self.controls + self.extras
 
     def write(self, path: Path) -> None:
         unfinished = path.with_name(f".fmtbench-{path.name}")
@@ -126,6 +166,8 @@ class Results:
                 "copies": [CopyInfo(**each) for each in data["copies"]],
                 "cases": [*map(_case, data["cases"])],
                 "controls": [*map(_case, data["controls"])],
+                "extras": [*map(_case, data["extras"])],
+                "feeding": [Feeding(**each) for each in data["feeding"]],
             }
             results = cls(**(data | parsed))
             results._check()
@@ -140,7 +182,7 @@ class Results:
         """That the parts agree, so that a file which was edited fails here and not in a report."""
         copies = {(copy.format, copy.encoding, copy.control) for copy in self.copies}
         storages = {storage.name for storage in self.storages}
-        for case in self.cases + self.controls:
+        for case in self.all_cases:
             known = (
                 case.format,
                 case.encoding,

@@ -1,141 +1,101 @@
 """`fmtbench run`: from settings to a results file."""
 
+import json
+import math
 import shutil
-from collections.abc import Callable
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fmtbench.bench.cases import Sizing, plan_cases
-from fmtbench.bench.data import SourceData, existing_data
+from fmtbench.bench.advice import advise
+from fmtbench.bench.cases import Case, Sizing, plan_cases
+from fmtbench.bench.feeding import feed
+from fmtbench.bench.forecast import Forecast, within_budget
+from fmtbench.bench.launcher import TrialError, in_fresh_process
 from fmtbench.bench.machine import describe_machine, library_versions
-from fmtbench.bench.measure import Measurement
-from fmtbench.bench.results import OK, RESULTS, CaseResult, CopyInfo, DataInfo, Results, StorageInfo
+from fmtbench.bench.measure import PATIENCE_SECONDS, Measurement, Progress
+from fmtbench.bench.origin import origin_of
+from fmtbench.bench.probing import probe_storage
+from fmtbench.bench.results import NOT_RUN, OK, RESULTS, CaseResult, CopyInfo, DataInfo, Results, StorageInfo
 from fmtbench.bench.scratch import local_home, require_space, scratch_folder
 from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.stages import copy_rate
 from fmtbench.bench.storages import Storage, parse_storages
-from fmtbench.bench.subjects import Data, Subject
-from fmtbench.core.errors import StorageError, cause
+from fmtbench.bench.subjects import Data
+from fmtbench.core.errors import Error, StorageError, cause
 from fmtbench.emulator.disk import EmulatedDisk
-from fmtbench.formats import FORMATS
 from fmtbench.loading.device import resolve
-from fmtbench.sources.folder import scan_folder
-from fmtbench.sources.resolve import SourceOptions, tables_of
-from fmtbench.sources.synthetic import Recipe, generate
-from fmtbench.sources.walk import converted_in
 from fmtbench.storage.mounts import mount_of
 
-SAMPLE = Recipe(count=6144, height=96, width=128)
-SAMPLE_SIZE = "64"
+_PROBE_SECONDS = 0.15
 
 
 class Run:
     """Building one checks the arguments and lists the source. `measure` does the work."""
 
-    def __init__(self, settings: RunSettings) -> None:
-        self.settings = settings
-        self.storages = parse_storages(settings.storages)
-        self.device = resolve(settings.device)
+    def __init__(self, settings: RunSettings, earlier: Results | None = None) -> None:
+        """With `earlier`, it goes on from those results."""
+        self._deadline = time.monotonic() + (settings.budget or math.inf)
+        self.storages, self.device = parse_storages(settings.storages), resolve(settings.device)
         self.results: Results | None = None
-        self._source = None if settings.source is None else Path(settings.source)
-        found = converted_in(self._source) if self._source else []
-        split = _main_split([path.parent.name for path in found])
-        self._converted = [path for path in found if path.parent.name == split]
-        self._sample: SourceData | None = None
-        self._split = ""
-        if self._source and not self._converted:
-            tables = tables_of([self._source], SourceOptions(**settings.source_options))
-            split = _main_split([*tables])
-            self._sample = SourceData(tables[split], settings)
-            if split:
-                self._sample.notes.append(f"Of the splits, {split} was measured.")
-            self._split = split
-
-    def estimate(self) -> tuple[int, float]:
-        """About how many cases there are, and how many seconds they will take."""
-        settings = self.settings
-        formats = len(settings.formats or self._converted or ("folder", *FORMATS))
-        groups = formats * max(1, len(settings.encodings)) * len(self.storages)
-        groups *= len(settings.shuffles) * len(settings.page_caches)
-        cases = groups * len(settings.readers) * len(settings.reuse) * len(settings.caches)
-        count = self._sample.count if self._sample else SAMPLE.count
-        # Small data ends a cold trial early. Each trial also takes a process and an eviction.
-        trial = 0.3 + min(settings.seconds, count / 16_000)
-        return cases, count / 400 + trial * (cases * settings.repeats + 6 * groups)
-
-    def measure(self, out: Path, progress: Callable[[str, int, int], None]) -> Results:
-        with ExitStack() as stack:
-            data = self._prepare(out, stack, lambda doing: progress(doing, 0, 0))
-            sizing = Sizing.of(self.settings, data)
-            folders, refusals = {}, {}
-            for storage in self.storages:
-                try:
-                    progress(f"Preparing {storage.name}", 0, 0)
-                    folders[storage.name] = _place(data, storage, stack)
-                except StorageError as error:
-                    if storage.profile is None:
-                        raise
-                    refusals[storage.name] = f"unavailable: {error}"
-            cases = [
-                (
-                    case,
-                    CaseResult(
-                        **case.describe(), status=refusals.get(case.storage.name, "not run")
-                    ),
-                )
-                for case in plan_cases(self.settings, self.storages, data)
-            ]
-            self.results = results = self._begin(data, sizing, [result for _, result in cases])
-            results.write(out / RESULTS)
-            measurement = Measurement(
-                self.settings,
-                data,
-                sizing,
-                folders,
-                local_home(None, out),
-                progress,
-                lambda: results.write(out / RESULTS),
-            )
-            measurement.run([pair for pair in cases if pair[0].storage.name in folders])
-        return results
+        self._origin, self._earlier = origin_of(settings), earlier
+        outline = self._origin.outline
+        if earlier is not None:
+            if earlier.settings.get("budget"):
+                settings = replace(settings, seconds=earlier.settings["seconds"])
+                outline = outline.with_count(min(outline.count, earlier.data.count))
+            _require_same("setting", earlier.settings | {"budget": settings.budget}, asdict(settings))
+        elif settings.budget:
+            left = self._deadline - time.monotonic()
+            settings, outline = within_budget(settings, self.storages, outline, left)
+        self.settings, self._origin.outline = settings, outline
+        self.forecast = Forecast.of(settings, self.storages, outline)
 
     @property
     def succeeded(self) -> bool:
         """Something was measured, and whatever was not was impossible rather than wrong."""
-        statuses = (
-            {case.status.partition(":")[0] for case in self.results.cases}
-            if self.results
-            else set()
-        )
-        return OK in statuses and statuses <= {OK, "unsupported", "unavailable"}
+        cases = self.results.all_cases if self.results else []
+        statuses = {case.status.partition(":")[0] for case in cases}
+        return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
 
-    def _prepare(self, out: Path, stack: ExitStack, say: Callable[[str], None]) -> Data:
-        if self._converted:
-            say("Reading the data once, to know what it holds")
-            return existing_data(self._converted, self.settings)
-        work = stack.enter_context(scratch_folder(local_home(self._source, out)))
-        if self._sample is None:
-            say("Generating the sample images")
-            generate(replace(SAMPLE, count=self.settings.limit or SAMPLE.count), work / "sample")
-            settings = replace(self.settings, size=self.settings.size or SAMPLE_SIZE)
-            self._sample = SourceData(scan_folder(work / "sample"), settings)
-        return self._sample.build(work / "data", say)
+    def measure(self, out: Path, progress: Progress) -> None:
+        with ExitStack() as stack:
+            data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
+            sizing, local = Sizing.of(self.settings, data), local_home(data.folder, out)
+            cases = [
+                (case, CaseResult(**case.describe()))
+                for case in plan_cases(self.settings, self.storages, data.subjects)
+            ]
+            results, folders = self._begin(data, sizing, cases), {}
+            for storage in self.storages:
+                progress(f"Preparing {storage.name}", 0, 0)
+                results.storages.append(_describe(storage, data, local))
+                try:
+                    folders[storage.name] = _place(data, storage, stack)
+                except StorageError as error:
+                    if storage.profile is None:
+                        raise
+                    for result in (r for c, r in cases if c.storage is storage and not r.trials):
+                        result.status = f"unavailable: {error}"
+            self.results = results
+            results.write(out / RESULTS)
+            measurement = Measurement(self.settings, data, sizing, folders, local, self._deadline)
+            cases = [pair for pair in cases if pair[0].storage.name in folders]
+            measurement.run(cases, progress, lambda: results.write(out / RESULTS))
+            if self.settings.step_time and time.monotonic() < self._deadline:
+                progress("Feeding a simulated accelerator", 0, 0)
+                _feed(results, measurement, cases)
 
-    def _path_of(self, subject: Subject) -> str | None:
-        return next(
-            (str(path) for path in self._converted if path.absolute().name == subject.folder), None
-        )
-
-    def _begin(self, data: Data, sizing: Sizing, cases: list[CaseResult]) -> Results:
-        resize = self._sample.resize if self._sample else data.loader_size
-        return Results(
+    def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
+        results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=asdict(self.settings),
             machine=describe_machine(self.device),
             versions=library_versions(),
             data=DataInfo(
-                name=self.settings.source or f"generated {SAMPLE.width}x{SAMPLE.height} images",
+                name=self._origin.name,
                 count=data.count,
                 source_count=data.source_count,
                 classes=data.classes,
@@ -143,22 +103,51 @@ class Run:
                 decoded_bytes=data.decoded_bytes,
                 batch_size=sizing.batch_size,
                 ring_samples=sizing.ring_samples,
-                size=str(resize) if resize else None,
-                split=self._split,
+                size=data.size,
+                split=self._origin.split,
                 notes=list(data.notes),
             ),
-            storages=[_describe(storage, data) for storage in self.storages],
-            copies=[
-                CopyInfo(**subject.describe(), path=self._path_of(subject))
-                for subject in data.subjects
-            ],
-            cases=[case for case in cases if not case.control],
-            controls=[case for case in cases if case.control],
+            storages=[],
+            copies=[CopyInfo(**subject.describe()) for subject in data.subjects],
+            cases=[result for case, result in cases if not (case.extra or result.control)],
+            controls=[result for _, result in cases if result.control],
+            extras=[result for case, result in cases if case.extra],
         )
+        if self._earlier is not None:
+            _take_over(self._earlier, results)
+        if self.device.type != "cpu":
+            batch = (self.settings.device, sizing.batch_size, data.decoded_bytes)
+            with suppress(TrialError):
+                results.copy_rate = in_fresh_process(copy_rate, batch, PATIENCE_SECONDS)
+        return results
 
 
-def _main_split(names: list[str]) -> str:
-    return min(names, key=lambda name: not name.lower().startswith("train"), default="")
+def _require_same(what: str, earlier: dict[str, object], now: dict[str, object]) -> None:
+    for name, value in json.loads(json.dumps(now)).items():
+        if earlier.get(name) != value:
+            raise Error(
+                f"Cannot resume: the {what} {name!r} was {earlier.get(name)}, and is now {value}. "
+                "Put it back, or pass --overwrite to start again."
+            )
+
+
+def _take_over(earlier: Results, results: Results) -> None:
+    """Cases that failed are tried afresh."""
+    for what, parts in (("machine's", "machine"), ("version of", "versions")):
+        _require_same(what, getattr(earlier, parts), getattr(results, parts))
+    then, now = (asdict(r.data) | {"sizes": [c.sample_bytes for c in r.copies]} for r in (earlier, results))
+    _require_same("data's", then, now)
+    for old, new in zip(earlier.all_cases, results.all_cases, strict=True):
+        if old.status == OK:
+            vars(new).update(vars(old))
+
+
+def _feed(results: Results, measurement: Measurement, cases: list[tuple[Case, CaseResult]]) -> None:
+    for advice in advise(results):
+        for case, result in cases:
+            chosen = result is advice.choice.case
+            if chosen or (advice.baseline and result is advice.baseline.case):
+                results.feeding += feed(measurement, case, result, climb=chosen)
 
 
 def _place(data: Data, storage: Storage, stack: ExitStack) -> Path:
@@ -183,7 +172,15 @@ def _place(data: Data, storage: Storage, stack: ExitStack) -> Path:
     return copy
 
 
-def _describe(storage: Storage, data: Data) -> StorageInfo:
-    if storage.profile is not None:
-        return StorageInfo(storage.name, True, str(storage.profile).replace(",", ", "))
-    return StorageInfo(storage.name, False, mount_of(storage.path or data.folder).describe())
+def _describe(storage: Storage, data: Data, local: Path) -> StorageInfo:
+    if (profile := storage.profile) is not None:
+        description = str(profile).replace(",", ", ")
+        return StorageInfo(storage.name, True, description, profile.bandwidth, profile.iops)
+    info = StorageInfo(storage.name, False, mount_of(storage.path or data.folder).describe())
+    # Ceilings are a help and not a need, so a storage that cannot be probed goes without.
+    with suppress(Error, OSError):
+        if storage.path or local.stat().st_dev == data.folder.stat().st_dev:
+            found = probe_storage(storage, local, _PROBE_SECONDS)
+            iops = None if found.cpu_bound else max(found.iops)
+            return replace(info, bandwidth=found.bandwidth, iops=iops)
+    return info

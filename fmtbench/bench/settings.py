@@ -10,6 +10,10 @@ from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
 from fmtbench.formats import FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
+# For images of several sizes, when no size is given.
+FALLBACK_SIZE = 224
+# MLPerf Storage's pass mark for an accelerator's utilisation.
+BUSY_ENOUGH = 0.9
 NO_CACHE = "none"
 CACHES = (NO_CACHE, "ram", "disk", "preload")
 SECONDS = 1.0
@@ -35,7 +39,8 @@ class RunSettings:
     formats: tuple[str, ...] = ()
     readers: tuple[str, ...] = ("library", "direct")
     reuse: tuple[int, ...] = (1, 4)
-    shuffles: tuple[str, ...] = ("block",)
+    # Where shuffles or encodings are left empty, the run also tries another in one format.
+    shuffles: tuple[str, ...] = ()
     page_caches: tuple[str, ...] = ("cold",)
     caches: tuple[str, ...] = (NO_CACHE,)
     size: str | None = None
@@ -47,6 +52,9 @@ class RunSettings:
     seconds: float = SECONDS
     limit: int | None = None
     device: str = "auto"
+    # In seconds.
+    step_time: float | None = None
+    budget: float | None = None
 
     def __post_init__(self) -> None:
         for what, values, choices in (
@@ -62,7 +70,7 @@ class RunSettings:
             for value in values:
                 require_choice(what, value, choices)
         if not all(
-            (self.storages, self.readers, self.reuse, self.shuffles, self.page_caches, self.caches)
+            (self.storages, self.readers, self.reuse, self.page_caches, self.caches)
         ):
             raise UsageError("An empty list leaves nothing to measure. Name at least one value.")
         for name in self.caches:
@@ -74,6 +82,8 @@ class RunSettings:
                 require_whole(f"--{flag.replace('_', '-')}", getattr(self, flag), 1)
         if not 0 < self.seconds < math.inf:
             raise UsageError(f"--seconds must be above 0, not {self.seconds}.")
+        if 0 in (self.step_time, self.budget):
+            raise UsageError("--step-time and --budget must be above 0.")
         if self.size is not None:
             Resize.of(self.size, self.fit)
         if self.fit == "shorter":

@@ -29,6 +29,10 @@ class Subject:
     fields: Fields | None = None
     # For a control, the step on the way from the source to a dataset that it stands for.
     control: str | None = None
+    # Whether it is in an encoding that the run tries of its own accord.
+    extra: bool = False
+    # Of a dataset that the run did not make.
+    path: str | None = None
 
     def open(self, data: Path, reader: str, options: dict[str, Any]) -> StoredDataset:
         if self.table is None or self.fields is None:
@@ -40,7 +44,7 @@ class Subject:
 
     def describe(self) -> dict[str, Any]:
         kept = ("format", "encoding", "control", "bytes_on_disk", "sample_bytes")
-        return {name: getattr(self, name) for name in (*kept, "conversion_seconds")}
+        return {name: getattr(self, name) for name in (*kept, "conversion_seconds", "path")}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Data:
     # Of one sample as it is delivered.
     decoded_bytes: int
     shape: tuple[int, ...] | None
+    # The size that images are brought to, if they are.
+    size: str | None = None
     # What the loader must resize to, where the datasets do not settle it.
     loader_size: str | None = None
     notes: tuple[str, ...] = ()

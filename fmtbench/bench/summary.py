@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from fmtbench.bench.results import OK, CaseResult, CopyInfo, Results, StorageInfo, Trial
+from fmtbench.bench.results import NOT_RUN, OK, CaseResult, CopyInfo, Results, StorageInfo, Trial
 from fmtbench.bench.settings import NO_CACHE
 from fmtbench.bench.statistics import Estimate
 from fmtbench.formats import FOLDER
@@ -16,6 +16,8 @@ FLAGS = {
     "unstable": "its fastest trial was over 1.5 times its slowest",
     "short": "a trial took under 0.1 s, so fixed costs weigh heavily",
     "late": "the emulator's replies came over 50% later than its profile says",
+    "poor shuffle": "its batches held under 80% of the classes that a true shuffle gives, or kept "
+    "over 30% of stored neighbours together",
     "readahead": "it read most of the dataset to deliver part of it, which a larger dataset "
     "would not allow",
 }
@@ -51,6 +53,22 @@ class Row:
         return self.typical(lambda t: t.storage_bytes / (t.fresh * self.copy.sample_bytes))
 
     @property
+    def diversity(self) -> float | None:
+        return self.typical(lambda trial: trial.diversity)
+
+    @property
+    def neighbours(self) -> float | None:
+        return self.typical(lambda trial: trial.neighbours)
+
+    @property
+    def poorly_shuffled(self) -> bool:
+        return (self.diversity or 1) < 0.8 or (self.neighbours or 0) > 0.3
+
+    @property
+    def is_plain(self) -> bool:
+        return (self.case.reuse, self.case.cache) == (1, NO_CACHE)
+
+    @property
     def flags(self) -> list[str]:
         if not self.ok:
             return []
@@ -60,6 +78,7 @@ class Row:
         raised = {
             "unstable": max(rates) > 1.5 * min(rates),
             "short": median(trial.seconds for trial in trials) < 0.1,
+            "poor shuffle": self.poorly_shuffled,
             "late": (self.typical(lambda trial: trial.lateness) or 0) > 0.5,
             "readahead": swallowed
             and (self.amplification or 0) > 2
@@ -84,6 +103,7 @@ class Group:
     cache: str
     rows: list[Row]
     controls: list[Row]
+    extras: list[Row]
 
     @property
     def baseline(self) -> Row | None:
@@ -101,10 +121,11 @@ def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
 
 def groups_of(results: Results) -> list[Group]:
     groups: dict[tuple[str, str, str, str], Group] = {}
-    for row in rows_of(results, results.cases + results.controls):
-        key = (row.case.storage, row.case.page_cache, row.case.shuffle, row.case.cache)
-        group = groups.setdefault(key, Group(row.storage, *key[1:], [], []))
-        (group.controls if row.case.control else group.rows).append(row)
+    kinds = {"rows": results.cases, "controls": results.controls, "extras": results.extras}
+    for kind, cases in kinds.items():
+        for row in rows_of(results, cases):
+            key = (row.case.storage, row.case.page_cache, row.case.shuffle, row.case.cache)
+            getattr(groups.setdefault(key, Group(row.storage, *key[1:], [], [], [])), kind).append(row)
     return list(groups.values())
 
 
@@ -124,9 +145,10 @@ def cautions(results: Results) -> list[str]:
             f"to {data.ring_samples:,} samples. Measure {SMALL_SAMPLES:,} or more before deciding.",
         )
     if data.count < data.source_count:
-        notes.append(f"A random {data.count:,} of the {data.source_count:,} samples were measured.")
+        notes.append(f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
+            "Figures for all of them are projected.")
     if any(case.status == OK and len(case.trials) == 1 for case in results.cases):
         notes.append("Some cases have a single trial, so their figures have no interval.")
-    if any(case.status == "not run" for case in results.cases):
-        notes.append("The run was stopped before every case was measured.")
+    if any(case.status == NOT_RUN for case in results.all_cases):
+        notes.append("The run was stopped before every case was measured. --resume finishes it.")
     return notes

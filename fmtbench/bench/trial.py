@@ -13,9 +13,15 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+import psutil
+
 from fmtbench.bench.baseline import BaselineLoader
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.check import CheckError, check_content, check_counts
+from fmtbench.bench import quality
+from fmtbench.bench.epoch import Epoch, bytes_read, private_bytes, time_epoch
+from fmtbench.bench.stages import decode_rate
 from fmtbench.bench.results import Trial
 from fmtbench.bench.scratch import scratch_folder
 from fmtbench.bench.settings import NO_CACHE, cache_share
@@ -49,20 +55,14 @@ class Order:
     seed: int
     # Where a cache on disk goes.
     local: Path
-
-
-@dataclass(frozen=True)
-class _Epoch:
-    seconds: float
-    first_batch_at: float
-    cpu_seconds: float
+    step_time: float | None = None
 
 
 def run_trial(order: Order) -> Trial:
     case, warm = order.case, order.case.page_cache == "warm"
     with _mounted(order) as (data, disk), _cache_for(order) as caching:
         cached = _set_cache(order, data, disk)
-        start = perf_counter()
+        memory, start = private_bytes(psutil.Process()), perf_counter()
         dataset = case.subject.open(data, case.reader, order.setup.options)
         loader = _loader(order, dataset, caching)
         warm_up = _epoch(order, loader, dataset) if warm or caching else None
@@ -72,38 +72,47 @@ def run_trial(order: Order) -> Trial:
             cached = pagecache.evict(case.subject.files(data))
             if getattr(caching.get("cache"), "folder", None):
                 pagecache.evict(pagecache.files_under(caching["cache"].folder))
-        before, blocks = disk.counters() if disk else Counters(), _blocks_read()
+        before, read = disk.counters() if disk else Counters(), bytes_read()
         deadline = perf_counter() + order.seconds
         epochs = [_epoch(order, loader, dataset)]
         # A cold trial never goes on to a second epoch, which would find its data cached.
         while warm and perf_counter() < deadline:
             epochs.append(_epoch(order, loader, dataset))
-        after, blocks = disk.counters() if disk else Counters(), _blocks_read() - blocks
+        after, read = disk.counters() if disk else Counters(), bytes_read() - read
+        labels = dataset.labels if dataset.classes and "label" in dataset.fields else None
         dataset.close()
         if warm:
             cached = pagecache.cached_share(case.subject.files(data))
     intended = after.intended_seconds - before.intended_seconds
+    last = epochs[-1]
+    gaps = np.concatenate([np.diff([epoch.start, *epoch.arrivals]) for epoch in epochs])
     trial = Trial(
         seconds=sum(epoch.seconds for epoch in epochs),
         epochs=len(epochs),
         fresh=len(epochs) * order.samples,
         delivered=len(epochs) * order.samples * case.reuse,
-        first_batch_seconds=(warm_up or epochs[0]).first_batch_at - start,
+        first_batch_seconds=(warm_up or epochs[0]).arrivals[0] - start,
         cpu_seconds=sum(epoch.cpu_seconds for epoch in epochs),
-        storage_bytes=after.bytes - before.bytes if disk else 512 * blocks,
+        storage_bytes=after.bytes - before.bytes if disk else read,
         storage_requests=after.requests - before.requests if disk else None,
         lateness=(after.late_seconds - before.late_seconds) / intended if intended else None,
         cached_share=cached,
         workers=loader.workers,
         executor=loader.executor,
         device=str(loader.device),
+        batch_seconds=np.percentile(gaps, [50, 95, 99]).tolist(),
+        memory_bytes=max(0, max(epoch.memory_bytes for epoch in epochs) - memory),
+        diversity=None if labels is None else quality.diversity(last.indices, labels),
+        neighbours=quality.neighbours(last.indices, len(dataset)),
+        reuse_distance=quality.reuse_distance(last.indices, case.reuse) if case.reuse > 1 else None,
+        utilisation=last.step_seconds / (last.end - last.arrivals[0]) if order.step_time else None,
     )
     _check_cache(order, trial, counted=not caching and (disk is not None or mount_of(data).local))
     return trial
 
 
-def verify(order: Order) -> None:
-    """Check every sample, which a timed trial could not do without slowing."""
+def verify(order: Order) -> float | None:
+    """Check every sample, which a timed trial could not. Returns the ceiling of decoding."""
     subject = order.case.subject
     with subject.open(order.data, order.case.reader, {}) as dataset:
         batch_size, indices = order.sizing.batch_size, []
@@ -116,7 +125,8 @@ def verify(order: Order) -> None:
         ):
             check_content(batch, dataset.fields, subject.checksums)
             indices.append(batch["index"].cpu().numpy())
-    check_counts(indices, len(subject.checksums), 1)
+        check_counts(indices, len(subject.checksums), 1)
+        return decode_rate(dataset, order.loader_size)
 
 
 @contextmanager
@@ -195,42 +205,12 @@ def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader |
     return loader
 
 
-def _epoch(order: Order, loader: Loader | BaselineLoader, dataset: Dataset) -> _Epoch:
-    arrivals, indices, kept = [], [], []
-    last, keep = len(loader) - 1, 0
+def _epoch(order: Order, loader: Loader | BaselineLoader, dataset: Dataset) -> Epoch:
     if order.case.cache != NO_CACHE and isinstance(loader, Loader):
         # An epoch that is cut short would otherwise be of other samples than the cache has seen.
         loader.set_epoch(0)
-    synchronize(loader.device)
-    cpu = _cpu_seconds()
-    batches = iter(loader)
-    start = perf_counter()
-    for number, batch in enumerate(batches):
-        if number >= last:
-            synchronize(loader.device)
-        arrivals.append(perf_counter())
-        indices.append(batch["index"])
-        # Holding on to more would change how memory is allocated, and with it the speed.
-        if number in (keep, last):
-            kept.append(batch)
-            keep = 4 * keep + 3
-    cpu = _cpu_seconds() - cpu
-    check_counts([index.cpu().numpy() for index in indices], order.samples, order.case.reuse)
-    for batch in kept:
-        check_content(batch, dataset.fields, order.case.subject.checksums)
-    if isinstance(loader, BaselineLoader):
-        start = loader.began
-    return _Epoch(arrivals[-1] - start, arrivals[0], cpu)
-
-
-def _usage() -> list[resource.struct_rusage]:
-    """Of this process and its finished workers."""
-    return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-
-
-def _cpu_seconds() -> float:
-    return sum(usage.ru_utime + usage.ru_stime for usage in _usage())
-
-
-def _blocks_read() -> int:
-    return sum(usage.ru_inblock for usage in _usage())
+    epoch = time_epoch(loader, order.step_time)
+    check_counts(epoch.indices, order.samples, order.case.reuse)
+    while epoch.kept:
+        check_content(epoch.kept.pop(), dataset.fields, order.case.subject.checksums)
+    return epoch

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from fmtbench.cli import convert, inspect, report, run, verify
+from fmtbench.cli import convert, inspect, probe, report, run, verify
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (convert.convert, run.run, report.report, inspect.inspect, verify.verify):
+for command in (convert.convert, run.run, report.report, inspect.inspect, verify.verify, probe.probe):
     app.command()(command)
 
 

@@ -20,7 +20,7 @@ from fmtbench.cli.options import (
 )
 from fmtbench.core.errors import Error
 from fmtbench.core.text import names_in, printable
-from fmtbench.core.units import show_seconds
+from fmtbench.core.units import parse_seconds
 from fmtbench.formats import FORMATS
 
 Listed = list[str] | None
@@ -42,7 +42,7 @@ def run(
     format: Annotated[Listed, listed(f"Of folder, {', '.join(FORMATS)}. Default: all.")] = None,
     reader: Annotated[Listed, listed("Of direct, library. Default: both.")] = None,
     reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
-    shuffle: Annotated[Listed, listed("Of global, block. Default: block.")] = None,
+    shuffle: Annotated[Listed, listed("Of global, block. Default: block, and global in one format.")] = None,
     page_cache: Annotated[Listed, listed("Of cold, warm. Default: cold.")] = None,
     cache: Annotated[
         Listed,
@@ -68,11 +68,19 @@ def run(
     limit: Annotated[
         int | None, Option(help="Measure this many samples. Default: up to 40,000 or 2 GB.")
     ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="Such as 10m. Samples and trials are cut to fit.")
+    ] = None,
+    step_time: Annotated[
+        str | None, Option(metavar="TIME", help="Feed a simulated accelerator: 50ms a batch, say.")
+    ] = None,
     device: Annotated[str, Option(metavar="NAME", help="Where batches go.")] = "auto",
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For the report. Default: a new folder here.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Finish the run in --out.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List cases, time and disk space.")] = False,
 ) -> None:
     """Measure each format on each storage, and report what to use.
 
@@ -80,11 +88,7 @@ def run(
     Example:
       fmtbench run photos --size 64 --storage ssd --storage nas=/mnt/nas
     """
-    from fmtbench.bench.results import RESULTS
-    from fmtbench.bench.run import Run
     from fmtbench.bench.settings import SAMPLE_SECONDS, SECONDS, RunSettings
-    from fmtbench.cli.progress import Progress, console
-    from fmtbench.report import files, terminal
 
     default = RunSettings()
     given = {
@@ -94,7 +98,7 @@ def run(
         "root": root,
         "charset": charset,
     }
-    job = Run(
+    settings = (
         RunSettings(
             source=source,
             source_options={name: value for name, value in given.items() if value is not None},
@@ -102,7 +106,7 @@ def run(
             formats=names_in(format or ()),
             readers=names_in(reader or default.readers),
             reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
-            shuffles=names_in(shuffle or default.shuffles),
+            shuffles=names_in(shuffle or ()),
             page_caches=names_in(page_cache or default.page_caches),
             caches=names_in(cache or default.caches),
             size=size,
@@ -114,36 +118,10 @@ def run(
             seconds=(SECONDS if source else SAMPLE_SECONDS) if seconds is None else seconds,
             limit=limit,
             device=device,
+            step_time=None if step_time is None else parse_seconds(step_time),
+            budget=None if budget is None else parse_seconds(budget),
         )
     )
-    out = out or _new_folder()
-    made = not out.exists()
-    files.claim(out, [RESULTS, *files.REPORTS])
-    if (out / RESULTS).exists() and not overwrite:
-        raise Error(f"{out / RESULTS} already exists. Pass --overwrite, or give another --out.")
-    cases, estimate = job.estimate()
-    print(f"Estimate: {cases} cases in about {show_seconds(estimate)}.", flush=True)
-    stopped = False
-    try:
-        with Progress() as progress:
-            job.measure(out, progress)
-    except KeyboardInterrupt:
-        stopped = True
-    finally:
-        if job.results is None and made and not any(out.iterdir()):
-            out.rmdir()
-    if job.results is not None:
-        runs = {out.name: job.results}
-        job.results.write(out / RESULTS)
-        files.write_report(runs, out)
-        terminal.show(files.document_of(runs), console())
-        print(printable(f"\nThe full report is {out / 'report.html'}"))
-        if not stopped and not job.succeeded:
-            raise Error("Some cases failed, or none could be measured. See 'Not measured' above.")
-    if stopped:
-        raise Exit(130)
+    from fmtbench.cli.running import carry_out
 
-
-def _new_folder() -> Path:
-    names = (f"fmtbench-results{f'-{number}' if number > 1 else ''}" for number in count(1))
-    return next(Path(name) for name in names if not Path(name).exists())
+    carry_out(settings, out, overwrite=overwrite, resume=resume, dry_run=dry_run)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 COLOURS = ("#e69f00", "#0f84c4", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 # Drawn with this, then replaced by the page's own colour.
 _INK = "#010203"
+_MARKERS = "osD^vPX"
 _WIDTH_INCHES = 5.2
 
 
@@ -50,6 +51,24 @@ def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]],
     return _svg(figure)
 
 
+def scatter(points: Sequence[tuple[str, str, float, float]], across: str, up: str) -> str:
+    """Each point is a name, a reader, and its place across and up."""
+    figure, axes = _canvas(3.9)
+    for number, name in enumerate(dict.fromkeys(point[0] for point in points)):
+        colour, marker = COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
+        axes.plot([], [], marker, color=colour, label=name)
+        for _, reader, x, y in (point for point in points if point[0] == name):
+            fill = colour if reader == "direct" else "none"
+            axes.plot(x, y, marker, color=colour, markerfacecolor=fill, markersize=7, clip_on=False)
+    widest, highest = max(point[2] for point in points), max(point[3] for point in points)
+    axes.set(xlim=(0, 1.08 * widest or 1), ylim=(0, 1.08 * highest))
+    axes.set_xlabel(across, color=_INK)
+    axes.set_ylabel(up, color=_INK)
+    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
+    _legend(figure, columns=3)
+    return _svg(figure)
+
+
 def _short(value: float) -> str:
     for suffix, size in (("M", 1e6), ("k", 1e3)):
         if value >= size:
@@ -68,8 +87,8 @@ def _canvas(height: float) -> "tuple[Figure, Axes]":
     return figure, axes
 
 
-def _legend(figure: "Figure") -> None:
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, labelcolor=_INK)
+def _legend(figure: "Figure", columns: int = 2) -> None:
+    figure.legend(loc="outside upper center", ncols=columns, columnspacing=0.8, handletextpad=0.3, frameon=False, labelcolor=_INK)
 
 
 def _svg(figure: "Figure") -> str:

@@ -10,7 +10,7 @@ from fmtbench.bench.summary import FLAGS, Group, Row, cautions, groups_of, rows_
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.formats import FOLDER
-from fmtbench.report import charts
+from fmtbench.report import charts, explanation
 from fmtbench.report.decision import decision
 from fmtbench.report.document import (
     Cell,
@@ -25,6 +25,8 @@ from fmtbench.report.document import (
     number,
 )
 from fmtbench.report.wording import (
+    READERS,
+    by_copy,
     cache_state,
     copy_name,
     data_line,
@@ -34,17 +36,20 @@ from fmtbench.report.wording import (
     storage_name,
 )
 
-READERS = ("library", "direct")
 
 
 def report_of(results: Results) -> Document:
-    groups = [group for group in groups_of(results) if any(row.ok for row in group.rows)]
+    every = groups_of(results)
+    groups = [group for group in every if any(row.ok for row in group.rows)]
     sections = [
         decision(results),
         _speeds(groups),
         _failures(results),
-        _gains(groups),
+        explanation.accelerator(results),
+        explanation.gains(groups),
         _reuse(groups),
+        explanation.trade_offs(results),
+        explanation.ceilings(results, every),
         _sizes(results),
         _cases(results),
         _method(results),
@@ -54,17 +59,10 @@ def report_of(results: Results) -> Document:
     return Document("fmtbench report", opening, [each for each in sections if each.parts])
 
 
-def _by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
-    table: dict[str, dict[tuple[str, int], Row]] = defaultdict(dict)
-    for row in group.rows:
-        table[copy_name(row)][row.case.reader, row.case.reuse] = row
-    return table
-
-
 def _speeds(groups: list[Group]) -> Section:
     parts: list[Part] = []
     for group in groups:
-        table = _by_copy(group)
+        table = by_copy(group)
         found = {way for rows in table.values() for way in rows}
         ways = sorted(found, key=lambda way: (way[1], READERS.index(way[0])))
         header = [reader + (f", reuse {reuse}" if reuse > 1 else "") for reader, reuse in ways]
@@ -107,7 +105,7 @@ def _speed(row: Row | None, group: Group) -> Number:
 
 def _failures(results: Results) -> Section:
     by_cause: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows_of(results, results.cases):
+    for row in rows_of(results, results.all_cases):
         if not row.ok:
             by_cause[storage_name(row.storage), row.case.status].append(row)
     parts: list[Part] = []
@@ -118,36 +116,6 @@ def _failures(results: Results) -> Section:
     return Section("Not measured", parts, brief=True)
 
 
-def _gains(groups: list[Group]) -> Section:
-    """Each step changes one thing, so the steps multiply to the whole gain."""
-    cells: list[list[Cell]] = []
-    for group in groups:
-        controls = {row.case.encoding: row for row in group.controls if row.ok}
-        resized = next((row for row in controls.values() if row.case.control == "resizing"), None)
-        for name, rows in _by_copy(group).items():
-            library, direct = (rows.get((reader, 1)) for reader in READERS)
-            if not (group.baseline and library and library.ok) or library.case.format == FOLDER:
-                continue
-            loose = controls.get(library.case.encoding)
-            if library.case.encoding == "original":
-                chain = [group.baseline] * 3
-            elif loose:
-                chain = [group.baseline, resized or group.baseline, loose]
-            else:
-                continue
-            chain += [library, direct if direct and direct.ok else library]
-            steps = [number(None) if a is b else gain(b.fresh, a.fresh) for a, b in pairwise(chain)]
-            cells.append([group_name(group), name, *steps, gain(chain[-1].fresh, chain[0].fresh)])
-    header = ["where", "format", "resizing", "encoding", "container", "direct reader", "in all"]
-    key = (
-        "Each column changes one thing, and together they multiply to the last. Resizing: loose "
-        "files saved at the final size. Encoding: those files in the dataset's encoding. "
-        "Container: the same bytes in the format, through its library. Direct reader: fmtbench's "
-        "own reading and JPEG decoding."
-    )
-    return Section("Where the gain comes from", [Text(key), Table(header, cells)] if cells else [])
-
-
 def _reuse(groups: list[Group]) -> Section:
     parts: list[Part] = []
     for group in groups:
@@ -156,7 +124,7 @@ def _reuse(groups: list[Group]) -> Section:
         if not amounts:
             continue
         reader = "direct" if any(row.case.reader == "direct" for row in measured) else "library"
-        table = _by_copy(group)
+        table = by_copy(group)
         series = {"no reuse": [_if_ok(rows.get((reader, 1))) for rows in table.values()]}
         for amount in amounts:
             reused = [rows.get((reader, amount)) for rows in table.values()]
@@ -187,10 +155,12 @@ def _sizes(results: Results) -> Section:
 
 
 def _cases(results: Results) -> Section:
-    rows = [row for row in rows_of(results, results.cases) if row.ok]
+    rows = [row for row in rows_of(results, results.cases + results.extras) if row.ok]
     header = [
         *("storage", "cache", "shuffle", "format", "reader", "reuse", "fresh/s", "95% interval"),
-        *("delivered/s", "MB/s", "read/wanted", "first batch", "CPU a sample", "workers", "flags"),
+        *("delivered/s", "MB/s", "read/wanted", "first batch", "CPU a sample"),
+        *("batch p50", "batch p99", "memory", "requests a sample", "emulator late", "classes"),
+        *("neighbours kept", "batches between uses", "workers", "flags"),
     ]
     parts: list[Part] = [Table(header, [*map(_case_cells, rows)])] if rows else []
     raised = {flag for row in rows for flag in row.flags}
@@ -211,9 +181,21 @@ def _case_cells(row: Row) -> list[Cell]:
         number(row.amplification, "{:.2f}"),
         number(row.typical(lambda t: t.first_batch_seconds), show_seconds),
         number(row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered), "{:,.0f} us"),
+        number(row.typical(lambda t: t.batch_seconds[0] if t.batch_seconds else None), _milliseconds),
+        number(row.typical(lambda t: t.batch_seconds[-1] if t.batch_seconds else None), _milliseconds),
+        number(row.typical(lambda t: t.memory_bytes), show_bytes),
+        number(row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh), "{:.2f}"),
+        number(row.typical(lambda t: t.lateness), "{:.0%}"),
+        number(row.diversity, "{:.0%}"),
+        number(row.neighbours and max(0, row.neighbours), "{:.0%}"),
+        number(row.typical(lambda t: t.reuse_distance)),
         f"{trial.workers} {trial.executor}{options}",
         ", ".join(row.flags),
     ]
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.1f} ms"
 
 
 def _method(results: Results) -> Section:

@@ -5,7 +5,9 @@ import os
 import shlex
 
 from fmtbench.bench.advice import Advice, advise
-from fmtbench.bench.results import Results
+from fmtbench.bench.results import Feeding, Results
+from fmtbench.bench.ceilings import ceilings_of
+from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.report.document import Code, Heading, Part, Section, Text
@@ -16,9 +18,12 @@ def decision(results: Results) -> Section:
     parts: list[Part] = []
     for advice in advise(results):
         parts += [Heading(storage_name(advice.storage)), Text(_verdict(advice), "lead")]
-        details = (_ties(advice), _cost(advice, results), _reuse(advice), _doubts(advice))
-        if any(details):
-            parts.append(Text(" ".join(filter(None, details))))
+        paragraphs = (
+            (_why(advice, results), _ties(advice), _doubts(advice)),
+            (_encoding(advice), _shuffle(advice)),
+            (_cost(advice, results), _reuse(advice), _feeding(advice, results)),
+        )
+        parts += [Text(" ".join(filter(None, each))) for each in paragraphs if any(each)]
         if command := convert_command(advice, results):
             parts.append(Code("sh", command))
         parts.append(Code("python", python_lines(advice, results)))
@@ -36,6 +41,56 @@ def _verdict(advice: Advice) -> str:
         tie = choice.fresh.ties_with(baseline.fresh)
         speed += f", {'a tie with' if tie else ratio} the plain folder under DataLoader"
     return f"{what} with the {case.reader} reader and {case.shuffle} shuffle: {speed}."
+
+
+def _why(advice: Advice, results: Results) -> str:
+    workers = advice.choice.case.trials[0]
+    staffing = f"{workers.workers} {workers.executor} workers" if workers.workers else "no workers"
+    return f"With {staffing}, its bottleneck is {ceilings_of(advice.choice, results).bottleneck}."
+
+
+def _encoding(advice: Advice) -> str:
+    other, text = advice.other_encoding, ""
+    if other is not None and advice.converts:
+        text = f"Stored as {other.case.encoding}, the best is {rate(other.fresh.median)} samples/s."
+    lossy = advice.choice.case.encoding == "jpeg"
+    return f"{text} JPEG changes the pixels slightly.".strip() if lossy else text
+
+
+def _shuffle(advice: Advice) -> str:
+    choice, sentences = advice.choice, []
+    if choice.case.shuffle == "block" and advice.converts and choice.neighbours is not None:
+        classes = f"gave {choice.diversity:.0%} of a true shuffle's classes in a batch and " if choice.diversity else ""
+        sentences.append(f"Block shuffle {classes}kept {max(0, choice.neighbours):.0%} of stored neighbours together.")
+    if choice.poorly_shuffled:
+        sentences.append("That is poor, and can harm training: convert without --keep-order, or shuffle globally.")
+    if (other := advice.other_shuffle) is not None and advice.converts:
+        sentences.append(f"With {other.case.shuffle} shuffle it is {rate(other.fresh.median)} samples/s.")
+    if (faster := advice.passed_over) is not None:
+        sentences.append(
+            f"{copy_name(faster)} with {faster.case.shuffle} shuffle reached "
+            f"{rate(faster.fresh.median)} samples/s, but it shuffles poorly."
+        )
+    return " ".join(sentences)
+
+
+def _fed(advice: Advice, results: Results) -> Feeding | None:
+    """The last that was tried with the advised case, which is the least reuse that passed, if any did."""
+    case = advice.choice.case
+    way = (case.storage, case.format, case.encoding, case.reader)
+    tried = [f for f in results.feeding if (f.storage, f.format, f.encoding, f.reader) == way]
+    return tried[-1] if tried else None
+
+
+def _feeding(advice: Advice, results: Results) -> str:
+    if (fed := _fed(advice, results)) is None:
+        return ""
+    busy = f"a step of {show_seconds(results.settings['step_time'])} {fed.utilisation:.0%} busy"
+    if fed.utilisation < BUSY_ENOUGH:
+        return f"Even Reuse({fed.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
+    if fed.reuse == 1:
+        return f"It kept {busy}, so it needs no reuse."
+    return f"Reuse({fed.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}: it kept {busy}."
 
 
 def _ties(advice: Advice) -> str:
@@ -116,8 +171,9 @@ def python_lines(advice: Advice, results: Results) -> str:
         executor = "thread" if trial.executor == "thread" else "process"
         loading |= {"workers": trial.workers, "executor": executor}
     arguments = _arguments(loading)
-    if case.reuse > 1:
-        arguments += f", reuse=fmtbench.Reuse({case.reuse})"
+    fed = _fed(advice, results)
+    if (reuse := fed.reuse if fed and fed.utilisation >= BUSY_ENOUGH else case.reuse) > 1:
+        arguments += f", reuse=fmtbench.Reuse({reuse})"
     return (
         f"dataset = fmtbench.open({path!r}, {_arguments(opening)})\n"
         f"loader = fmtbench.Loader(dataset, {arguments})"

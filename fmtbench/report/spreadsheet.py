@@ -4,11 +4,19 @@ import csv
 import io
 from collections.abc import Callable, Mapping
 
+from functools import partial
+
+from fmtbench.bench.ceilings import ceilings_of
 from fmtbench.bench.results import Results
 from fmtbench.bench.summary import Row, is_too_small, rows_of
 from fmtbench.core.text import spreadsheet_text
 
 SIGNATURE = "format,encoding,reader,storage,emulated,"
+
+
+def _batch_seconds(place: int, row: Row) -> float | None:
+    return row.typical(lambda trial: trial.batch_seconds[place] if trial.batch_seconds else None)
+
 
 # Empty for a case that is not ok.
 _FIGURES: dict[str, Callable[[Row], object]] = {
@@ -22,7 +30,15 @@ _FIGURES: dict[str, Callable[[Row], object]] = {
     "cpu_us_per_sample": lambda row: row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered),
     "read_amplification": lambda row: row.amplification,
     "emulator_lateness": lambda row: row.typical(lambda t: t.lateness),
-    "flags": lambda row: " ".join(row.flags),
+    "requests_per_sample": lambda row: row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh),
+    **{
+        f"batch_p{rank}_s": partial(_batch_seconds, place) for place, rank in enumerate((50, 95, 99))
+    },
+    "memory_bytes": lambda row: row.typical(lambda t: t.memory_bytes),
+    "class_diversity": lambda row: row.diversity,
+    "neighbours_kept": lambda row: row.neighbours,
+    "reuse_distance": lambda row: row.typical(lambda t: t.reuse_distance),
+    "flags": lambda row: ", ".join(row.flags),
 }
 
 
@@ -55,6 +71,7 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "reuse": case.reuse,
         "status": case.status,
         **{name: figure(row) if row.ok else None for name, figure in _FIGURES.items()},
+        "bottleneck": ceilings_of(row, results).bottleneck if row.ok else None,
         "cache": case.cache,
         "executor": trial and trial.executor,
         "bytes_on_disk": row.copy.bytes_on_disk,
@@ -67,5 +84,5 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return round(value, 4)
+        return round(value, 6)
     return spreadsheet_text(value) if isinstance(value, str) else value

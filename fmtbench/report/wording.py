@@ -1,10 +1,15 @@
 """How cases and figures are named, the same in every part of a report."""
 
+from collections import defaultdict
+
 from fmtbench.bench.results import Results, StorageInfo
 from fmtbench.bench.settings import NO_CACHE
 from fmtbench.bench.statistics import Estimate
 from fmtbench.bench.summary import Group, Row
 from fmtbench.report.document import Number
+
+# Library readers come first, since it is they that tell formats apart.
+READERS = ("library", "direct")
 
 
 def storage_name(storage: StorageInfo) -> str:
@@ -45,3 +50,12 @@ def data_line(results: Results) -> str:
         f"{data.name}: {data.count:,} samples{shape}, in batches of {data.batch_size} to "
         f"{results.machine['device']}. Measured on {results.created[:10]}."
     )
+
+
+def by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
+    table: dict[str, dict[tuple[str, int], Row]] = defaultdict(dict)
+    for row in group.rows:
+        table[copy_name(row)][row.case.reader, row.case.reuse] = row
+    return table
+
+

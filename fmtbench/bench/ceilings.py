@@ -1,0 +1,59 @@
+"""What each stage of a case could do alone, and so what holds the case back."""
+
+from dataclasses import dataclass
+
+from fmtbench.bench.results import Results
+from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.summary import Row
+from fmtbench.formats import FOLDER
+
+# A stage that is this busy is taken to be the limit.
+BUSY = 0.7
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """In fresh samples a second. None where a stage does not apply, or was not measured."""
+
+    link: float | None
+    requests: float | None
+    decoding: float | None
+    copy: float | None
+    bottleneck: str
+
+    @property
+    def storage(self) -> float | None:
+        return min(filter(None, (self.link, self.requests)), default=None)
+
+
+def ceilings_of(row: Row, results: Results) -> Ceilings:
+    case, storage, link, requests = row.case, row.storage, None, None
+    reads_storage = case.page_cache == "cold" and case.cache == NO_CACHE
+    if reads_storage:
+        # By what this reader really asks for, padding and readahead included.
+        each = row.typical(lambda trial: trial.storage_bytes / trial.fresh) or row.copy.sample_bytes
+        link = storage.bandwidth and storage.bandwidth / each
+        asked = row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh)
+        if asked is None and (case.shuffle == "global" or case.format == FOLDER):
+            asked = 1
+        requests = storage.iops / asked if storage.iops and asked else None
+    decoding = None if case.cache == "preload" else case.decode_rate
+    copy = results.copy_rate and results.copy_rate / case.reuse
+    stages = {"bandwidth": link, "requests": requests, "decoding": decoding, "device copy": copy}
+    known = {name: rate for name, rate in stages.items() if rate}
+    lowest = min(known, key=known.__getitem__, default="")
+    busy_cores = row.typical(lambda trial: trial.cpu_seconds / trial.seconds) or 0
+    if lowest and row.fresh.median >= BUSY * known[lowest]:
+        bottleneck = lowest
+    elif busy_cores >= BUSY * min(results.machine["cores"], _cores_at_hand(row)):
+        decodes = decoding and row.fresh.median >= decoding / 2
+        bottleneck = "decoding" if decodes else "CPU"
+    else:
+        bottleneck = "latency" if reads_storage else "waiting"
+    return Ceilings(link, requests, decoding, copy, bottleneck)
+
+
+def _cores_at_hand(row: Row) -> int:
+    """Threads share the GIL, so one busy core may be all that they can have."""
+    trial = row.case.trials[0]
+    return 1 if trial.executor == "thread" else max(1, trial.workers)

@@ -1,0 +1,81 @@
+"""What a run will measure and cost, before any of it is made."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fmtbench import formats
+from fmtbench.bench.cases import Case, plan_cases
+from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.storages import Storage
+from fmtbench.bench.subjects import Subject
+from fmtbench.core.processes import usable_cores
+
+# Of decoded pixels, for photographs.
+_SHARE_OF_RAW = {"raw": 1.0, "png": 0.7, "jpeg": 0.2}
+_LEAST_SECONDS, _LEAST_SAMPLES = 0.25, 500
+
+
+@dataclass(frozen=True)
+class Outline:
+    """As much of the data as can be known at a glance."""
+
+    count: int
+    subjects: list[Subject]
+    # For one core to decode a sample of the source, or 0 if it is already converted.
+    decode_seconds: float
+
+    @classmethod
+    def of_source(
+        cls, count: int, copies: list[Subject], file_bytes: float, raw_bytes: int, decode: float
+    ) -> "Outline":
+        def sized(copy: Subject) -> Subject:
+            size = raw_bytes * _SHARE_OF_RAW.get(copy.encoding, 0) or file_bytes
+            loose = copy.format == formats.FOLDER
+            on_disk = -(-size // 4096) * 4096 if loose else formats.load(copy.format).footprint(size)
+            return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
+
+        return cls(count, [*map(sized, copies)], decode)
+
+    def with_count(self, count: int) -> "Outline":
+        scaled = [replace(s, bytes_on_disk=s.bytes_on_disk * count // self.count) for s in self.subjects]
+        return replace(self, count=count, subjects=scaled)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    cases: list[Case]
+    seconds: float
+    # On the local disk, and again on each real storage.
+    disk_bytes: int
+
+    @classmethod
+    def of(cls, settings: RunSettings, storages: list[Storage], outline: Outline) -> "Forecast":
+        """Rough: the constants are from two cores and a fast disk."""
+        cases, count = [*plan_cases(settings, storages, outline.subjects)], outline.count
+        disk = sum(subject.bytes_on_disk for subject in outline.subjects)
+        copying = sum(3 + disk / 100e6 for storage in storages if storage.profile is None)
+        making = count * (0.002 + 8 * outline.decode_seconds / usable_cores())
+        measuring = 0.0
+        for case in cases:
+            searched = (4 if case.reader == "library" else 1) * (case.reuse == min(settings.reuse))
+            # A cold trial ends with its data. Each also takes a process and an eviction.
+            length = settings.seconds if case.page_cache == "warm" else min(settings.seconds, count / 12_000)
+            overhead = 0.25 + count * 3e-5 * (case.subject.format == formats.FOLDER)
+            measuring += (settings.repeats + 0.8 * searched) * (length + overhead)
+        feeding = len(storages) * min(40, 300 * (settings.step_time or 0))
+        return cls(cases, making + copying + measuring + feeding, disk)
+
+
+def within_budget(
+    settings: RunSettings, storages: list[Storage], outline: Outline, seconds: float
+) -> tuple[RunSettings, Outline]:
+    """Shorter trials and fewer samples, by turns, until the forecast fits or nothing is left to cut."""
+    while Forecast.of(settings, storages, outline).seconds > 0.9 * seconds:
+        shorter = max(min(settings.seconds, _LEAST_SECONDS), 0.8 * settings.seconds)
+        fewer = max(min(outline.count, _LEAST_SAMPLES), int(0.8 * outline.count))
+        fewer = fewer if outline.decode_seconds else outline.count
+        if (shorter, fewer) == (settings.seconds, outline.count):
+            break
+        settings, outline = replace(settings, seconds=round(shorter, 2)), outline.with_count(fewer)
+    return settings, outline

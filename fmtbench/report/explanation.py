@@ -1,0 +1,127 @@
+"""The parts of a report that say why: gains, ceilings, shuffle quality and the accelerator."""
+
+from functools import partial
+from itertools import pairwise
+
+from fmtbench.bench.ceilings import ceilings_of
+from fmtbench.bench.settings import BUSY_ENOUGH
+from fmtbench.bench.results import Results
+from fmtbench.bench.statistics import Estimate
+from fmtbench.bench.summary import Group, Row, rows_of
+from fmtbench.core.units import show_seconds
+from fmtbench.formats import FOLDER
+from fmtbench.report import charts
+from fmtbench.report.document import Cell, Chart, Heading, Part, Section, Table, Text, number
+from fmtbench.report.wording import READERS, by_copy, copy_name, gain, group_name, rate, storage_name
+
+
+def gains(groups: list[Group]) -> Section:
+    """Each step changes one thing, so the steps multiply to the whole gain."""
+    cells: list[list[Cell]] = []
+    for group in groups:
+        controls = {row.case.encoding: row for row in group.controls if row.ok}
+        resized = next((row for row in controls.values() if row.case.control == "resizing"), None)
+        for name, rows in by_copy(group).items():
+            library, direct = (rows.get((reader, 1)) for reader in READERS)
+            if not (group.baseline and library and library.ok) or library.case.format == FOLDER:
+                continue
+            loose = controls.get(library.case.encoding)
+            if library.case.encoding == "original":
+                chain = [group.baseline] * 3
+            elif loose:
+                chain = [group.baseline, resized or group.baseline, loose]
+            else:
+                continue
+            chain += [library, direct if direct and direct.ok else library]
+            steps = [number(None) if a is b else gain(b.fresh, a.fresh) for a, b in pairwise(chain)]
+            cells.append([group_name(group), name, *steps, gain(chain[-1].fresh, chain[0].fresh)])
+    header = ["where", "format", "resizing", "encoding", "container", "direct reader", "in all"]
+    key = (
+        "Each column changes one thing, and together they multiply to the last. Resizing: loose "
+        "files saved at the final size. Encoding: those files in the dataset's encoding. "
+        "Container: the same bytes in the format, through its library. Direct reader: fmtbench's "
+        "own reading and JPEG decoding."
+    )
+    return Section("Where the gain comes from", [Text(key), Table(header, cells)] if cells else [])
+
+
+
+def ceilings(results: Results, groups: list[Group]) -> Section:
+    parts: list[Part] = []
+    for group in groups:
+        rows = [row for row in group.rows + group.extras if row.ok and row.case.reuse == 1]
+        if not rows:
+            continue
+        names = [f"{copy_name(row)}, {row.case.reader}" for row in rows]
+        limits = [ceilings_of(row, results) for row in rows]
+        cells: list[list[Cell]] = [
+            [
+                name,
+                *(number(value, rate) for value in (row.fresh.median, c.storage, c.decoding, c.copy)),
+                c.bottleneck,
+            ]
+            for name, row, c in zip(names, rows, limits, strict=True)
+        ]
+        lowest = [min(filter(None, (c.storage, c.decoding, c.copy)), default=None) for c in limits]
+        series = {
+            "measured": [row.fresh for row in rows],
+            "lowest ceiling": [Estimate.of([value]) if value else None for value in lowest],
+        }
+        parts.append(Heading(group_name(group)))
+        if len(rows) > 2:
+            draw = partial(charts.bars, names, series, "fresh samples a second")
+            parts.append(Chart(f"Ceilings on {group_name(group)}", draw))
+        header = ["case", "measured", "storage", "decoding", "device copy", "bottleneck"]
+        parts.append(Table(header, cells))
+    key = (
+        "Fresh samples a second that each stage could give alone. Storage is its bandwidth or its "
+        "IOPS over what the case asks of it for a sample; on a real disk these come from a short "
+        "probe, so a case can pass them. Decoding is one core's best rate times the cores. Where no "
+        "stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its requests."
+    )
+    return Section("Ceilings", [Text(key), *parts] if parts else [])
+
+
+def trade_offs(results: Results) -> Section:
+    measured = rows_of(results, results.cases + results.extras)
+    parts: list[Part] = []
+    for storage in results.storages:
+        rows = [row for row in measured if row.storage == storage and row.ok and row.is_plain]
+        rows = [row for row in rows if row.case.page_cache == "cold"] or rows
+        if rows:
+            parts.append(Heading(f"{storage_name(storage)}, {rows[0].case.page_cache}"))
+            for title, unit, figure in (
+                ("shuffle quality", "% of stored neighbours kept, beyond a true shuffle", _kept),
+                ("size", "MB on disk", lambda row: row.copy.bytes_on_disk / 1e6),
+            ):
+                points = [(copy_name(r), r.case.reader, figure(r), r.fresh.median) for r in rows]
+                draw = partial(charts.scatter, points, unit, "fresh samples a second")
+                parts.append(Chart(f"Speed against {title} on {storage_name(storage)}", draw))
+    key = "Up and to the left is better. A filled mark is the direct reader, an open one the library's."
+    return Section("Speed against shuffle quality and size", [Text(key), *parts] if parts else [])
+
+
+def _kept(row: Row) -> float:
+    return 100 * max(0.0, row.neighbours or 0.0)
+
+
+def accelerator(results: Results) -> Section:
+    names = {storage.name: storage_name(storage) for storage in results.storages}
+    cells: list[list[Cell]] = [
+        [
+            names[fed.storage],
+            f"{fed.format} {fed.encoding}, {fed.reader}",
+            number(fed.reuse),
+            number(fed.utilisation, "{:.1%}"),
+            "passes" if fed.utilisation >= BUSY_ENOUGH else "starved",
+        ]
+        for fed in results.feeding
+    ]
+    if not cells:
+        return Section("Simulated accelerator", [])
+    key = (
+        f"The baseline and the advised case, feeding a step of {show_seconds(results.settings['step_time'])}. "
+        f"Utilisation is compute time over all time from the first batch on; the mark is {BUSY_ENOUGH:.0%}."
+    )
+    table = Table(["storage", "case", "reuse", "utilisation", "verdict"], cells)
+    return Section("Simulated accelerator", [Text(key), table], brief=True)

@@ -41,7 +41,8 @@ def target(request, benchmark):
     def check(what, ours, theirs, at_least=0, at_most=float("inf")):
         theirs = theirs if isinstance(theirs, list) else [theirs] * len(ours)
         ratio = median(a / b for a, b in zip(ours, theirs, strict=True))
-        goal = f">= {at_least}" if at_least else f"<= {at_most}"
+        bounds = [f">= {at_least}"] * (at_least > 0) + [f"<= {at_most}"] * (at_most < float("inf"))
+        goal = " and ".join(bounds)
         met = at_least <= ratio <= at_most
         benchmark.extra_info[what] = ratio
         figures = f"{ratio:.3g} ({median(ours):,.1f} / {median(theirs):,.1f})"

@@ -217,3 +217,15 @@ def test_the_output_does_not_depend_on_the_workers(photos, converted, tmp_path, 
     ours, theirs = (Manifest.read(out / name) for out in (tmp_path, converted("raw")))
     assert ours.fingerprint == theirs.fingerprint
     assert [(f.name, f.size) for f in ours.files] == [(f.name, f.size) for f in theirs.files]
+
+
+@every_format
+@every_reader
+def test_a_dataset_replaced_while_open_is_an_error(photos, tmp_path, name, reader):
+    fmtbench.convert(photos, tmp_path, formats=name, size=8)
+    loader = in_order(fmtbench.open(tmp_path / name, reader), workers=1, executor="process")
+    os.utime(tmp_path / name / "fmtbench.json", (1, 1))
+    assert len(list(loader)) == 4
+    fmtbench.convert(photos, tmp_path, formats=name, size=8, seed=1, overwrite=True)
+    with pytest.raises(fmtbench.DatasetError, match="replaced while it was open"):
+        list(loader)

@@ -29,9 +29,13 @@ def home(photos, tmp_path_factory):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format_opens_in_its_own_library_with_fmtbench_absent(home, name):
-    (code,) = [each for each in blocks(ROOT / "docs/formats.md", "python") if f"data/{name}/" in each]
+    (code,) = [
+        each for each in blocks(ROOT / "docs/formats.md", "python") if f"data/{name}/" in each
+    ]
     absent = "import sys; sys.modules['fmtbench'] = None\n"
-    printed = run_python(f"{absent}{code}print(label, image.shape, image.tobytes().hex())", cwd=home)
+    printed = run_python(
+        f"{absent}{code}print(label, image.shape, image.tobytes().hex())", cwd=home
+    )
     sample = fmtbench.open(home / "data" / name)[0]
     pixels = sample["image"].permute(1, 2, 0).numpy().tobytes().hex()
     assert printed == f"{sample['label']} (64, 64, 3) {pixels}\n"

@@ -129,7 +129,11 @@ def test_several_image_columns(root, tmp_path):
             pair = fmtbench.open(path, reader)[0]
             assert torch.equal(pair["image"], pillow_pixels(root / KEYS[0]))
             assert torch.equal(pair["image2"], pillow_pixels(root / KEYS[1]))
-    for content, columns in (("image,mask\na.jpg,m.png\n", None), ("a.jpg m.png\n", "mask:mask")):
+    for content, columns in (
+        ("image,mask\na.jpg,m.png\n", None),
+        ("mask,image\nm.png,a.jpg\n", None),
+        ("a.jpg m.png\n", "mask:mask"),
+    ):
         assert listing(root, content, columns=columns)[0]["mask"].shape == (24, 32)
 
 

@@ -243,3 +243,14 @@ def test_workers_end_with_their_parent(many, ending):
         parent.communicate(timeout=30)
     assert len(workers) == 3
     wait_until(lambda: all(map(is_gone, workers)))
+
+
+def test_the_epoch_advances_for_a_caller_who_counts_the_batches(dataset):
+    def counted(loader):
+        return [batch["index"].tolist() for _, batch in zip(range(8), loader, strict=False)]
+
+    loader, reference = Loader(dataset), Loader(dataset)
+    epochs = [indices_of(reference) for _ in range(2)]
+    assert [counted(loader), counted(loader)] == epochs
+    loader.set_epoch(1)
+    assert counted(loader) == epochs[1]

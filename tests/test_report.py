@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fmtbench.bench.advice import advise
+from fmtbench.bench.ceilings import ceilings_of
 from fmtbench.bench.results import CaseResult, CopyInfo, DataInfo, Results, StorageInfo, Trial
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.statistics import Estimate
@@ -212,3 +213,44 @@ def test_the_page_in_a_browser(hostile_report, tmp_path, width, dark):
     assert min(seen["charts"]) > 300
     assert seen["overflow"] <= 0
     assert (seen["fetched"], seen["first"], seen["dark"]) == (0, "What to use", dark)
+
+
+def test_a_poor_shuffle_is_never_preferred_silently(cli, tmp_path):
+    results = made_up(RATES | {("pickle", "direct"): 20_000})
+    for case in results.cases[-2:]:
+        case.trials = [replace(trial, diversity=0.2) for trial in case.trials]
+    results.write(tmp_path / "results.json")
+    out = cli("report", tmp_path).out
+    assert "Use hdf5" in out
+    assert "pickle raw with block shuffle reached 20,000 samples/s, but it shuffles poorly" in out
+
+
+def test_the_advice_weighs_another_encoding_and_projects_to_the_whole(cli, tmp_path):
+    results = made_up(RATES)
+    results.data = replace(results.data, source_count=1_000_000)
+    results.copies.append(replace(results.copies[1], encoding="jpeg", bytes_on_disk=2 * 10**7))
+    results.extras.append(replace(results.cases[4], encoding="jpeg", trials=trials(30_000)))
+    results.write(tmp_path / "results.json")
+    out = cli("report", tmp_path).out
+    assert "Stored as raw, the best is 9,100 samples/s. JPEG changes the pixels slightly." in out
+    assert "2.0 GB and about 15.0 min to convert on the local disk (projected to all" in out
+    assert "--format hdf5 --encoding jpeg" in out
+
+
+@pytest.mark.parametrize(
+    ("limits", "decode_rate", "cpu_seconds", "bottleneck"),
+    [
+        ({"bandwidth": 11e6}, None, 1, "bandwidth"),
+        ({"iops": 1100}, None, 1, "requests"),
+        ({"bandwidth": 1e9}, 1200, 1, "decoding"),
+        ({"bandwidth": 1e9}, 9000, 10, "CPU"),
+        ({"bandwidth": 1e9}, 9000, 1, "latency"),
+    ],
+)
+def test_the_bottleneck_is_named(limits, decode_rate, cpu_seconds, bottleneck):
+    results = made_up(RATES)
+    results.storages = [replace(results.storages[0], **limits)]
+    case = results.cases[0]
+    case.decode_rate = decode_rate
+    case.trials = [replace(trial, cpu_seconds=cpu_seconds) for trial in case.trials]
+    assert ceilings_of(rows_of(results, [case])[0], results).bottleneck == bottleneck

@@ -333,3 +333,10 @@ def test_a_workers_memory_does_not_climb_with_the_paths_it_touches(tmp_path):
     sizes = list(loader)
     # As a list of strings, these paths would be 10 MB of pages copied on first touch.
     assert sizes[-1] - sizes[1] < 2e6
+
+
+def test_a_cache_keeps_a_view_and_not_the_tensor_behind_it():
+    source = torch.utils.data.TensorDataset(torch.zeros(100, 2500))
+    source.classes = 10
+    loader = Loader(source, cache=Cache("1.1MB"), workers=0)
+    assert (len(list(loader)), len(list(loader)), loader.stats.cached) == (1, 1, 100)

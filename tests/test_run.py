@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -8,10 +9,28 @@ import psutil
 import pytest
 from helpers import command, is_gone, our_mounts, run_python, snapshot, wait_until
 
+import fmtbench
+from fmtbench.bench.launcher import in_fresh_process
+from fmtbench.bench.measure import Measurement
+from fmtbench.bench.results import Results
+from fmtbench.bench.storages import parse_storage
+from fmtbench.core.units import parse_bytes
 from fmtbench.formats import FORMATS
 
 QUICK = ("--repeats", 1, "--seconds", 0.01)
-ONE_CASE = (*QUICK, "--format", "lmdb", "--reader", "direct", "--reuse", 1)
+ONE_CASE = (
+    *QUICK,
+    "--format",
+    "lmdb",
+    "--reader",
+    "direct",
+    "--reuse",
+    1,
+    "--shuffle",
+    "block",
+    "--encoding",
+    "original",
+)
 COLUMNS = (
     "format encoding reader storage emulated device workers page_cache shuffle reuse status "
     "samples_per_s fresh_samples_per_s storage_mb_per_s"
@@ -46,6 +65,9 @@ def test_the_whole_job(cli, photos, tmp_path):
         delivered, fresh = float(row["samples_per_s"]), float(row["fresh_samples_per_s"])
         assert delivered == pytest.approx(fresh * int(row["reuse"]))
         assert float(row["storage_mb_per_s"]) > 0
+        assert all(
+            row[name] for name in ("batch_p99_s", "memory_bytes", "class_diversity", "bottleneck")
+        )
     assert rows[0]["executor"] == "dataloader"
     report = (out / "report.md").read_text()
     for text in (result.out, report):
@@ -139,3 +161,80 @@ def test_a_stopped_run_leaves_nothing(cli, photos, tmp_path, ending):
         assert again.status == 0
     assert not os.listdir(nas)
     assert not list(out.glob(".fmtbench*"))
+
+
+def test_resume_keeps_what_was_measured(cli, photos, tmp_path, monkeypatch):
+    arguments = ("run", photos, *ONE_CASE, "--repeats", 2, "--storage", "ssd", "--out", tmp_path)
+    real, calls = Measurement._next_trial, []
+
+    def three_trials(*arguments):
+        calls.append(arguments)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(Measurement, "_next_trial", three_trials)
+    assert cli(*arguments).status == 130
+    before = [case.trials for case in Results.read(tmp_path).cases]
+    assert "--resume or --overwrite" in cli(*arguments).err
+    assert "the setting 'size' was None" in cli(*arguments, "--resume", "--size", 8).err
+    assert cli(*arguments, "--resume").status == 0
+    after = [case.trials for case in Results.read(tmp_path).cases]
+    assert (sorted(map(len, before)), [*map(len, after)], len(calls)) == ([1, 2], [2, 2], 5)
+    assert all(now[: len(then)] == then for then, now in zip(before, after, strict=True))
+
+
+def test_a_crashed_case_is_recorded_and_the_run_goes_on(cli, photos, tmp_path, monkeypatch):
+    real = Measurement.attempt
+
+    def crashing(measurement, order):
+        loose = order.case.subject.format == "folder"
+        return in_fresh_process(os._exit, 3, 60) if loose else real(measurement, order)
+
+    monkeypatch.setattr(Measurement, "attempt", crashing)
+    assert cli("run", photos, *ONE_CASE, "--storage", "ssd", "--out", tmp_path).status == 1
+    assert [row["status"].partition(":")[0] for row in rows_in(tmp_path)] == ["crashed", "ok"]
+
+
+def test_a_dry_run_makes_nothing_and_a_budget_cuts_the_work(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    whole, cut = (cli("run", "--dry-run", *budget).out for budget in ((), ("--budget", "150s")))
+    assert len([line for line in whole.splitlines() if line.startswith("zarr")]) == 8
+    assert not os.listdir(tmp_path)
+    sizes = [parse_bytes(re.search(r"with (.*B) of data", out)[1]) for out in (whole, cut)]
+    assert sizes[1] < sizes[0]
+    assert "over the budget" not in cut
+    assert "over the budget" in cli("run", "--dry-run", "--budget", "1s").out
+
+
+def test_a_spent_budget_stops_the_run(cli, photos, tmp_path):
+    result = cli("run", photos, *ONE_CASE, "--storage", "ssd", "--budget", "1ms", "--out", tmp_path)
+    assert (result.status, {row["status"] for row in rows_in(tmp_path)}) == (1, {"not run"})
+
+
+@pytest.mark.mount
+def test_the_simulated_accelerator_starves_until_reuse_feeds_it(cli, many, tmp_path):
+    fmtbench.convert(many / "photos", tmp_path, formats="hdf5", size=64)
+    # A batch of 16 takes 24 ms on this link, so no machine can keep a step of 10 ms busy.
+    arguments = ("--storage", "network:bandwidth=8MB/s", "--step-time", "10ms", "--batch-size", 16)
+    options = ("--reader", "direct", "--reuse", 1, "--shuffle", "block", "--out", tmp_path / "out")
+    result = cli("run", tmp_path, *QUICK, *arguments, *options)
+    fed = Results.read(tmp_path / "out").feeding
+    assert (fed[0].reuse, len(fed) > 1) == (1, True)
+    assert fed[0].utilisation < 0.9
+    assert f"Reuse({fed[-1].reuse})" in result.out
+    assert "starved" in result.out
+
+
+@pytest.mark.mount
+@pytest.mark.parametrize("kind", ["file", "block"])
+def test_probe_prints_a_spec_that_can_be_used(cli, tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    spec = f"network:latency=20ms,bandwidth=50MB/s,kind={kind}"
+    found = json.loads(cli("probe", spec, "--seconds", 0.1, "--json").out)
+    profile = parse_storage(found["spec"]).profile
+    assert (profile.kind, found["emulated"]) == (kind, True)
+    assert profile.latency >= 0.019
+    assert profile.bandwidth <= 50e6
+    assert "To imitate it: --storage network:latency=" in cli("probe", "ssd", "--seconds", 0.01).out
+    assert not os.listdir(tmp_path)

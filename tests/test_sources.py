@@ -261,3 +261,30 @@ def test_run_takes_a_list_with_masks(cli, segmentation, tmp_path):
     )
     assert result.status == 0, result.out + result.err
     assert "--masks" in result.out or "masks=" in result.out
+
+
+def test_splits_one_level_down_do_not_become_one_class(tmp_path):
+    tree(tmp_path, "archive/train/a/1.png", "archive/val/a/2.png")
+    with pytest.raises(fmtbench.SourceError, match="holds the splits train, val"):
+        fmtbench.open(tmp_path)
+
+
+def test_converting_again_keeps_encoded_bytes(converted, tmp_path):
+    fmtbench.convert(converted("original") / "lmdb", tmp_path, formats="hdf5", keep_order=True)
+    stored = [
+        fmtbench.open(p).read(np.arange(61))
+        for p in (converted("original") / "lmdb", tmp_path / "hdf5")
+    ]
+    assert stored[0]["image"].tolist() == stored[1]["image"].tolist()
+
+
+def test_an_open_folder_checks_its_masks_too(segmentation, tmp_path):
+    save(tmp_path / "masks/2.png", Image.new("L", (24, 32)))
+    with pytest.raises(fmtbench.SourceError, match="is 32x24, and its image"):
+        list(fmtbench.open(tmp_path / "images", masks=tmp_path / "masks", size=8))
+
+
+@pytest.mark.parametrize("option", [{"size": 4}, {"encoding": "jpeg"}])
+def test_options_for_images_are_not_ignored_for_arrays(tmp_path, option):
+    with pytest.raises(fmtbench.UsageError, match="only arrays"):
+        fmtbench.convert([torch.zeros(3, 8, 8)], tmp_path, **option)

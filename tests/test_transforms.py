@@ -168,3 +168,17 @@ def test_other_peoples_datasets():
         list(Loader(pairs))
     with pytest.raises(fmtbench.UsageError, match="not a map-style dataset"):
         Loader("photos/")
+
+
+def test_the_second_of_a_tuple_moves_with_the_image_if_it_is_a_mask(tmp_path):
+    masks = torch.randint(2, (20, 6, 8), generator=torch.Generator().manual_seed(0))
+    pairs = [(mask.to(torch.uint8).expand(3, 6, 8), mask) for mask in masks]
+    fmtbench.convert(pairs, tmp_path, formats="hdf5")
+    for dataset in (pairs, fmtbench.open(tmp_path / "hdf5")):
+        batch = next(iter(Loader(dataset, transform=T.RandomHorizontalFlip())))
+        assert torch.equal(batch["image"][:, 0].long(), batch["label"])
+
+
+def test_a_function_of_the_image_alone_is_pointed_to_apply(photos):
+    with pytest.raises(fmtbench.UsageError, match="Apply"):
+        Loader(fmtbench.open(photos), transform=lambda image: image)

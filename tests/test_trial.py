@@ -4,9 +4,10 @@ import os
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from fmtbench.bench import trial
+from fmtbench.bench import quality, trial
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.check import CheckError
 from fmtbench.bench.data import SourceData
@@ -92,3 +93,17 @@ def test_each_trial_has_a_process_of_its_own_that_may_hang_or_crash():
         in_fresh_process(time.sleep, 600, 0.5)
     with pytest.raises(TrialError, match=r"crashed.* 3"):
         in_fresh_process(os._exit, 3, 60)
+
+
+def test_shuffle_quality_against_a_true_shuffle():
+    labels = np.repeat(np.arange(10), 1000)
+    stored = np.split(np.arange(10_000), 100)
+    shuffled = np.split(np.random.default_rng(1).permutation(10_000), 100)
+    assert (quality.diversity(stored, labels), quality.neighbours(stored, 10_000)) == pytest.approx(
+        (0.1, 0.98), abs=0.01
+    )
+    assert (
+        quality.diversity(shuffled, labels),
+        quality.neighbours(shuffled, 10_000),
+    ) == pytest.approx((1, 0), abs=0.01)
+    assert quality.reuse_distance(stored[:7] * 3, times=3) == 7

@@ -40,7 +40,12 @@ def advise(results: Results) -> list[Advice]:
 
 
 def _advise(groups: list[Group]) -> Advice | None:
-    rows = [row for group in groups for row in group.rows + group.extras if row.ok and group.cache == NO_CACHE]
+    rows = [
+        row
+        for group in groups
+        for row in group.rows + group.extras
+        if row.ok and group.cache == NO_CACHE
+    ]
     # Storage matters only to data that is not cached.
     rows = [row for row in rows if row.case.page_cache == "cold"] or rows
     if not rows:

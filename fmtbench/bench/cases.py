@@ -53,7 +53,9 @@ class Case:
         }
 
 
-def plan_cases(settings: RunSettings, storages: list[Storage], subjects: list[Subject]) -> Iterator[Case]:
+def plan_cases(
+    settings: RunSettings, storages: list[Storage], subjects: list[Subject]
+) -> Iterator[Case]:
     shuffles, amounts = settings.shuffles or ("block",), sorted(settings.reuse)
     for storage, page_cache in product(storages, settings.page_caches):
         for shuffle, subject in product(shuffles, subjects):

@@ -4,15 +4,14 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from contextlib import suppress
-from time import perf_counter
+from dataclasses import replace
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
-from fmtbench.bench.check import checksum, checksums_of
-from fmtbench.bench.scratch import require_space
+from fmtbench.bench.check import checksum
 from fmtbench.bench.existing import stored_subject
 from fmtbench.bench.forecast import Outline
 from fmtbench.bench.recipe import Recipe
@@ -23,17 +22,13 @@ from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError, UsageError
-from fmtbench.core.manifest import Manifest
 from fmtbench.core.processes import usable_cores
 from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.stored import ConvertedDataset
 from fmtbench.formats import FOLDER, FORMATS
 from fmtbench.images import codec
-from fmtbench.loading.loader import Loader
 from fmtbench.sources.fields import fields_of
 from fmtbench.sources.table import Table
-from fmtbench.storage.files import read_whole
 
 # Unless --limit says otherwise, a larger source is sampled.
 MOST_SAMPLES = 40_000
@@ -101,7 +96,9 @@ class SourceData:
             say(f"Converting to {', '.join(names)} ({encoding})")
             if encoding not in expected:
                 lossy = encoding == "jpeg"
-                expected[encoding] = self._expected(table, encoding) if lossy else expected["original"]
+                expected[encoding] = (
+                    self._expected(table, encoding) if lossy else expected["original"]
+                )
             converted = self._converted(table, folder, encoding, names)
             subjects += [replace(s, checksums=expected[encoding], extra=extra) for s in converted]
         return Data(
@@ -141,7 +138,9 @@ class SourceData:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _converted(self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]) -> list[Subject]:
+    def _converted(
+        self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]
+    ) -> list[Subject]:
         result = convert(
             table,
             folder / encoding,
@@ -202,5 +201,3 @@ def _loose(encoding: str, table: Table, fields: Fields, checksums: Array) -> Sub
         table=replace(table, mean_bytes=mean),
         fields=fields,
     )
-
-

@@ -61,7 +61,9 @@ def time_epoch(loader: Loader | BaselineLoader, step_time: float | None) -> Epoc
             epoch.memory_bytes = max(epoch.memory_bytes, private_bytes(ours) + grown - held)
         if number in (keep, last):
             epoch.kept.append(batch)
-            held += sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu) * held_privately
+            held += (
+                sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu) * held_privately
+            )
             keep = 4 * keep + 3
     epoch.cpu_seconds = _cpu_seconds() - cpu
     epoch.indices = [index.cpu().numpy() for index in indices]

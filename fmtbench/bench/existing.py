@@ -36,7 +36,9 @@ def chosen_datasets(paths: list[Path], settings: RunSettings) -> list[Path]:
     if not datasets:
         raise UsageError(f"{settings.source} holds none of: {', '.join(settings.formats)}.")
     kinds = {dataset.format for dataset in datasets.values()}
-    if len({dataset.fingerprint for dataset in datasets.values()}) > 1 or len(kinds) < len(datasets):
+    if len({dataset.fingerprint for dataset in datasets.values()}) > 1 or len(kinds) < len(
+        datasets
+    ):
         raise UsageError(
             f"The datasets in {settings.source} are not the same samples in different formats, so "
             "they cannot be compared. Give one of them, or convert them together."

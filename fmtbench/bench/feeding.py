@@ -7,22 +7,30 @@ from dataclasses import replace
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.launcher import TrialError
 from fmtbench.bench.measure import Measurement
-from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.bench.results import CaseResult, Feeding
+from fmtbench.bench.settings import BUSY_ENOUGH
 
 MOST_REUSE = 32
 # Long against the time that the ring takes to fill and to drain.
 _FETCHED_BATCHES, _MOST_SECONDS = 48, 15.0
 
 
-def feed(measurement: Measurement, case: Case, result: CaseResult, climb: bool) -> Iterator[Feeding]:
+def feed(
+    measurement: Measurement, case: Case, result: CaseResult, climb: bool
+) -> Iterator[Feeding]:
     """With no reuse, and if `climb`, with more and more until the mark is reached."""
-    step, batch, count = measurement.settings.step_time, measurement.sizing.batch_size, measurement.data.count
+    step, batch, count = (
+        measurement.settings.step_time,
+        measurement.sizing.batch_size,
+        measurement.data.count,
+    )
     assert step is not None
     reuse = 1
     while reuse <= (MOST_REUSE if climb else 1):
         batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / (step * reuse))))
-        order = measurement.order(replace(case, reuse=reuse), Setup(**result.setup), min(count, batches * batch))
+        order = measurement.order(
+            replace(case, reuse=reuse), Setup(**result.setup), min(count, batches * batch)
+        )
         # The least ring that works, because a short trial would spend its time filling a large one.
         sizing = Sizing(batch, min(count, 2 * (reuse + 1) * batch)) if reuse > 1 else order.sizing
         try:

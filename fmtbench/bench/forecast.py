@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fmtbench import formats
 from fmtbench.bench.cases import Case, plan_cases
 from fmtbench.bench.settings import RunSettings
@@ -32,13 +30,17 @@ class Outline:
         def sized(copy: Subject) -> Subject:
             size = raw_bytes * _SHARE_OF_RAW.get(copy.encoding, 0) or file_bytes
             loose = copy.format == formats.FOLDER
-            on_disk = -(-size // 4096) * 4096 if loose else formats.load(copy.format).footprint(size)
+            on_disk = (
+                -(-size // 4096) * 4096 if loose else formats.load(copy.format).footprint(size)
+            )
             return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
 
         return cls(count, [*map(sized, copies)], decode)
 
     def with_count(self, count: int) -> "Outline":
-        scaled = [replace(s, bytes_on_disk=s.bytes_on_disk * count // self.count) for s in self.subjects]
+        scaled = [
+            replace(s, bytes_on_disk=s.bytes_on_disk * count // self.count) for s in self.subjects
+        ]
         return replace(self, count=count, subjects=scaled)
 
 
@@ -60,7 +62,11 @@ class Forecast:
         for case in cases:
             searched = (4 if case.reader == "library" else 1) * (case.reuse == min(settings.reuse))
             # A cold trial ends with its data. Each also takes a process and an eviction.
-            length = settings.seconds if case.page_cache == "warm" else min(settings.seconds, count / 12_000)
+            length = (
+                settings.seconds
+                if case.page_cache == "warm"
+                else min(settings.seconds, count / 12_000)
+            )
             overhead = 0.25 + count * 3e-5 * (case.subject.format == formats.FOLDER)
             measuring += (settings.repeats + 0.8 * searched) * (length + overhead)
         feeding = len(storages) * min(40, 300 * (settings.step_time or 0))
@@ -70,7 +76,7 @@ class Forecast:
 def within_budget(
     settings: RunSettings, storages: list[Storage], outline: Outline, seconds: float
 ) -> tuple[RunSettings, Outline]:
-    """Shorter trials and fewer samples, by turns, until the forecast fits or nothing is left to cut."""
+    """Shorter trials and fewer samples, by turns, until the forecast fits or both are least."""
     while Forecast.of(settings, storages, outline).seconds > 0.9 * seconds:
         shorter = max(min(settings.seconds, _LEAST_SECONDS), 0.8 * settings.seconds)
         fewer = max(min(outline.count, _LEAST_SAMPLES), int(0.8 * outline.count))

@@ -40,7 +40,9 @@ class Measurement:
     _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
-    def run(self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]) -> None:
+    def run(
+        self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]
+    ) -> None:
         """Brings each case up to its number of trials, so it also finishes an earlier run."""
         done, total = 0, len(cases) * (self.settings.repeats + _FIRST_TRIAL_WEIGHT - 1)
         for repeat in range(self.settings.repeats):
@@ -64,7 +66,10 @@ class Measurement:
             result.decode_rate, search = self._verify(case), self._search(case)
             setup, rate = search.best
             result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
-            result.setup, result.samples = asdict(setup), search.samples_for(setup, rate * self.settings.seconds)
+            result.setup, result.samples = (
+                asdict(setup),
+                search.samples_for(setup, rate * self.settings.seconds),
+            )
         order = self.order(case, Setup(**result.setup), result.samples)
         return self.attempt(replace(order, seed=len(result.trials) + 1))
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fmtbench.bench.data import Say, SourceData
-from fmtbench.bench.recipe import Recipe
 from fmtbench.bench.existing import chosen_datasets, existing_data, stored_subject
 from fmtbench.bench.forecast import Outline
+from fmtbench.bench.recipe import Recipe
 from fmtbench.bench.scratch import local_home, require_space, scratch_folder
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.subjects import Data
@@ -71,7 +71,9 @@ class _Generated(Origin):
         size = Resize.of(settings.size or SAMPLE_SIZE)
         raw_bytes = size.height * size.width * MODES[settings.mode][1]
         copies = Recipe.of(settings, resized=True, small_encoding="jpeg").copies()
-        self.outline = Outline.of_source(settings.limit or SAMPLE.count, copies, 6000, raw_bytes, 3e-4)
+        self.outline = Outline.of_source(
+            settings.limit or SAMPLE.count, copies, 6000, raw_bytes, 3e-4
+        )
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         work = self._work_folder(None, out, stack)
@@ -83,7 +85,9 @@ class _Generated(Origin):
 class _Converted(Origin):
     def __init__(self, paths: list[Path], settings: RunSettings) -> None:
         split = _main_split([path.parent.name for path in paths])
-        self._paths = chosen_datasets([path for path in paths if path.parent.name == split], settings)
+        self._paths = chosen_datasets(
+            [path for path in paths if path.parent.name == split], settings
+        )
         self.name, self._settings = str(settings.source), settings
         subjects = [stored_subject(path, path.name) for path in self._paths]
         self.outline = Outline(Manifest.read(self._paths[0]).count, subjects, 0)

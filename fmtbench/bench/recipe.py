@@ -24,7 +24,9 @@ class Recipe:
         formats = tuple(name for name in settings.formats or FORMATS if name != FOLDER)
         default = "raw" if settings.size or not small_encoding else "original"
         encodings = (settings.encodings or (default,)) if formats else ()
-        explores = formats and small_encoding and not settings.encodings and "direct" in settings.readers
+        explores = (
+            formats and small_encoding and not settings.encodings and "direct" in settings.readers
+        )
         extra = (small_encoding if default == "raw" else "raw") if explores else None
         controls = {encoding: "encoding" for encoding in encodings if encoding != "original"}
         if controls and resized and small_encoding:
@@ -42,5 +44,3 @@ class Recipe:
 
 def _unmade(name: str, encoding: str, control: str | None = None, extra: bool = False) -> Subject:
     return Subject(name, encoding, "", np.empty(0), 0, 0, control=control, extra=extra)
-
-

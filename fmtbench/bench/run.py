@@ -18,7 +18,16 @@ from fmtbench.bench.machine import describe_machine, library_versions
 from fmtbench.bench.measure import PATIENCE_SECONDS, Measurement, Progress
 from fmtbench.bench.origin import origin_of
 from fmtbench.bench.probing import probe_storage
-from fmtbench.bench.results import NOT_RUN, OK, RESULTS, CaseResult, CopyInfo, DataInfo, Results, StorageInfo
+from fmtbench.bench.results import (
+    NOT_RUN,
+    OK,
+    RESULTS,
+    CaseResult,
+    CopyInfo,
+    DataInfo,
+    Results,
+    StorageInfo,
+)
 from fmtbench.bench.scratch import local_home, require_space, scratch_folder
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.stages import copy_rate
@@ -46,7 +55,9 @@ class Run:
             if earlier.settings.get("budget"):
                 settings = replace(settings, seconds=earlier.settings["seconds"])
                 outline = outline.with_count(min(outline.count, earlier.data.count))
-            _require_same("setting", earlier.settings | {"budget": settings.budget}, asdict(settings))
+            _require_same(
+                "setting", earlier.settings | {"budget": settings.budget}, asdict(settings)
+            )
         elif settings.budget:
             left = self._deadline - time.monotonic()
             settings, outline = within_budget(settings, self.storages, outline, left)
@@ -135,7 +146,9 @@ def _take_over(earlier: Results, results: Results) -> None:
     """Cases that failed are tried afresh."""
     for what, parts in (("machine's", "machine"), ("version of", "versions")):
         _require_same(what, getattr(earlier, parts), getattr(results, parts))
-    then, now = (asdict(r.data) | {"sizes": [c.sample_bytes for c in r.copies]} for r in (earlier, results))
+    then, now = (
+        asdict(r.data) | {"sizes": [c.sample_bytes for c in r.copies]} for r in (earlier, results)
+    )
     _require_same("data's", then, now)
     for old, new in zip(earlier.all_cases, results.all_cases, strict=True):
         if old.status == OK:

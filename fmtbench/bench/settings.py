@@ -69,9 +69,7 @@ class RunSettings:
         ):
             for value in values:
                 require_choice(what, value, choices)
-        if not all(
-            (self.storages, self.readers, self.reuse, self.page_caches, self.caches)
-        ):
+        if not all((self.storages, self.readers, self.reuse, self.page_caches, self.caches)):
             raise UsageError("An empty list leaves nothing to measure. Name at least one value.")
         for name in self.caches:
             cache_share(name)

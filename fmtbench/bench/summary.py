@@ -125,7 +125,9 @@ def groups_of(results: Results) -> list[Group]:
     for kind, cases in kinds.items():
         for row in rows_of(results, cases):
             key = (row.case.storage, row.case.page_cache, row.case.shuffle, row.case.cache)
-            getattr(groups.setdefault(key, Group(row.storage, *key[1:], [], [], [])), kind).append(row)
+            getattr(groups.setdefault(key, Group(row.storage, *key[1:], [], [], [])), kind).append(
+                row
+            )
     return list(groups.values())
 
 
@@ -145,8 +147,10 @@ def cautions(results: Results) -> list[str]:
             f"to {data.ring_samples:,} samples. Measure {SMALL_SAMPLES:,} or more before deciding.",
         )
     if data.count < data.source_count:
-        notes.append(f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
-            "Figures for all of them are projected.")
+        notes.append(
+            f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
+            "Figures for all of them are projected."
+        )
     if any(case.status == OK and len(case.trials) == 1 for case in results.cases):
         notes.append("Some cases have a single trial, so their figures have no interval.")
     if any(case.status == NOT_RUN for case in results.all_cases):

@@ -5,7 +5,6 @@ that suits the time allowed. So all that it fetches is delivered, and nothing is
 clock starts: neither a ring that is filling nor a prefetch can flatter it.
 """
 
-import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,20 +15,20 @@ from typing import Any
 import numpy as np
 import psutil
 
+from fmtbench.bench import quality
 from fmtbench.bench.baseline import BaselineLoader
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.check import CheckError, check_content, check_counts
-from fmtbench.bench import quality
 from fmtbench.bench.epoch import Epoch, bytes_read, private_bytes, time_epoch
-from fmtbench.bench.stages import decode_rate
 from fmtbench.bench.results import Trial
 from fmtbench.bench.scratch import scratch_folder
 from fmtbench.bench.settings import NO_CACHE, cache_share
+from fmtbench.bench.stages import decode_rate
 from fmtbench.dataset.base import Dataset
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.shaper import Counters
 from fmtbench.loading.cache import Cache
-from fmtbench.loading.device import resolve, synchronize
+from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import Loader
 from fmtbench.loading.reuse import Reuse
 from fmtbench.storage import pagecache

@@ -13,7 +13,14 @@ from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (convert.convert, run.run, report.report, inspect.inspect, verify.verify, probe.probe):
+for command in (
+    convert.convert,
+    run.run,
+    report.report,
+    inspect.inspect,
+    verify.verify,
+    probe.probe,
+):
     app.command()(command)
 
 

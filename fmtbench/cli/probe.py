@@ -40,12 +40,17 @@ def probe(
     lines = [
         f"{storage.name}{' (emulated)' if storage.profile else ''}",
         f"  latency of a 4 KiB read  {found.latency * 1000:,.3f} ms",
-        *(f"  IOPS at depth {d:<9}  {rate:,.0f}" for d, rate in zip(DEPTHS, found.iops, strict=True)),
+        *(
+            f"  IOPS at depth {d:<9}  {rate:,.0f}"
+            for d, rate in zip(DEPTHS, found.iops, strict=True)
+        ),
         f"  bandwidth                {found.bandwidth / 1e6:,.1f} MB/s",
         f"  opening a file           {found.open_seconds * 1000:,.3f} ms",
     ]
     if found.cpu_bound:
         lines.append("The deepest queue kept this program busy, so the storage may do more.")
     if storage.profile is None:
-        lines.append("Its files were just written, so a server's or a drive's cache may have helped.")
+        lines.append(
+            "Its files were just written, so a server's or a drive's cache may have helped."
+        )
     print(printable("\n".join([*lines, f"To imitate it: --storage {like}"])))

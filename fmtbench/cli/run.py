@@ -1,10 +1,9 @@
 """`fmtbench run`."""
 
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from fmtbench.cli.options import (
     Charset,
@@ -18,8 +17,7 @@ from fmtbench.cli.options import (
     listed,
     whole_numbers,
 )
-from fmtbench.core.errors import Error
-from fmtbench.core.text import names_in, printable
+from fmtbench.core.text import names_in
 from fmtbench.core.units import parse_seconds
 from fmtbench.formats import FORMATS
 
@@ -42,7 +40,9 @@ def run(
     format: Annotated[Listed, listed(f"Of folder, {', '.join(FORMATS)}. Default: all.")] = None,
     reader: Annotated[Listed, listed("Of direct, library. Default: both.")] = None,
     reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
-    shuffle: Annotated[Listed, listed("Of global, block. Default: block, and global in one format.")] = None,
+    shuffle: Annotated[
+        Listed, listed("Of global, block. Default: block, and global in one format.")
+    ] = None,
     page_cache: Annotated[Listed, listed("Of cold, warm. Default: cold.")] = None,
     cache: Annotated[
         Listed,
@@ -98,29 +98,27 @@ def run(
         "root": root,
         "charset": charset,
     }
-    settings = (
-        RunSettings(
-            source=source,
-            source_options={name: value for name, value in given.items() if value is not None},
-            storages=tuple(storage or default.storages),
-            formats=names_in(format or ()),
-            readers=names_in(reader or default.readers),
-            reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
-            shuffles=names_in(shuffle or ()),
-            page_caches=names_in(page_cache or default.page_caches),
-            caches=names_in(cache or default.caches),
-            size=size,
-            fit=fit,
-            mode=mode or default.mode,
-            encodings=names_in(encoding or ()),
-            batch_size=batch_size,
-            repeats=repeats,
-            seconds=(SECONDS if source else SAMPLE_SECONDS) if seconds is None else seconds,
-            limit=limit,
-            device=device,
-            step_time=None if step_time is None else parse_seconds(step_time),
-            budget=None if budget is None else parse_seconds(budget),
-        )
+    settings = RunSettings(
+        source=source,
+        source_options={name: value for name, value in given.items() if value is not None},
+        storages=tuple(storage or default.storages),
+        formats=names_in(format or ()),
+        readers=names_in(reader or default.readers),
+        reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
+        shuffles=names_in(shuffle or ()),
+        page_caches=names_in(page_cache or default.page_caches),
+        caches=names_in(cache or default.caches),
+        size=size,
+        fit=fit,
+        mode=mode or default.mode,
+        encodings=names_in(encoding or ()),
+        batch_size=batch_size,
+        repeats=repeats,
+        seconds=(SECONDS if source else SAMPLE_SECONDS) if seconds is None else seconds,
+        limit=limit,
+        device=device,
+        step_time=None if step_time is None else parse_seconds(step_time),
+        budget=None if budget is None else parse_seconds(budget),
     )
     from fmtbench.cli.running import carry_out
 

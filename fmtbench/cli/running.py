@@ -67,7 +67,8 @@ def _estimate(job: Run) -> str:
     own = sum(not (case.extra or case.subject.control) for case in forecast.cases)
     text = (
         f"Estimate: {own} cases and {len(forecast.cases) - own} for comparison, in about "
-        f"{show_seconds(forecast.seconds)}, with {show_bytes(forecast.disk_bytes)} of data on each disk."
+        f"{show_seconds(forecast.seconds)}, "
+        f"with {show_bytes(forecast.disk_bytes)} of data on each disk."
     )
     if budget and forecast.seconds > budget:
         text += " That is over the budget, so the run will stop early. Ask for fewer cases."

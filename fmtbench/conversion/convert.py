@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fmtbench.conversion.again import ConvertedSource
 from fmtbench.conversion.execute import Progress
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging
@@ -81,7 +82,7 @@ def _splits(source: Any, options: SourceOptions, out: Path) -> Mapping[str, Sour
         if len(paths) > 1:
             raise UsageError(f"{converted[0]} is already converted, so it must be the only source.")
         source = ConvertedDataset(Path(paths[0]), "direct", {})
-    objects = ObjectSource(source)
+    objects = (ConvertedSource if isinstance(source, ConvertedDataset) else ObjectSource)(source)
     if replace(options, classes=None) != SourceOptions() or (options.classes and objects.classes):
         raise UsageError("classes, columns, masks, root and charset describe files, not a dataset.")
     if options.classes is not None:

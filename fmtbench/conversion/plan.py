@@ -18,7 +18,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.formats.base import STREAMS
 from fmtbench.sources.base import Source
-from fmtbench.sources.fields import fields_of
+from fmtbench.sources.fields import fields_of, require_pictures
 
 SHARD_BYTES = 256 << 20
 # Bounds a worker's bookkeeping, and the work that an interruption loses.
@@ -44,6 +44,8 @@ class Plan:
             raise UsageError(
                 f"{source.name} has {len(source):,} samples: too few for that many shards."
             )
+        if settings.encoding in ("jpeg", "png"):
+            require_pictures(source, f"stored as {settings.encoding}")
         found = fields_of(source, settings.mode, settings.resize)
         staged = staging.folder / f"split-{split}"
         return cls(source, settings, split, staged, staging.out / split, found)

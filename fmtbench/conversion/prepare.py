@@ -59,26 +59,11 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
             colours = codec.colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)
-    if any(field.kind == "mask" for field in found.values()):
-        _check_masks(source, index, sample, found)
+    try:
+        source.check_masks(index, sample)
+    except SourceError as error:
+        raise BadSampleError(str(error)) from error
     return prepared
-
-
-def _check_masks(source: Source, index: int, sample: dict[str, Any], fields: Fields) -> None:
-    """Resizing would hide a mask that belongs to another image, or lies on its side."""
-    pictures = [name for name, field in fields.items() if field.picture]
-    sizes = {
-        name: codec.size_of(sample[name])
-        if isinstance(sample[name], bytes)
-        else sample[name].shape[:2]
-        for name in pictures
-    }
-    for name in pictures:
-        if fields[name].kind == "mask" and sizes[name] != sizes[pictures[0]]:
-            ours, theirs = ("x".join(map(str, sizes[each])) for each in (name, pictures[0]))
-            raise BadSampleError(
-                f"{source.where(name, index)} is {ours}, and its image is {theirs}."
-            )
 
 
 def _decoded(value: Any, field: Field) -> Any:

@@ -1,6 +1,6 @@
 """Names for the values of other people's samples."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -20,3 +20,21 @@ def is_map_style(dataset: Any) -> bool:
 
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     return indexed and not isinstance(dataset, str | bytes | IterableDataset)
+
+
+def classes_of(dataset: Any) -> list[str]:
+    """Some datasets keep a count in `classes`, or None."""
+    classes = getattr(dataset, "classes", None)
+    return [str(name) for name in classes] if isinstance(classes, Iterable) else []
+
+
+def label_is_mask(sample: Mapping[str, Any]) -> bool:
+    """A segmentation dataset gives (image, mask), and the second of a tuple is named `label`."""
+    sides = [_sides(sample.get(name)) for name in ("image", "label")]
+    return len(sides[1]) >= 2 and sides[1][-2:] in (sides[0][-2:], sides[0][:2])
+
+
+def _sides(value: Any) -> tuple[int, ...]:
+    if hasattr(value, "getbands"):
+        return value.height, value.width
+    return tuple(getattr(value, "shape", ()))

@@ -1,6 +1,6 @@
 """Cutting and resizing samples that are already decoded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from PIL import Image
 
 from fmtbench.core.columns import Columns, objects, plain, stack
 from fmtbench.core.errors import UsageError
+from fmtbench.core.samples import label_is_mask
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.images.codec import Framing, frame
@@ -18,7 +19,7 @@ from fmtbench.images.colour import image_pixels
 def framed_columns(columns: Columns, fields: Fields, framings: Sequence[Framing]) -> Columns:
     """Decoded columns: arrays as they are stored where there are fields, else others' values."""
     framed = dict(columns)
-    for name, kind in _pictures(columns, fields).items():
+    for name, kind in _pictures({n: c[0] for n, c in columns.items()}, fields).items():
         each = zip(columns[name], framings, strict=True)
         if fields:
             framed[name] = stack((frame(v, fields[name], f) for v, f in each), len(framings))
@@ -32,11 +33,13 @@ def framed_sample(sample: Sample, fields: Fields, framing: Framing) -> Sample:
     return sample | {name: _framed(name, sample[name], kind, framing) for name, kind in pictures}
 
 
-def _pictures(names: Iterable[str], fields: Fields) -> dict[str, str]:
+def _pictures(sample: Sample, fields: Fields) -> dict[str, str]:
     """The kind of each picture. A value with no field is known by its name, as `image2` is."""
     kinds = {
-        name: fields[name].kind if name in fields else name.rstrip("0123456789") for name in names
+        name: fields[name].kind if name in fields else name.rstrip("0123456789") for name in sample
     }
+    if "label" not in fields and label_is_mask(sample):
+        kinds["label"] = "mask"
     pictures = {name: kind for name, kind in kinds.items() if kind in ("image", "mask")}
     if not pictures:
         raise UsageError(f"There is no 'image' to resize or crop among {', '.join(kinds)}.")

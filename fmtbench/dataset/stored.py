@@ -3,6 +3,7 @@
 import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -107,7 +108,7 @@ class ConvertedDataset(StoredDataset):
         self.format, self.fields, self.classes = manifest.format, manifest.fields, manifest.classes
         if self.format not in formats.FORMATS:
             raise damaged(folder / MANIFEST, f"it names an unknown format, {self.format!r}")
-        disk = Disk(folder)
+        disk = Disk(folder, witness=self.path / MANIFEST)
         disk.each(lambda file: check_size(str(folder / file.name), file.size), manifest.files)
         kind = DirectReader if reader == "direct" else formats.load(self.format).reader
         unknown = options.keys() - {name for variant in kind.variants for name in variant}
@@ -168,6 +169,15 @@ class FolderDataset(StoredDataset):
         # Names and a few sizes: enough to tell datasets apart without a look at every file.
         known = f"{self.table.listing()} {self.table.stored_bytes()} {self.fields}"
         return hashlib.sha256(known.encode()).hexdigest()
+
+    def read(self, indices: Array) -> Columns:
+        columns = super().read(indices)
+        if "mask" in self.table.kinds.values():
+            for index, *values in zip(indices, *columns.values(), strict=True):
+                # A file that does not even open is reported by decoding, with the cause.
+                with suppress(OSError, ValueError):
+                    self.table.check_masks(index, dict(zip(columns, values, strict=True)))
+        return columns
 
     def version(self) -> str:
         return f"{self.fingerprint} {self.table.stamp()} {str(self.path)!a}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
-from fmtbench.core.samples import is_map_style, named
+from fmtbench.core.samples import classes_of, is_map_style, named
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.dataset.framing import framed_columns
@@ -30,7 +30,7 @@ class WrappedDataset(Dataset):
             )
         self.inner = inner
         self.fields = {}
-        self.classes = list(getattr(inner, "classes", ()))
+        self.classes = classes_of(inner)
 
     def __len__(self) -> int:
         return len(self.inner)

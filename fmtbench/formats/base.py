@@ -123,8 +123,13 @@ class LibraryReader(Reader, Generic[Handle]):
 
     def _read(self, part: int, rows: Array) -> Columns:
         path = self.paths[part]
+
+        def opened() -> Handle:
+            self.disk.check_unreplaced()
+            return self.open(path)
+
         try:
-            return self.read_part(self._handles.get(part, lambda: self.open(path)), rows)
+            return self.read_part(self._handles.get(part, opened), rows)
         except Error:
             raise
         except Exception as error:  # Each library has its own ways to fail.

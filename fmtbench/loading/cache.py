@@ -15,6 +15,7 @@ from fmtbench.core.errors import StorageError, UsageError, cause
 from fmtbench.core.units import parse_bytes
 from fmtbench.dataset.base import Dataset
 from fmtbench.formats.base import dense_column
+from fmtbench.loading.collate import unshared
 from fmtbench.loading.reuse import check_capacity
 from fmtbench.storage.handles import anonymous_file
 from fmtbench.storage.records import Records
@@ -90,7 +91,7 @@ class CachedReads:
         fields = self._dataset.fields
         if not fields:
             # Only ever in memory, so nobody else has had a hand in these pickles.
-            rows = zip(*columns.values(), strict=True)
+            rows = zip(*map(unshared, columns.values()), strict=True)
             return [pickle.dumps(dict(zip(columns, row, strict=True))) for row in rows]
         parts = [
             [

@@ -1,5 +1,6 @@
 """From columns, or from samples, to a batch of tensors."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from fmtbench.core.columns import Columns
+from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
@@ -93,3 +94,10 @@ def map_tensors(action: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
         items = [map_tensors(action, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value
+
+
+def unshared(column: Array) -> Array:
+    """Copies of a column's objects, which hold no more of a larger tensor than they show."""
+    if column.dtype != object:
+        return column
+    return objects([v.clone() if isinstance(v, torch.Tensor) else copy.deepcopy(v) for v in column])

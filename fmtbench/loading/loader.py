@@ -25,7 +25,7 @@ from fmtbench.loading.planner import BatchSize, Planner, ring_settings
 from fmtbench.loading.preload import Preloaded
 from fmtbench.loading.randomness import Use
 from fmtbench.loading.reuse import Reuse
-from fmtbench.loading.transforms import Compose, Resize, Transform
+from fmtbench.loading.transforms import Compose, Resize, Transform, checked
 from fmtbench.loading.tuning import staff
 
 STATE_VERSION = 1
@@ -91,7 +91,7 @@ class Loader:
             source,
             None if cache is None else CachedReads(source, cache),
             None if size is None else Resize(size),
-            Compose(transform or ()).steps,
+            [*map(checked, Compose(transform or ()).steps)],
             collate,
             memory_format,
             decode_early=reuse is not None and reuse.cache == "decoded",
@@ -147,6 +147,9 @@ class Loader:
         return len(self._plan.sizes)
 
     def __iter__(self) -> Iterator[Any]:
+        # A caller who takes exactly len(loader) batches never lets the pass see its own end.
+        if not self._resuming and 0 < self._handed == len(self):
+            self.set_epoch(self.epoch + 1)
         self._handed, self._resuming = self._handed if self._resuming else 0, False
         self.stats = Stats()
         batches = self._pass(self._plan, self._handed, self.stats)
@@ -188,7 +191,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Without this it advances after each full pass."""
         require_whole("epoch", epoch, 0)
-        if epoch != self.epoch:
+        if epoch != self.epoch or not self._resuming:
             self.epoch, self._handed, self._resuming = int(epoch), 0, False
 
     def state_dict(self) -> dict[str, Any]:

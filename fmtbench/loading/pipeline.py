@@ -5,7 +5,6 @@ calls under way in the workers and takes their results in order, so an error sur
 caller, and closing the generator stops everything.
 """
 
-import copy
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
@@ -16,9 +15,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from fmtbench.core.columns import Array, Columns, objects, put, take
+from fmtbench.core.columns import Array, Columns, put, take
+from fmtbench.loading.collate import unshared
 from fmtbench.loading.device import Copier
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.plan import Plan
@@ -82,8 +81,9 @@ class Pipeline:
 
     def _finishes(self, schedule: Schedule, first: int) -> Iterator[_Call]:
         for number, (indices, columns) in enumerate(self._through_ring(schedule, first), first):
+            # The ring's objects will be used again, and a transform might change them in place.
             if self._job.runs_user_code:
-                columns = {name: _unshared(column) for name, column in columns.items()}
+                columns = {name: unshared(column) for name, column in columns.items()}
             arguments = (indices, columns, self._plan.dice, number)
             yield _Call("finish", arguments, inline=not self._job.finish_computes)
 
@@ -174,10 +174,3 @@ class Pipeline:
         stats.storage_wait += waited_share * done.storage_seconds
         stats.decode_wait += waited_share * done.decode_seconds
         return done.value
-
-
-def _unshared(column: Array) -> Array:
-    """Objects from the ring will be used again, so a transform must not change them in place."""
-    if column.dtype != object:
-        return column
-    return objects([v.clone() if isinstance(v, torch.Tensor) else copy.deepcopy(v) for v in column])

@@ -4,6 +4,7 @@ A geometric one only says what to keep of a picture of a given size. So the same
 image and its mask, and the loader can hand it to the decoder.
 """
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -43,6 +44,19 @@ class Compose:
         for step in self.steps:
             value = step(value, context)
         return value
+
+
+def checked(step: Transform) -> Transform:
+    try:
+        inspect.signature(getattr(step, "forward", step)).bind("sample", "rng")
+    except TypeError:
+        raise UsageError(
+            f"A transform takes (sample, rng), and {step!r} does not. For a function of the image "
+            "alone, use fmtbench.transforms.Apply(function)."
+        ) from None
+    except ValueError:  # It has no signature to go by.
+        pass
+    return step
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,14 @@ def _canvas(height: float) -> "tuple[Figure, Axes]":
 
 
 def _legend(figure: "Figure", columns: int = 2) -> None:
-    figure.legend(loc="outside upper center", ncols=columns, columnspacing=0.8, handletextpad=0.3, frameon=False, labelcolor=_INK)
+    figure.legend(
+        loc="outside upper center",
+        ncols=columns,
+        columnspacing=0.8,
+        handletextpad=0.3,
+        frameon=False,
+        labelcolor=_INK,
+    )
 
 
 def _svg(figure: "Figure") -> str:

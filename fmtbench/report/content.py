@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from functools import partial
-from itertools import pairwise
 
 from fmtbench.bench.results import Results
 from fmtbench.bench.statistics import Estimate
 from fmtbench.bench.summary import FLAGS, Group, Row, cautions, groups_of, rows_of
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import FOLDER
 from fmtbench.report import charts, explanation
 from fmtbench.report.decision import decision
 from fmtbench.report.document import (
@@ -35,7 +33,6 @@ from fmtbench.report.wording import (
     rate,
     storage_name,
 )
-
 
 
 def report_of(results: Results) -> Document:
@@ -181,10 +178,16 @@ def _case_cells(row: Row) -> list[Cell]:
         number(row.amplification, "{:.2f}"),
         number(row.typical(lambda t: t.first_batch_seconds), show_seconds),
         number(row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered), "{:,.0f} us"),
-        number(row.typical(lambda t: t.batch_seconds[0] if t.batch_seconds else None), _milliseconds),
-        number(row.typical(lambda t: t.batch_seconds[-1] if t.batch_seconds else None), _milliseconds),
+        number(
+            row.typical(lambda t: t.batch_seconds[0] if t.batch_seconds else None), _milliseconds
+        ),
+        number(
+            row.typical(lambda t: t.batch_seconds[-1] if t.batch_seconds else None), _milliseconds
+        ),
         number(row.typical(lambda t: t.memory_bytes), show_bytes),
-        number(row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh), "{:.2f}"),
+        number(
+            row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh), "{:.2f}"
+        ),
         number(row.typical(lambda t: t.lateness), "{:.0%}"),
         number(row.diversity, "{:.0%}"),
         number(row.neighbours and max(0, row.neighbours), "{:.0%}"),

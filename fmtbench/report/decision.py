@@ -5,8 +5,8 @@ import os
 import shlex
 
 from fmtbench.bench.advice import Advice, advise
-from fmtbench.bench.results import Feeding, Results
 from fmtbench.bench.ceilings import ceilings_of
+from fmtbench.bench.results import Feeding, Results
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
@@ -60,12 +60,23 @@ def _encoding(advice: Advice) -> str:
 def _shuffle(advice: Advice) -> str:
     choice, sentences = advice.choice, []
     if choice.case.shuffle == "block" and advice.converts and choice.neighbours is not None:
-        classes = f"gave {choice.diversity:.0%} of a true shuffle's classes in a batch and " if choice.diversity else ""
-        sentences.append(f"Block shuffle {classes}kept {max(0, choice.neighbours):.0%} of stored neighbours together.")
+        classes = (
+            f"gave {choice.diversity:.0%} of a true shuffle's classes in a batch and "
+            if choice.diversity
+            else ""
+        )
+        sentences.append(
+            f"Block shuffle {classes}kept {max(0, choice.neighbours):.0%} of stored neighbours "
+            "together."
+        )
     if choice.poorly_shuffled:
-        sentences.append("That is poor, and can harm training: convert without --keep-order, or shuffle globally.")
+        sentences.append(
+            "That is poor, and can harm training. Avoid --keep-order, or shuffle globally."
+        )
     if (other := advice.other_shuffle) is not None and advice.converts:
-        sentences.append(f"With {other.case.shuffle} shuffle it is {rate(other.fresh.median)} samples/s.")
+        sentences.append(
+            f"With {other.case.shuffle} shuffle it is {rate(other.fresh.median)} samples/s."
+        )
     if (faster := advice.passed_over) is not None:
         sentences.append(
             f"{copy_name(faster)} with {faster.case.shuffle} shuffle reached "
@@ -75,7 +86,7 @@ def _shuffle(advice: Advice) -> str:
 
 
 def _fed(advice: Advice, results: Results) -> Feeding | None:
-    """The last that was tried with the advised case, which is the least reuse that passed, if any did."""
+    """The advised case's last attempt, which is the least reuse that passed, if any did."""
     case = advice.choice.case
     way = (case.storage, case.format, case.encoding, case.reader)
     tried = [f for f in results.feeding if (f.storage, f.format, f.encoding, f.reader) == way]
@@ -90,7 +101,8 @@ def _feeding(advice: Advice, results: Results) -> str:
         return f"Even Reuse({fed.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
     if fed.reuse == 1:
         return f"It kept {busy}, so it needs no reuse."
-    return f"Reuse({fed.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}: it kept {busy}."
+    least = f"Reuse({fed.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}"
+    return f"{least}: it kept {busy}."
 
 
 def _ties(advice: Advice) -> str:

@@ -4,15 +4,23 @@ from functools import partial
 from itertools import pairwise
 
 from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.bench.results import Results
+from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.bench.statistics import Estimate
 from fmtbench.bench.summary import Group, Row, rows_of
 from fmtbench.core.units import show_seconds
 from fmtbench.formats import FOLDER
 from fmtbench.report import charts
 from fmtbench.report.document import Cell, Chart, Heading, Part, Section, Table, Text, number
-from fmtbench.report.wording import READERS, by_copy, copy_name, gain, group_name, rate, storage_name
+from fmtbench.report.wording import (
+    READERS,
+    by_copy,
+    copy_name,
+    gain,
+    group_name,
+    rate,
+    storage_name,
+)
 
 
 def gains(groups: list[Group]) -> Section:
@@ -45,7 +53,6 @@ def gains(groups: list[Group]) -> Section:
     return Section("Where the gain comes from", [Text(key), Table(header, cells)] if cells else [])
 
 
-
 def ceilings(results: Results, groups: list[Group]) -> Section:
     parts: list[Part] = []
     for group in groups:
@@ -57,13 +64,16 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         cells: list[list[Cell]] = [
             [
                 name,
-                *(number(value, rate) for value in (row.fresh.median, c.storage, c.decoding, c.copy)),
+                *(
+                    number(value, rate)
+                    for value in (row.fresh.median, c.storage, c.decoding, c.copy)
+                ),
                 c.bottleneck,
             ]
             for name, row, c in zip(names, rows, limits, strict=True)
         ]
         lowest = [min(filter(None, (c.storage, c.decoding, c.copy)), default=None) for c in limits]
-        series = {
+        series: dict[str, list[Estimate | None]] = {
             "measured": [row.fresh for row in rows],
             "lowest ceiling": [Estimate.of([value]) if value else None for value in lowest],
         }
@@ -76,8 +86,9 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
     key = (
         "Fresh samples a second that each stage could give alone. Storage is its bandwidth or its "
         "IOPS over what the case asks of it for a sample; on a real disk these come from a short "
-        "probe, so a case can pass them. Decoding is one core's best rate times the cores. Where no "
-        "stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its requests."
+        "probe, so a case can pass them. Decoding is one core's best rate times the cores. Where "
+        "no stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its "
+        "requests."
     )
     return Section("Ceilings", [Text(key), *parts] if parts else [])
 
@@ -97,7 +108,7 @@ def trade_offs(results: Results) -> Section:
                 points = [(copy_name(r), r.case.reader, figure(r), r.fresh.median) for r in rows]
                 draw = partial(charts.scatter, points, unit, "fresh samples a second")
                 parts.append(Chart(f"Speed against {title} on {storage_name(storage)}", draw))
-    key = "Up and to the left is better. A filled mark is the direct reader, an open one the library's."
+    key = "Up and to the left is better. Filled marks are direct readers, open ones libraries."
     return Section("Speed against shuffle quality and size", [Text(key), *parts] if parts else [])
 
 
@@ -119,9 +130,10 @@ def accelerator(results: Results) -> Section:
     ]
     if not cells:
         return Section("Simulated accelerator", [])
+    step = show_seconds(results.settings["step_time"])
     key = (
-        f"The baseline and the advised case, feeding a step of {show_seconds(results.settings['step_time'])}. "
-        f"Utilisation is compute time over all time from the first batch on; the mark is {BUSY_ENOUGH:.0%}."
+        f"The baseline and the advised case, feeding a step of {step}. Utilisation is compute "
+        f"time over all time from the first batch on, and the mark is {BUSY_ENOUGH:.0%}."
     )
     table = Table(["storage", "case", "reuse", "utilisation", "verdict"], cells)
     return Section("Simulated accelerator", [Text(key), table], brief=True)

@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Callable, Mapping
-
 from functools import partial
 
 from fmtbench.bench.ceilings import ceilings_of
@@ -30,9 +29,12 @@ _FIGURES: dict[str, Callable[[Row], object]] = {
     "cpu_us_per_sample": lambda row: row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered),
     "read_amplification": lambda row: row.amplification,
     "emulator_lateness": lambda row: row.typical(lambda t: t.lateness),
-    "requests_per_sample": lambda row: row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh),
+    "requests_per_sample": lambda row: row.typical(
+        lambda t: t.storage_requests and t.storage_requests / t.fresh
+    ),
     **{
-        f"batch_p{rank}_s": partial(_batch_seconds, place) for place, rank in enumerate((50, 95, 99))
+        f"batch_p{rank}_s": partial(_batch_seconds, place)
+        for place, rank in enumerate((50, 95, 99))
     },
     "memory_bytes": lambda row: row.typical(lambda t: t.memory_bytes),
     "class_diversity": lambda row: row.diversity,

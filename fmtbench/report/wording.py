@@ -57,5 +57,3 @@ def by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
     for row in group.rows:
         table[copy_name(row)][row.case.reader, row.case.reuse] = row
     return table
-
-

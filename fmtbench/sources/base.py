@@ -5,7 +5,9 @@ from collections import Counter
 from typing import Any, Self
 
 from fmtbench.core.columns import Array
+from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
+from fmtbench.images.codec import size_of
 
 
 class Source(ABC):
@@ -25,6 +27,17 @@ class Source(ABC):
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def check_masks(self, index: int, sample: dict[str, Any]) -> None:
+        """Resizing would hide a mask that belongs to another image, or lies on its side."""
+        masks = [name for name, kind in self.kinds.items() if kind == "mask"]
+        image = next((name for name, kind in self.kinds.items() if kind == "image"), None)
+        for name in masks if image else ():
+            ours, theirs = (_size(sample[each or name]) for each in (name, image))
+            if ours != theirs:
+                raise SourceError(
+                    f"{self.where(name, index)} is {ours}, and its image is {theirs}."
+                )
 
     @abstractmethod
     def in_files(self, name: str) -> bool:
@@ -48,3 +61,7 @@ class Source(ABC):
     @abstractmethod
     def stamp(self) -> str:
         """A digest that changes when the source does."""
+
+
+def _size(picture: Any) -> str:
+    return "x".join(map(str, size_of(picture) if isinstance(picture, bytes) else picture.shape[:2]))

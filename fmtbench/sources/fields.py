@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fmtbench.core.errors import SourceError, require_choice
+from fmtbench.core.errors import SourceError, UsageError, require_choice
 from fmtbench.core.schema import MODES, Field, Fields, Resize
 from fmtbench.images.geometry import fitted
 from fmtbench.sources.base import Source
@@ -13,7 +13,17 @@ PEEKED = 1024
 def fields_of(source: Source, mode: str, resize: Resize | None) -> Fields:
     """Fields as the source holds them. A shape here is a good guess: few samples were seen."""
     require_choice("mode", mode, MODES)
+    if resize is not None:
+        require_pictures(source, "resized")
     return {name: _field(source, name, kind, mode, resize) for name, kind in source.kinds.items()}
+
+
+def require_pictures(source: Source, to_be: str) -> None:
+    if set(source.kinds.values()) == {"array"}:
+        raise UsageError(
+            f"There are only arrays in {source.name}, and they cannot be {to_be}. Leave that "
+            "option out, or give images: files, Pillow images, or uint8 with 1 or 3 channels."
+        )
 
 
 def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | None) -> Field:

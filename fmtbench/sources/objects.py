@@ -14,7 +14,7 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, UsageError
-from fmtbench.core.samples import is_map_style, named
+from fmtbench.core.samples import classes_of, is_map_style, label_is_mask, named
 from fmtbench.core.schema import MODES
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
@@ -36,7 +36,7 @@ class ObjectSource(Source):
         keys = getattr(dataset, "keys", None)
         has_keys = isinstance(keys, Sequence) and len(keys) == len(dataset)
         self.keys = Strings.of(map(str, keys if has_keys else range(len(dataset))))  # type: ignore[arg-type]
-        self.classes = [str(name) for name in getattr(dataset, "classes", None) or []]
+        self.classes = classes_of(dataset)
         self.left_out = Counter()
         first, declared = self._item(0), getattr(dataset, "fields", None)
         kinds = (
@@ -45,6 +45,8 @@ class ObjectSource(Source):
             else {}
         )
         self.kinds = {name: kinds.get(name) or _kind(name, value) for name, value in first.items()}
+        if label_is_mask(first) and self.kinds["image"] == "image" and np.ndim(first["label"]) == 2:
+            self.kinds["label"] = "mask"
         images = (_pixels(first[name]) for name, kind in self.kinds.items() if kind == "image")
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
@@ -66,6 +68,9 @@ class ObjectSource(Source):
         return False
 
     def sample(self, index: int) -> dict[str, Any]:
+        return self.arrays(index)
+
+    def arrays(self, index: int) -> dict[str, Any]:
         item = self._item(index)
         if item.keys() != self.kinds.keys():
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
@@ -92,10 +97,10 @@ class ObjectSource(Source):
     @cached_property
     def _some(self) -> list[dict[str, Any]]:
         """Each may be dear to make, so all fields share one look at a few."""
-        samples = [self.sample(0)]
+        samples = [self.arrays(0)]
         for index in np.unique(np.linspace(0, len(self) - 1, _PEEKED).astype(int))[1:].tolist():
             with contextlib.suppress(Error):
-                samples.append(self.sample(index))
+                samples.append(self.arrays(index))
         return samples
 
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:

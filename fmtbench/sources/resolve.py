@@ -73,6 +73,12 @@ def _splits(
         are_classes = fixed is not None and set(folders) <= set(fixed)
         splits = [] if are_classes else splits_in(path, exclude)
         tables = {name: scan_folder(path / name, exclude) for name in splits or [""]}
+        lone = tables[""].classes if not splits and fixed is None else []
+        if len(lone) == 1 and (inner := splits_in(path / lone[0], exclude)):
+            raise SourceError(
+                f"{path} has all its images in {lone[0]!r}, which holds the splits "
+                f"{', '.join(inner)}. Give {path / lone[0]} as the source."
+            )
         if splits:
             beside = {
                 "image beside the splits": len(loose),

@@ -12,8 +12,8 @@ from typing import TypeVar
 import numpy as np
 
 from fmtbench.core.columns import Array, offsets_of, runs
-from fmtbench.core.errors import StorageError, cause
-from fmtbench.core.manifest import damaged
+from fmtbench.core.errors import DatasetError, StorageError, cause
+from fmtbench.core.manifest import damaged, sha256_of
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
 from fmtbench.storage.mounts import mount_of
@@ -35,13 +35,29 @@ MAX_FILE_BYTES = 1 << 30
 class Disk:
     """The storage under a folder, and whether its last reads came from the page cache."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, witness: Path | None = None) -> None:
+        """`witness` is a file that changes when the folder's data is replaced."""
+        self._witness = witness
+        self._testimony = None if witness is None else (self._marks(), sha256_of(witness))
         self.local = mount_of(folder).local
         self._quiet_reads = 0
 
     @property
     def warm(self) -> bool:
         return self.local and self._quiet_reads >= QUIET_READS
+
+    def _marks(self) -> tuple[int, int]:
+        status = os.stat(self._witness or "")
+        return status.st_size, status.st_mtime_ns
+
+    def check_unreplaced(self) -> None:
+        """Before a file is used: new pixels under the old index would pass for right."""
+        if self._witness is None or self._testimony is None or self._marks() == self._testimony[0]:
+            return
+        if sha256_of(self._witness) != self._testimony[1]:
+            raise DatasetError(
+                f"{self._witness.parent} was replaced while it was open. Open it again."
+            )
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -132,6 +148,7 @@ class RangedFiles:
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
         touched = set(files.tolist())
         if not mapping.is_sound(touched):
+            self.disk.check_unreplaced()
             for file in touched:
                 check_size(self._paths[file], self._sizes[file])
                 mapping.include(file, self._paths[file])
@@ -174,7 +191,12 @@ class RangedFiles:
                     raise unreadable(self._paths[file], error) from error
 
     def _open(self, file: int) -> io.FileIO:
-        return self._files.get(file, lambda: _RandomAccessFile(self._paths[file]))
+        def opened() -> io.FileIO:
+            handle = _RandomAccessFile(self._paths[file])
+            self.disk.check_unreplaced()
+            return handle
+
+        return self._files.get(file, opened)
 
 
 class _RandomAccessFile(io.FileIO):

@@ -22,6 +22,7 @@ _NUMBERS = (
     "float64",
 )
 _LABEL = re.compile(r"(label|class|category|target)([ _-]?(id|idx|index|name))?|labels")
+_MASK = re.compile("mask|seg|label|annot")
 _ROW_NUMBER = re.compile(r"|id|idx|index|no\.?|unnamed: 0|(image|img|sample)[ _-]?id")
 
 
@@ -79,16 +80,18 @@ def _files(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignmen
     by_name = {each.name.lower(): each for each in wanted if _named(columns, each)}
     # Those that match no heading describe the last columns, so `mask:mask` alone is enough.
     rest = [each for each in wanted if each.name.lower() not in by_name]
+    given = [by_name.get(column.name) or (rest.pop() if rest else None) for column in columns[::-1]]
+    masks = [column for column in columns if _MASK.search(column.name)]
+    masks = masks[1:] if len(masks) == len(columns) else masks
     assigned: Assignment = []
-    for place, column in reversed([*enumerate(columns)]):
-        if column.name in by_name or rest:
-            assigned.append((by_name.get(column.name) or rest.pop(), [column]))
-        elif place and re.search("mask|seg|label|annot", column.name):
-            assigned.append((Wanted("mask", "mask"), [column]))
-        else:
-            kind = "array" if is_array(column.cells[0]) else "image"
-            assigned.append((Wanted(f"image{place + 1}" if place else "image", kind), [column]))
-    return assigned[::-1]
+    for column, each in zip(columns, reversed(given), strict=True):
+        kind = "array" if is_array(column.cells[0]) else "image"
+        kind = "mask" if any(column is mask for mask in masks) else kind
+        stem = "mask" if kind == "mask" else "image"
+        earlier = sum((other.type == "mask") == (stem == "mask") for other, _ in assigned)
+        assigned.append((each or Wanted(f"{stem}{earlier + 1 if earlier else ''}", kind), [column]))
+    # Keys come from the first, which should be an image.
+    return sorted(assigned, key=lambda pair: pair[0].type == "mask")
 
 
 def _named(columns: Sequence[Column], wanted: Wanted) -> list[Column]:

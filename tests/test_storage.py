@@ -1,4 +1,5 @@
 import mmap
+import multiprocessing
 import os
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from fmtbench.core.index import RANGE
 from fmtbench.storage import pagecache
 from fmtbench.storage.files import Disk, RangedFiles
+from fmtbench.storage.gather import gather
 from fmtbench.storage.handles import LIMIT
 from fmtbench.storage.mounts import mount_of
 
@@ -76,3 +78,19 @@ def test_eviction_is_seen_and_so_is_its_failure(tmp_path):
 
 def test_memory_is_not_taken_for_a_disk():
     assert "not a disk" in mount_of("/dev/shm").describe()
+
+
+def test_a_large_gather_also_works_in_a_fork():
+    buffer = np.random.default_rng(0).integers(0, 256, 3_000_000, dtype=np.uint8)
+    starts = np.arange(200)[::-1] * 13_001
+
+    def check():
+        assert np.array_equal(
+            gather(buffer, starts, 12_288), [buffer[s : s + 12_288] for s in starts]
+        )
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

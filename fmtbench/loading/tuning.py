@@ -30,6 +30,8 @@ def staff(job: Job, workers: int | None, executor: str) -> Staffing:
     if executor == "auto":
         sizes = [field.nbytes for field in job.dataset.fields.values() if field.picture]
         small = computes and 0 < max(sizes, default=0) < SMALL_IMAGE_BYTES
+        # Two threads that only decode rarely meet at the GIL, and they start sooner and copy less.
+        small = small and bool(processes.usable_cores() > 2 or job.steps or job.resize)
         bound = traits.holds_gil or job.runs_user_code or small
         executor = "process" if bound and processes.can_fork() else "thread"
     if workers is None:

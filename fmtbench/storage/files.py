@@ -14,6 +14,7 @@ import numpy as np
 from fmtbench.core.columns import Array, offsets_of, runs
 from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.manifest import damaged, sha256_of
+from fmtbench.storage.gather import gather
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
 from fmtbench.storage.mounts import mount_of
@@ -126,9 +127,7 @@ class RangedFiles:
         """Ranges of one length, as the rows of a new uint8 array."""
         with self.disk.watching():
             buffer, starts = self._read(ranges["file"], ranges["offset"], ranges["length"])
-            windows = np.ndarray((len(buffer) - length + 1, length), np.uint8, buffer, 0, (1, 1))
-            rows: Array = windows[starts]
-        return rows
+            return gather(buffer, starts, length)
 
     def read_bytes(self, ranges: Array) -> list[bytes]:
         with self.disk.watching():

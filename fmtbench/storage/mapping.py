@@ -34,8 +34,8 @@ class Mapping:
         memory = (ctypes.c_uint8 * total).from_address(self._address)
         # Every view refers to `memory`, so the files stay mapped for as long as one is in use.
         weakref.finalize(memory, libc.munmap, self._address, total).atexit = False
+        # For reading only, though not marked so, because torch has no read-only tensors.
         self.bytes = np.frombuffer(memoryview(memory), np.uint8)
-        self.bytes.flags.writeable = False
 
     def is_sound(self, files: set[int]) -> bool:
         """Whether these files are mapped and still have their last pages.

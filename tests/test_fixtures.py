@@ -1,0 +1,32 @@
+"""Files of each released version, which every later one must open. Never regenerate them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import fmtbench
+from fmtbench.conversion.verify import damage_in
+from fmtbench.formats import READERS
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["hdf5", "lmdb", "pickle", "webdataset", "zarr"])
+@pytest.mark.parametrize("reader", READERS)
+def test_datasets_of_version_1(tmp_path, name, reader):
+    shutil.unpack_archive(FIXTURES / "datasets-1.zip", tmp_path)
+    assert damage_in(tmp_path / name) == []
+    dataset = fmtbench.open(tmp_path / name, reader)
+    assert (dataset.classes, sorted(dataset.keys)) == (["even", "odd"], list("01234"))
+    for number, sample in zip(map(int, dataset.keys), dataset, strict=True):
+        assert torch.equal(sample["image"], torch.arange(48).reshape(3, 4, 4).byte() + number)
+        assert torch.equal(sample["vector"], torch.arange(40.0) * number)
+        assert sample["label"] == number % 2
+
+
+def test_results_of_version_1(cli, tmp_path):
+    result = cli("report", FIXTURES / "results-1.json", "--out", tmp_path)
+    assert (result.status, "What to use" in result.out) == (0, True)
+    assert (tmp_path / "results.csv").read_text().count(",ok,") == 4

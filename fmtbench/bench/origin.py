@@ -19,7 +19,7 @@ from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
 from fmtbench.sources.walk import converted_in
 
-SAMPLE = synthetic.Recipe(count=6144, height=96, width=128)
+SAMPLE = synthetic.Recipe(count=5120, height=96, width=128)
 SAMPLE_SIZE = "64"
 
 

@@ -20,6 +20,8 @@ BatchSize = int | Callable[[int, int], int]
 BLOCK_BYTES = 1 << 20
 # Blocks shrink until the ring holds at least this many, or they would not mix.
 LEAST_BLOCKS = 32
+# Enough to occupy the workers of a reader that waits on every sample.
+SHARED_REQUESTS, LEAST_REQUEST = 12, 16
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,16 @@ class Planner:
         indices = Ranks(epoch % parts, parts, "pad").share(share)
         count = min(len(indices), self.limit or len(indices))
         sizes = self._sizes(min(count * times, len(share) * times // parts), epoch)
-        largest = int(sizes.max(initial=1))
-        if self.traits.streams is not None:
-            fetch = order.in_lanes(indices, self.traits.streams, largest, self.shuffle == "block")
-        else:
-            fetch = order.in_requests(indices, largest, self._block)
+        request = int(sizes.max(initial=1))
         schedule = None
         if self.reuse is not None and len(sizes):
             schedule = self.reuse.schedule(count, sizes, self.held_bytes)
+            # A small ring leaves little room for reads under way, so they shrink to share it.
+            request = min(request, max(LEAST_REQUEST, schedule.lookahead // SHARED_REQUESTS))
+        if self.traits.streams is not None:
+            fetch = order.in_lanes(indices, self.traits.streams, request, self.shuffle == "block")
+        else:
+            fetch = order.in_requests(indices, request, self._block)
         digest = self._digest(self.sampler, whole, sizes)
         return Plan(dice, fetch.head(count), sizes, digest, schedule, self.pairing)
 

@@ -61,6 +61,11 @@ class Schedule:
         window = -(-self.count // self.windows)
         return min(self.count, (self.times * self.spread + 1) * window)
 
+    @property
+    def lookahead(self) -> int:
+        """How many samples may be read beyond those that a round uses."""
+        return self.capacity - self.slots + self.count // self.windows
+
     def age(self, batch: int) -> int:
         """No sample's last use comes more batches than this after its first."""
         stay, window = self.times * self.spread, -(-self.count // self.windows)

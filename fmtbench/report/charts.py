@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
-COLOURS = ("#e69f00", "#0f84c4", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+COLOURS = ("#e69f00", "#0f84c4", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")
 # Drawn with this, then replaced by the page's own colour.
 _INK = "#010203"
 _MARKERS = "osD^vPX"

@@ -48,6 +48,7 @@ def target(request, benchmark):
         figures = f"{ratio:.3g} ({median(ours):,.1f} / {median(theirs):,.1f})"
         verdict = "met" if met else "MISSED"
         _outcomes.append(f"{request.node.name}: {what} {figures}, target {goal}: {verdict}")
+        print(_outcomes[-1])
         missed.extend([] if met else [_outcomes[-1]])
 
     yield check

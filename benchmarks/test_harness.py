@@ -4,15 +4,21 @@ import json
 import shutil
 import subprocess
 from functools import partial
+from statistics import median
 
 import pytest
+from workloads import converted, epoch_rate, source
 
+import fmtbench
 from fmtbench.bench.advice import advise
 from fmtbench.bench.run import Run
-from fmtbench.bench.settings import SAMPLE_SECONDS, RunSettings
+from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.storages import parse_storage
 from fmtbench.bench.summary import rows_of
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
+from fmtbench.formats import FOLDER
+from fmtbench.storage import pagecache
 from fmtbench.storage.probe import DEPTHS, probe, write_probe_files
 
 
@@ -47,29 +53,46 @@ def test_probe_agrees_with_fio(benchmark, target, tmp_path, name):
         target(what, [ours[what]], theirs[what], at_least=0.85, at_most=1.15)
 
 
-def test_the_advice_is_near_the_best_of_an_exhaustive_run(benchmark, target, tmp_path):
+def cold_rate(case, samples):
+    """A case's own settings on the whole workload, which a run only took a sample of."""
+    path = source("thumbnails")
+    if case.format != FOLDER:
+        path = converted({"raw": "W1", "jpeg": "W2"}[case.encoding], case.format)
+    pagecache.load(pagecache.files_under(path))
+    staffing = {name: case.setup[name] for name in ("workers", "executor")}
+    profile = parse_storage(case.storage).profile
+    with (
+        EmulatedDisk(path, profile) as disk,
+        fmtbench.open(disk.path, case.reader, **case.options) as dataset,
+    ):
+        loader = fmtbench.Loader(dataset, shuffle=case.shuffle, device="cpu", **staffing)
+        loader.truncate(samples)
+        return epoch_rate(loader)
+
+
+@pytest.mark.parametrize("name", ["nfs-1g", "ebs-gp3", "slow-cloud"])
+def test_the_advice_is_near_the_best_of_an_exhaustive_run(alternate, target, tmp_path, name):
+    """The best of many noisy figures is partly luck, so the leaders meet the advice again."""
+
     def measured(**settings):
-        storages = ("network:nfs-1g", "network:ebs-gp3", "network:slow-cloud")
+        fixed = {"size": "64", "reuse": (1,), "seconds": 0.5, "limit": 4096}
         run = Run(
-            RunSettings(
-                storages=storages, reuse=(1,), seconds=SAMPLE_SECONDS, limit=4096, **settings
-            )
+            RunSettings(str(source("thumbnails")), {}, (f"network:{name}",), **fixed | settings)
         )
         run.measure(tmp_path, lambda *_: None)
         assert run.succeeded
         return run.results
 
-    usual = benchmark.pedantic(measured)
-    everything = measured(encodings=("raw", "jpeg"), shuffles=("global", "block"))
-    for advice in advise(usual):
-        rows = [
-            r for r in rows_of(everything, everything.cases) if r.ok and r.storage == advice.storage
-        ]
-        ways = {
-            (r.case.format, r.case.encoding, r.case.reader, r.case.shuffle): r.fresh.median
-            for r in rows
-        }
-        case, best = advice.choice.case, max(ways, key=ways.get)
-        advised = (case.format, case.encoding, case.reader, case.shuffle)
-        what = f"{case.storage}, {' '.join(advised)} against {' '.join(best)}"
-        target(what, [ways[advised]], ways[best], at_least=0.9)
+    def way(row):
+        return " ".join([row.case.format, row.case.encoding, row.case.reader, row.case.shuffle])
+
+    advised = advise(measured())[0].choice
+    everything = measured(encodings=("raw", "jpeg"), shuffles=("global", "block"), repeats=1)
+    rows = [row for row in rows_of(everything, everything.cases) if row.ok]
+    leaders = sorted(rows, key=lambda row: -row.fresh.median)[:4]
+    samples = int(2 * leaders[0].fresh.median)
+    rivals = {way(row): partial(cold_rate, row.case, samples) for row in [*leaders, advised]}
+    rates = alternate(rivals, warm_up=0)
+    best = max(rates, key=lambda each: median(rates[each]))
+    what = f"{way(advised)} against {best}, the best of {len(rows)}"
+    target(what, rates[way(advised)], rates[best], at_least=0.9)

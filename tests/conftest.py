@@ -14,6 +14,7 @@ import fmtbench
 from fmtbench.cli import main
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
+from fmtbench.formats import EVERY_FORMAT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,6 +37,13 @@ def pytest_runtest_setup(item):
         pytest.skip(why_no_mounts())
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """61 images of 24x32 in three classes. Do not change them."""
@@ -49,7 +57,7 @@ def converted(photos, tmp_path_factory):
     @functools.cache
     def convert(encoding):
         out = tmp_path_factory.mktemp(encoding)
-        fmtbench.convert(photos, out, encoding=encoding, shards=3)
+        fmtbench.convert(photos, out, formats=EVERY_FORMAT, encoding=encoding, shards=3)
         return out
 
     return convert

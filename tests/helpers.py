@@ -3,12 +3,15 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 from PIL import Image
+
+from fmtbench import formats
 
 CLASSES = ["ant", "bee", "cat"]
 
@@ -35,6 +38,12 @@ def make_photos(root, count, height=24, width=32):
 def pillow_pixels(path):
     with Image.open(path) as image:
         return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+
+
+def readers_of(name):
+    """A library reader that needs a framework is tested where that is installed."""
+    package = getattr(formats.load(name).reader, "package", "os")
+    return formats.READERS if find_spec(package.partition(".")[0]) else ("direct",)
 
 
 def indices_of(loader):

@@ -3,11 +3,12 @@
 import os
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, flat, indices_of, picture, pillow_pixels, save, snapshot
+from helpers import CLASSES, flat, indices_of, picture, pillow_pixels, readers_of, save, snapshot
 from PIL import Image
 
 import fmtbench
@@ -15,10 +16,17 @@ from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import ENCODINGS
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
-from fmtbench.formats import FORMATS, READERS
+from fmtbench.formats import EVERY_FORMAT, FORMATS, READERS
 
-every_format = pytest.mark.parametrize("name", FORMATS)
+every_format = pytest.mark.parametrize("name", EVERY_FORMAT)
 every_reader = pytest.mark.parametrize("reader", READERS)
+
+
+@pytest.fixture(autouse=True)
+def needs_its_library(request):
+    given = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    if given.get("reader", "direct") not in readers_of(given.get("name", FORMATS[0])):
+        pytest.skip("its framework is not installed; `make interop` runs this")
 
 
 def assert_like_source(dataset, photos, batches, tolerance=0):
@@ -111,7 +119,8 @@ def test_works_under_torchs_dataloader_and_pickles(converted, name, reader):
     dataset = fmtbench.open(converted("raw") / name, reader)
     expected = torch.stack([sample["image"] for sample in dataset])
     copy = pickle.loads(pickle.dumps(dataset))
-    batches = torch.utils.data.DataLoader(copy, batch_size=16, num_workers=1)
+    context = None if dataset.forkable else "spawn"
+    batches = torch.utils.data.DataLoader(copy, 16, num_workers=1, multiprocessing_context=context)
     assert torch.equal(torch.cat([batch["image"] for batch in batches]), expected)
 
 
@@ -185,13 +194,15 @@ def test_truncation_after_opening_is_an_error(converted, tmp_path, name, reader,
 @pytest.mark.parametrize("encoding", ["raw", "original", "png"])
 def test_awkward_values(tmp_path, name, encoding):
     """Sizes that differ, black and repeated images, and a value of several megabytes."""
+    if (name, encoding) == ("caffe", "raw"):
+        pytest.skip("it refuses raw images of several sizes")
     noise = np.random.default_rng(0).integers(0, 256, (1100, 1000, 3), dtype=np.uint8)
     images = [picture(0, 1, 1), picture(1).point(lambda _: 0), picture(2), picture(2)]
     for number, image in enumerate([*images, picture(3, 5, 40)]):
         save(tmp_path / "in" / f"a.b.{number}.png", image)
     save(tmp_path / "in" / "large.bmp", Image.fromarray(noise))
     fmtbench.convert(tmp_path / "in", tmp_path, formats=[name], encoding=encoding)
-    for reader in READERS:
+    for reader in readers_of(name):
         dataset = fmtbench.open(tmp_path / name, reader)
         assert (len(dataset), dataset.classes, list(dataset.fields)) == (6, [], ["image"])
         for key, sample in zip(dataset.keys, dataset, strict=True):
@@ -203,10 +214,11 @@ def test_awkward_values(tmp_path, name, encoding):
 def test_many_chunks_and_files_in_one_shard(photos, tmp_path, monkeypatch, name, encoding):
     monkeypatch.setattr("fmtbench.conversion.shard.CHUNK_SAMPLES", 7)
     monkeypatch.setattr("fmtbench.formats.spool.SLAB_BYTES", 5000)
+    monkeypatch.setattr("fmtbench.formats.mindrecord.PAGE_BYTES", 32768)
     monkeypatch.setattr("fmtbench.formats.zarr.CHUNK_BYTES", 5000)
     monkeypatch.setattr("fmtbench.formats.zarr.FILE_BYTES", 14000)
     fmtbench.convert(photos, tmp_path, formats=[name], encoding=encoding, shards=1)
-    for reader in READERS:
+    for reader in readers_of(name):
         dataset = fmtbench.open(tmp_path / name, reader)
         assert_like_source(dataset, photos, in_order(dataset))
 
@@ -229,3 +241,49 @@ def test_a_dataset_replaced_while_open_is_an_error(photos, tmp_path, name, reade
     fmtbench.convert(photos, tmp_path, formats=name, size=8, seed=1, overwrite=True)
     with pytest.raises(fmtbench.DatasetError, match="replaced while it was open"):
         list(loader)
+
+
+@pytest.mark.parametrize("name", [name for name in EVERY_FORMAT if name != "caffe"])
+def test_every_type_of_field(tmp_path, name):
+    def sample(number):
+        rng = np.random.default_rng(number)
+        integers = ["bool", "int8", "uint8", "uint64", "int32", "int64"]
+        arrays = {
+            f"{dtype}-{len(shape)}": np.asarray(rng.random(shape) * 100).astype(dtype)
+            for dtype in [*integers, "float16", "float32", "float64"]
+            for shape in ((), (3,), (20, 9))
+        }
+        pictures = {"image": np.asarray(picture(number)), "mask": np.full((24, 32), number, "u1")}
+        return pictures | arrays | {"label": -(2**60) + number, "ragged": np.arange(number)}
+
+    fmtbench.convert([*map(sample, range(5))], tmp_path, formats=name, keep_order=True)
+    for reader in readers_of(name):
+        for number, found in enumerate(fmtbench.open(tmp_path / name, reader)):
+            found["image"] = found["image"].permute(1, 2, 0)
+            for field, value in sample(number).items():
+                np.testing.assert_array_equal(np.asarray(found[field]), value, strict=True)
+
+
+def test_what_a_format_cannot_do_is_said(photos, converted, tmp_path, monkeypatch):
+    with pytest.raises(fmtbench.UsageError, match="one 8-bit image and one whole label"):
+        fmtbench.convert([(np.asarray(picture(0)), 0.5)], tmp_path / "out", formats="caffe")
+    assert not os.listdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(fmtbench.UnsupportedError, match="tensorflow, which is not installed"):
+        fmtbench.open(converted("raw") / "tfrecord", "library")
+
+
+@pytest.mark.filterwarnings("ignore:.*have no byte ranges")
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("encoding", ["raw", "original"])
+def test_every_pickle_protocol(photos, tmp_path, protocol, encoding):
+    fmtbench.convert(
+        photos, tmp_path, formats="pickle", encoding=encoding, pickle_protocol=protocol
+    )
+    data = (tmp_path / "pickle" / "shard-00000-00000.pkl").read_bytes()
+    assert (data[1] if data[0] == 0x80 else int(data[:1] == b"}")) == protocol
+    assert len(pickle.loads(data)["image"]) == 61
+    dataset = fmtbench.open(tmp_path / "pickle")
+    assert dataset.reader == ("direct" if protocol > 2 else "library")
+    for each in (dataset, fmtbench.open(tmp_path / "pickle", "library")):
+        assert_like_source(each, photos, in_order(each, shuffle="block"))

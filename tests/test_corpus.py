@@ -1,10 +1,18 @@
 """Real files that other people made. Set FMTBENCH_CORPUS to a folder of them to run these."""
 
+import hashlib
+import json
 import os
+import re
+import tarfile
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from helpers import readers_of
+from webdataset import tenbin
 
 import fmtbench
 
@@ -43,3 +51,111 @@ def test_masks_splits_and_lists(tmp_path):
     blood = fmtbench.convert(CORPUS / "blood/images", tmp_path, formats="hdf5", size=16)
     assert (blood.count, len(blood.datasets)) == (364, 3)
     assert fmtbench.open(CORPUS / "lists/comma/annotation.txt")[0]["label"] == 490
+
+
+def digest(values):
+    return hashlib.sha256(np.ascontiguousarray(values).tobytes()).hexdigest()
+
+
+def column(dataset, name):
+    return np.stack([np.asarray(sample[name]) for sample in dataset])
+
+
+def stored_image(dataset):
+    return hashlib.sha256(dataset.read(np.array([0]))["image"][0]).hexdigest()
+
+
+@pytest.fixture(params=["direct", "library"])
+def foreign(request):
+    """Opens a path in the corpus, and gives what its own library found there."""
+    answers = json.loads((CORPUS / "expected.json").read_text())
+
+    def opened(name, **options):
+        with warnings.catch_warnings(action="ignore"):
+            dataset = fmtbench.open(CORPUS / "foreign" / name, **options)
+            if request.param in readers_of(dataset.format):
+                dataset = fmtbench.open(CORPUS / "foreign" / name, request.param, **options)
+        expected = answers.get(f"foreign/{name}", {"count": len(dataset)})
+        assert len(list(dataset)) == expected["count"]
+        return dataset, expected
+
+    return opened
+
+
+def test_caffes_hdf5_and_zarr(foreign):
+    for name in ("sample_data.h5", "sample_data_2_gzip.h5"):
+        dataset, expected = foreign(f"hdf5_caffe/{name}")
+        for ours, theirs in (("image", "data"), ("label", "label"), ("label2", "label2")):
+            field = expected["fields"][theirs]
+            assert digest(column(dataset, ours).astype(field["dtype"])) == field["sha256"]
+    both, _ = foreign("hdf5_caffe/sample_data_list.txt")
+    assert np.array_equal(column(both, "image").ravel(), np.arange(4800))
+    for name in ("zarr_v2_fortran.zarr", "zarr_v3_sharded.zarr"):
+        dataset, expected = foreign(name)
+        assert digest(column(dataset, "image")) == expected["array"]["sha256"]
+
+
+def test_mindspores_records(foreign):
+    dataset, expected = foreign("mindrecord_imagenet")
+    first = expected["first_sample"]
+    assert (stored_image(dataset), dataset.keys[0]) == (first["data"]["sha256"], first["file_name"])
+    assert dataset.labels[:10].tolist() == expected["first_labels"]
+    dataset, expected = foreign("mindrecord_old")
+    assert dataset.labels[:10].tolist() == expected["first_labels"]
+    for name in ("array_a", "array_b", "array_d"):
+        value, known = dataset[0][name].numpy(), expected["first_sample"][name]
+        assert (digest(value), [*value.shape]) == (known["sha256"], known["shape"])
+
+
+def test_cifar_batches(foreign):
+    for name in ("data_batch_0", "test_batch"):
+        dataset, expected = foreign(f"pickle_cifar10_ms/{name}")
+        assert digest(column(dataset, "image")) == expected["fields"]["data"]["sha256"]
+        assert dataset.labels[:10].tolist() == expected["fields"]["labels"]["first"]
+        assert dataset.keys[:10] == expected["fields"]["filenames"]["first"]
+    dataset, _ = foreign("pickle_cifar10_datumaro/data_batch_1")
+    assert (dataset.classes[0], dataset[0]["image"].unique().tolist()) == ("airplane", [1])
+    dataset, expected = foreign("pickle_cifar10_datumaro/test_batch")
+    assert digest(dataset[0]["image"]) == expected["fields"]["data"]["first"][0]["sha256"]
+    assert (dataset[3]["image"].shape, dataset.labels.tolist()) == ((3, 2, 2), [1, 3, 2, 3])
+
+
+def test_tensorflows_records(foreign):
+    dataset, expected = foreign("tfrecord_ms/train-0000-of-0001.data")
+    assert stored_image(dataset) == expected["first_sample"]["image"]["first"][0]["sha256"]
+    assert dataset.labels.tolist() == [1, 2, 3]
+    dataset, expected = foreign(
+        "tfrecord_datumaro/train.tfrecord", fields="ids=image/object/class/label"
+    )
+    first = expected["first_sample"]
+    assert stored_image(dataset) == first["image/encoded"]["first"][0]["sha256"]
+    assert dataset[0]["xmax"].tolist() == first["image/object/bbox/xmax"]["first"]
+    assert dataset[0]["ids"].tolist() == [3, 4, 0]
+
+
+def test_webdatasets_shards(foreign):
+    dataset, expected = foreign("webdataset/sample.tgz")
+    assert stored_image(dataset) == expected["first_sample"]["png"]["sha256"]
+    assert (dataset.keys[:10], dataset.labels[:10].tolist()) == (
+        expected["first_keys"],
+        expected["first_labels"],
+    )
+    dataset, _ = foreign("webdataset/mpdata.tar")
+    assert dataset[5] == {"x": 5, "y": 25}
+    dataset, _ = foreign("webdataset/tendata.tar")
+    with tarfile.open(CORPUS / "foreign/webdataset/tendata.tar") as archive:
+        arrays = tenbin.decode_buffer(archive.extractfile("000007.ten").read())
+    assert np.array_equal([dataset[7]["xs"], dataset[7]["ys"]], arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("lmdb_tfio_text", "data (text)"),
+        ("webdataset/compressed.tar", "txt (text)"),
+        ("pickle_cifar10_datumaro/batches.meta", "label_names (text)"),
+    ],
+)
+def test_what_makes_no_tensor(name, holds):
+    with pytest.raises(fmtbench.SourceError, match=re.escape(holds)):
+        fmtbench.open(CORPUS / "foreign" / name)

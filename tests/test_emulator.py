@@ -20,6 +20,11 @@ def test_latencies_overlap():
     assert [shaper.due(1.0, 4096) for _ in range(32)] == [1.005] * 32
 
 
+def test_an_object_store_has_a_link_for_each_connection():
+    shaper = Shaper(Profile(0.02, 100e6, None, "object"))
+    assert [shaper.due(1.0, 1_000_000) for _ in range(8)] == pytest.approx([1.03] * 8)
+
+
 def test_the_caps_hold_and_idle_time_earns_no_credit():
     shaper = Shaper(PROFILES["ebs-gp3"])
     assert [shaper.due(0.0, 100) for _ in range(3000)][-1] == pytest.approx(1, rel=0.01)

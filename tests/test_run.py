@@ -89,6 +89,7 @@ def test_the_whole_job(cli, photos, tmp_path):
 
 def test_where_it_cannot_mount_the_rest_still_runs(cli, photos, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
+    monkeypatch.setattr("fmtbench.storage.engine.find_spec", lambda name: None)
     result = cli("run", photos, *ONE_CASE, "--out", tmp_path)
     assert result.status == 0
     statuses = {row["storage"]: row["status"] for row in rows_in(tmp_path)}

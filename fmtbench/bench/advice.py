@@ -50,6 +50,9 @@ def _advise(groups: list[Group]) -> Advice | None:
     rows = [row for row in rows if row.case.page_cache == "cold"] or rows
     if not rows:
         return None
+    # It is the storage under its greatest load that matters.
+    most = max(row.case.clients for row in rows)
+    rows = [row for row in rows if row.case.clients == most]
     least_reuse = {_way(row): row for row in sorted(rows, key=lambda row: -row.case.reuse)}
     ranked = sorted(least_reuse.values(), key=lambda row: -row.fresh.median)
     sound = [row for row in ranked if not row.poorly_shuffled]

@@ -10,6 +10,7 @@ import torch
 
 from fmtbench.dataset.base import Dataset
 from fmtbench.loading.collate import batch_of_columns
+from fmtbench.loading.order import ALONE, Ranks
 
 
 class _Batches(torch.utils.data.Dataset[Any]):
@@ -30,12 +31,19 @@ class BaselineLoader:
     executor = "dataloader"
 
     def __init__(
-        self, dataset: Dataset, batch_size: int, workers: int, seed: int, device: torch.device
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        workers: int,
+        seed: int,
+        device: torch.device,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.workers, self.device = workers, device
         # When it first asked for a sample, which is after its workers have started.
         self.began = 0.0
         self._dataset, self._batch_size = dataset, batch_size
+        self._ranks = ranks
         self._samples, self._rng = len(dataset), np.random.default_rng(seed)
 
     def truncate(self, samples: int) -> None:
@@ -45,7 +53,7 @@ class BaselineLoader:
         return -(-self._samples // self._batch_size)
 
     def _order(self) -> Iterator[Any]:
-        order = self._rng.permutation(len(self._dataset))[: self._samples]
+        order = self._ranks.share(self._rng.permutation(len(self._dataset)))[: self._samples]
         self.began = perf_counter()
         yield from np.split(order, range(self._batch_size, len(order), self._batch_size))
 

@@ -1,13 +1,14 @@
 """The cases of a run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
 from fmtbench.bench.settings import BATCH_SIZE, NO_CACHE, RunSettings
 from fmtbench.bench.storages import Storage
 from fmtbench.bench.subjects import Data, Subject
+from fmtbench.core.errors import UsageError
 from fmtbench.formats import FOLDER
 from fmtbench.loading.reuse import DEFAULT_CAPACITY_BYTES
 
@@ -32,6 +33,7 @@ class Case:
     cache: str = NO_CACHE
     # Whether the run tries it of its own accord, for the sake of the advice.
     extra: bool = False
+    clients: int = 1
 
     @property
     def uses_dataloader(self) -> bool:
@@ -50,10 +52,18 @@ class Case:
             "shuffle": self.shuffle,
             "reuse": self.reuse,
             "cache": self.cache,
+            "clients": self.clients,
         }
 
 
 def plan_cases(
+    settings: RunSettings, storages: list[Storage], subjects: list[Subject]
+) -> Iterator[Case]:
+    for clients in sorted(settings.clients):
+        yield from (replace(case, clients=clients) for case in _cases(settings, storages, subjects))
+
+
+def _cases(
     settings: RunSettings, storages: list[Storage], subjects: list[Subject]
 ) -> Iterator[Case]:
     shuffles, amounts = settings.shuffles or ("block",), sorted(settings.reuse)
@@ -86,10 +96,13 @@ class Sizing:
 
     @classmethod
     def of(cls, settings: RunSettings, data: Data) -> "Sizing":
+        count = data.count // max(settings.clients)
+        if not count:
+            raise UsageError(f"{data.count:,} samples are too few for that many clients.")
         # Room for the schedule of the greatest reuse, however the epoch divides into windows.
         batches = 2 * (max(settings.reuse) + 1)
-        fitting = 2 ** max(0, (data.count // (2 * batches)).bit_length() - 1)
-        batch = min(settings.batch_size or min(BATCH_SIZE, fitting), data.count)
+        fitting = 2 ** max(0, (count // (2 * batches)).bit_length() - 1)
+        batch = min(settings.batch_size or min(BATCH_SIZE, fitting), count)
         # A ring that held most of the data would measure memory.
-        ring = min(DEFAULT_CAPACITY_BYTES // max(1, data.decoded_bytes), data.count // 4)
-        return cls(batch, min(data.count, max(ring, batches * batch)))
+        ring = min(DEFAULT_CAPACITY_BYTES // max(1, data.decoded_bytes), count // 4)
+        return cls(batch, min(count, max(ring, batches * batch)))

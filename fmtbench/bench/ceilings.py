@@ -38,14 +38,18 @@ def ceilings_of(row: Row, results: Results) -> Ceilings:
             asked = 1
         requests = storage.iops / asked if storage.iops and asked else None
     decoding = None if case.cache == "preload" else case.decode_rate
-    copy = results.copy_rate and results.copy_rate / case.reuse
+    machines = results.machine.get("machines", 1)
+    decoding = decoding and decoding * machines
+    copy = results.copy_rate and results.copy_rate * case.clients / case.reuse
     stages = {"bandwidth": link, "requests": requests, "decoding": decoding, "device copy": copy}
     known = {name: rate for name, rate in stages.items() if rate}
     lowest = min(known, key=known.__getitem__, default="")
     busy_cores = row.typical(lambda trial: trial.cpu_seconds / trial.seconds) or 0
     if lowest and row.fresh.median >= BUSY * known[lowest]:
         bottleneck = lowest
-    elif busy_cores >= BUSY * min(results.machine["cores"], _cores_at_hand(row)):
+    elif busy_cores >= BUSY * min(
+        machines * results.machine["cores"], case.clients * _cores_at_hand(row)
+    ):
         decodes = decoding and row.fresh.median >= decoding / 2
         bottleneck = "decoding" if decodes else "CPU"
     else:

@@ -22,6 +22,7 @@ from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError, UsageError
+from fmtbench.core.manifest import Manifest
 from fmtbench.core.processes import usable_cores
 from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.strings import Strings
@@ -150,10 +151,11 @@ class SourceData:
             mode=self.settings.mode,
             encoding=encoding,
             keep_order=True,
+            pickle_protocol=self.settings.pickle_protocol if "pickle" in names else None,
         )
         return [
             replace(
-                stored_subject(path, f"{encoding}/{name}"),
+                stored_subject(Manifest.read(Path(path)), f"{encoding}/{name}"),
                 encoding=encoding,
                 conversion_seconds=result.seconds * result.shares[name],
             )

@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -36,16 +37,23 @@ class Epoch:
         return self.end - self.start
 
 
-def time_epoch(loader: Loader | BaselineLoader, step_time: float | None) -> Epoch:
-    """`step_time` puts a simulated accelerator behind the loader."""
+def time_epoch(
+    loader: Loader | BaselineLoader, step_time: float | None, ready: Callable[[], None]
+) -> Epoch:
+    """`step_time` puts a simulated accelerator behind the loader. `ready` precedes any read."""
     epoch, indices, last, keep = Epoch(), [], len(loader) - 1, 0
     synchronize(loader.device)
     cpu, forked_at = _cpu_seconds(), private_bytes(psutil.Process())
+    # DataLoader begins to read as soon as its workers are up, and Loader only when it is asked.
+    if isinstance(loader, BaselineLoader):
+        ready()
     batches = iter(loader)
     workers = [psutil.Process(child.pid) for child in multiprocessing.active_children()]
     ours, held, every = psutil.Process(), 0, max(1, last // _MEMORY_CHECKS)
     # What this function keeps is not the loader's memory. DataLoader's batches are shared memory.
     held_privately = not (workers and isinstance(loader, BaselineLoader))
+    if isinstance(loader, Loader):
+        ready()
     epoch.start = perf_counter()
     for number, batch in enumerate(batches):
         if number >= last:

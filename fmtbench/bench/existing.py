@@ -1,6 +1,5 @@
-"""Datasets that were converted before, measured where they are."""
+"""Datasets that were converted before, by fmtbench or another tool, measured where they are."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,61 +8,64 @@ import numpy as np
 from fmtbench.bench.check import checksums_of
 from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
 from fmtbench.bench.subjects import Data, Subject
-from fmtbench.core.errors import UsageError
+from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Resize
-from fmtbench.dataset.stored import ConvertedDataset
-from fmtbench.formats import FORMATS
+from fmtbench.dataset.stored import StoredDataset
 from fmtbench.loading.loader import Loader
 
 
-def stored_subject(path: Path, folder: str) -> Subject:
+def stored_subject(manifest: Manifest, folder: str) -> Subject:
     """With no checksums yet."""
-    manifest = Manifest.read(path)
     encoding = next(iter(manifest.fields.values())).encoding
     sample_bytes = manifest.payload / manifest.count
     return Subject(manifest.format, encoding, folder, np.empty(0), manifest.size, sample_bytes)
 
 
-def chosen_datasets(paths: list[Path], settings: RunSettings) -> list[Path]:
-    if settings.encodings or settings.limit or settings.source_options:
+def refuse_conversion_options(settings: RunSettings, also: object = None) -> None:
+    if settings.encodings or settings.limit or settings.pickle_protocol is not None or also:
         raise UsageError(
-            f"{settings.source} is already converted, so --encoding, --limit and the options for "
-            "reading a source do not apply."
+            f"{settings.source} is already converted, so --encoding, --limit, --pickle-protocol "
+            "and the options for reading a source do not apply."
         )
-    datasets = {path: ConvertedDataset(path, "direct", {}) for path in paths}
-    datasets = {p: d for p, d in datasets.items() if d.format in (settings.formats or FORMATS)}
-    if not datasets:
+
+
+def chosen_datasets(paths: list[Path], settings: RunSettings) -> dict[Path, Manifest]:
+    refuse_conversion_options(settings, settings.source_options)
+    found = {path: Manifest.read(path) for path in paths}
+    found = {p: m for p, m in found.items() if m.format in (settings.formats or [m.format])}
+    if not found:
         raise UsageError(f"{settings.source} holds none of: {', '.join(settings.formats)}.")
-    kinds = {dataset.format for dataset in datasets.values()}
-    if len({dataset.fingerprint for dataset in datasets.values()}) > 1 or len(kinds) < len(
-        datasets
-    ):
+    kinds, contents = ({getattr(m, n) for m in found.values()} for n in ("format", "fingerprint"))
+    if len(contents) > 1 or len(kinds) < len(found):
         raise UsageError(
             f"The datasets in {settings.source} are not the same samples in different formats, so "
             "they cannot be compared. Give one of them, or convert them together."
         )
-    return [*datasets]
+    return found
 
 
-def existing_data(paths: list[Path], settings: RunSettings) -> Data:
+def _reference(subject: Subject, folder: Path) -> StoredDataset:
+    try:
+        return subject.open(folder, "library", {})
+    except UnsupportedError:  # Its framework is not installed.
+        return subject.open(folder, "direct", {}, strictly=False)
+
+
+def existing_data(folder: Path, subjects: list[Subject], settings: RunSettings) -> Data:
     notes = ["The data was already converted, so there is no plain folder to compare with."]
-    with ConvertedDataset(paths[0], "library", {}) as dataset:
+    with _reference(subjects[0], folder) as dataset:
         size, fields, checksums = settings.size, dataset.fields, []
         if size is None and any(field.picture and field.shape is None for field in fields.values()):
             size = str(FALLBACK_SIZE)
             notes.append(f"The images differ in size, so they are resized to {Resize.of(size)}.")
-        for batch in Loader(dataset, shuffle=False, size=size, device="cpu"):
+        for batch in Loader(dataset, shuffle=False, size=size, world_size=1, device="cpu"):
             checksums.append(checksums_of(batch, fields))
-    sample = [batch[name][0] for name in fields]
+    sample, expected = [batch[name][0] for name in fields], np.concatenate(checksums)
     is_image = next(iter(fields.values())).kind == "image"
-    real, expected = [Path(os.path.abspath(path)) for path in paths], np.concatenate(checksums)
     return Data(
-        real[0].parent,
-        [
-            replace(stored_subject(path, path.name), checksums=expected, path=str(given))
-            for path, given in zip(real, paths, strict=True)
-        ],
+        folder,
+        [replace(subject, checksums=expected) for subject in subjects],
         len(dataset),
         len(dataset),
         len(dataset.classes),
@@ -71,5 +73,5 @@ def existing_data(paths: list[Path], settings: RunSettings) -> Data:
         tuple((sample[0].permute(1, 2, 0) if is_image else sample[0]).shape),
         size=size,
         loader_size=size,
-        notes=tuple(notes),
+        notes=(*notes, *dataset.notes),
     )

@@ -22,14 +22,16 @@ def feed(
     step, batch, count = (
         measurement.settings.step_time,
         measurement.sizing.batch_size,
-        measurement.data.count,
+        measurement.data.count // case.clients,
     )
     assert step is not None
     reuse = 1
     while reuse <= (MOST_REUSE if climb else 1):
         batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / (step * reuse))))
         order = measurement.order(
-            replace(case, reuse=reuse), Setup(**result.setup), min(count, batches * batch)
+            replace(case, reuse=reuse),
+            Setup(**result.setup),
+            case.clients * min(count, batches * batch),
         )
         # The least ring that works, because a short trial would spend its time filling a large one.
         sizing = Sizing(batch, min(count, 2 * (reuse + 1) * batch)) if reuse > 1 else order.sizing

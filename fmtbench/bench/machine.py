@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 import torch
 
+from fmtbench.bench.team import machines
 from fmtbench.core.processes import usable_cores
 
 _LIBRARIES = ("torch", "numpy", "pillow", "simplejpeg", "h5py", "lmdb", "webdataset", "zarr")
@@ -19,6 +20,7 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.release().split('-')[0]} {platform.machine()}",
         "processor": _processor(),
         "cores": usable_cores(),
+        **({"machines": machines()} if machines() > 1 else {}),
         "memory_bytes": psutil.virtual_memory().total,
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
     }

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.bench.cases import Case, Setup, Sizing
+from fmtbench.bench.crowd import attempt
 from fmtbench.bench.launcher import TrialError, in_fresh_process
 from fmtbench.bench.results import NOT_RUN, OK, CaseResult, Trial
 from fmtbench.bench.settings import NO_CACHE, RunSettings
 from fmtbench.bench.subjects import Data
-from fmtbench.bench.trial import Order, run_trial, verify
+from fmtbench.bench.team import Team
+from fmtbench.bench.trial import Order, verify
 from fmtbench.bench.tuning import Search
+from fmtbench.core.urls import Place
 
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 PATIENCE_SECONDS = 60.0
@@ -32,11 +35,12 @@ class Measurement:
     data: Data
     sizing: Sizing
     # The data folder on each storage that can be used.
-    folders: dict[str, Path]
+    folders: dict[str, Place]
     # On a local disk, for caches that are files.
     local: Path
     # On the monotonic clock. No trial begins after it.
     deadline: float = math.inf
+    team: Team | None = None
     _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
@@ -88,7 +92,7 @@ class Measurement:
         )
 
     def attempt(self, order: Order) -> Trial:
-        return in_fresh_process(run_trial, order, _patience(order))
+        return attempt(order, _patience(order), self.team)
 
     def _verify(self, case: Case) -> float | None:
         key = (case.subject.folder, case.reader)
@@ -105,7 +109,7 @@ class Measurement:
     def _search(self, case: Case) -> Search:
         """Cases that differ only in reuse or cache share one, so that it is all that differs."""
         case = replace(case, cache=NO_CACHE)
-        key = (case.subject.folder, case.reader, case.storage.name, case.page_cache, case.shuffle)
+        key = (*replace(case, reuse=1).describe().values(),)
 
         def briefly(setup: Setup, samples: int) -> Trial:
             order = self.order(case, setup, samples)

@@ -1,19 +1,29 @@
 """Where a run's data comes from: a source, the generated sample, or datasets converted before."""
 
+import os
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from fmtbench.bench.data import Say, SourceData
-from fmtbench.bench.existing import chosen_datasets, existing_data, stored_subject
+from fmtbench.bench.existing import (
+    chosen_datasets,
+    existing_data,
+    refuse_conversion_options,
+    stored_subject,
+)
 from fmtbench.bench.forecast import Outline
 from fmtbench.bench.recipe import Recipe
 from fmtbench.bench.scratch import local_home, require_space, scratch_folder
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.subjects import Data
-from fmtbench.core.manifest import Manifest
+from fmtbench.bench.subjects import Data, Subject
+from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import MODES, Resize
+from fmtbench.core.urls import Url, place_of
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.foreign import catalogs_of
+from fmtbench.foreign.find import Found, foreign_splits
 from fmtbench.sources import synthetic
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
@@ -41,8 +51,14 @@ class Origin(ABC):
 def origin_of(settings: RunSettings) -> Origin:
     if settings.source is None:
         return _Generated(settings)
-    found = converted_in(Path(settings.source))
-    return _Converted(found, settings) if found else _Files(Path(settings.source), settings)
+    if isinstance(source := place_of(settings.source), Url):
+        raise UsageError(
+            "The data to measure must be on a disk. To measure a bucket, give it as --storage."
+        )
+    if found := converted_in(source):
+        return _converted(found, settings)
+    splits = foreign_splits([source], settings.source_options.get("charset"))
+    return _foreign(splits, settings) if splits else _Files(source, settings)
 
 
 def _main_split(names: list[str]) -> str:
@@ -82,16 +98,40 @@ class _Generated(Origin):
         return SourceData(scan_folder(work / "sample"), self._settings).build(work / "data", say)
 
 
-class _Converted(Origin):
-    def __init__(self, paths: list[Path], settings: RunSettings) -> None:
-        split = _main_split([path.parent.name for path in paths])
-        self._paths = chosen_datasets(
-            [path for path in paths if path.parent.name == split], settings
-        )
-        self.name, self._settings = str(settings.source), settings
-        subjects = [stored_subject(path, path.name) for path in self._paths]
-        self.outline = Outline(Manifest.read(self._paths[0]).count, subjects, 0)
+class _Existing(Origin):
+    """It is measured as it is, in the folder that its subjects start from."""
+
+    def __init__(
+        self, folder: Path, count: int, subjects: list[Subject], settings: RunSettings
+    ) -> None:
+        self.name, self._folder, self._settings = str(settings.source), folder, settings
+        self.outline = Outline(count, subjects, 0)
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         say("Reading the data once, to know what it holds")
-        return existing_data(self._paths, self._settings)
+        return existing_data(self._folder, self.outline.subjects, self._settings)
+
+
+def _converted(paths: list[Path], settings: RunSettings) -> Origin:
+    split = _main_split([path.parent.name for path in paths])
+    found = chosen_datasets([path for path in paths if path.parent.name == split], settings)
+    subjects = []
+    for path, manifest in found.items():
+        real = Path(os.path.abspath(path))
+        ConvertedDataset(real, "direct", {})  # So that a damaged one is named before the run.
+        subjects.append(replace(stored_subject(manifest, real.name), path=str(path)))
+    return _Existing(real.parent, manifest.count, subjects, settings)
+
+
+def _foreign(splits: dict[str, Found], settings: RunSettings) -> Origin:
+    refuse_conversion_options(settings)
+    split, options = _main_split([*splits]), SourceOptions(**settings.source_options)
+    catalog = catalogs_of({split: splits[split]}, options, settings.mode)[split]
+    if settings.formats not in ((), (catalog.manifest.format,)):
+        raise UsageError(
+            f"{settings.source} is measured as it is, in {catalog.manifest.format}. To compare "
+            "other formats, convert it and run on the output."
+        )
+    path = splits[split].pattern if split else settings.source
+    subject = replace(stored_subject(catalog.manifest, ""), catalog=catalog, path=path)
+    return _Existing(catalog.root, catalog.manifest.count, [subject], settings)

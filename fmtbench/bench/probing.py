@@ -4,12 +4,16 @@ from pathlib import Path
 
 from fmtbench.bench.scratch import scratch_folder
 from fmtbench.bench.storages import Storage
+from fmtbench.core.errors import UsageError
+from fmtbench.core.urls import Url
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
 from fmtbench.storage.probe import SMALL_READ, Probe, probe, write_probe_files
 
 
 def probe_storage(storage: Storage, local: Path, seconds: float) -> Probe:
+    if isinstance(storage.path, Url) or storage.over_http:
+        raise UsageError("A probe is of a disk or a mount. Measure a bucket with `fmtbench run`.")
     with scratch_folder(storage.path or local) as folder:
         write_probe_files(folder)
         if storage.profile is None:

@@ -42,6 +42,8 @@ class Trial:
     reuse_distance: float | None = None
     # Of a simulated accelerator.
     utilisation: float | None = None
+    # With several clients, each one's fresh samples a second. Counts are then of them all.
+    client_rates: list[float] = field(default_factory=list)
 
     @property
     def fresh_rate(self) -> float:
@@ -67,6 +69,7 @@ class CaseResult:
     setup: dict[str, Any] = field(default_factory=dict)
     search: list[dict[str, Any]] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    clients: int = 1
 
     @property
     def options(self) -> dict[str, Any]:
@@ -92,6 +95,7 @@ class StorageInfo:
     # Its limits, from its profile or a probe.
     bandwidth: float | None = None
     iops: float | None = None
+    over_http: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
@@ -17,7 +16,7 @@ from fmtbench.bench.launcher import TrialError, in_fresh_process
 from fmtbench.bench.machine import describe_machine, library_versions
 from fmtbench.bench.measure import PATIENCE_SECONDS, Measurement, Progress
 from fmtbench.bench.origin import origin_of
-from fmtbench.bench.probing import probe_storage
+from fmtbench.bench.placing import describe, place, why_unavailable, with_fallback
 from fmtbench.bench.results import (
     NOT_RUN,
     OK,
@@ -26,19 +25,15 @@ from fmtbench.bench.results import (
     CopyInfo,
     DataInfo,
     Results,
-    StorageInfo,
 )
-from fmtbench.bench.scratch import local_home, require_space, scratch_folder
+from fmtbench.bench.scratch import local_home
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.stages import copy_rate
-from fmtbench.bench.storages import Storage, parse_storages
+from fmtbench.bench.storages import parse_storages
 from fmtbench.bench.subjects import Data
-from fmtbench.core.errors import Error, StorageError, cause
-from fmtbench.emulator.disk import EmulatedDisk
+from fmtbench.bench.team import Team, machines
+from fmtbench.core.errors import Error, UsageError
 from fmtbench.loading.device import resolve
-from fmtbench.storage.mounts import mount_of
-
-_PROBE_SECONDS = 0.15
 
 
 class Run:
@@ -47,7 +42,13 @@ class Run:
     def __init__(self, settings: RunSettings, earlier: Results | None = None) -> None:
         """With `earlier`, it goes on from those results."""
         self._deadline = time.monotonic() + (settings.budget or math.inf)
-        self.storages, self.device = parse_storages(settings.storages), resolve(settings.device)
+        self.storages = [*map(with_fallback, parse_storages(settings.storages))]
+        self.device = resolve(settings.device)
+        for storage in (each for each in self.storages if each.path is None and machines() > 1):
+            raise UsageError(
+                f"Ranks on other machines cannot read {storage.name}. Give --storage a bucket, or "
+                "a path that they all have mounted."
+            )
         self.results: Results | None = None
         self._origin, self._earlier = origin_of(settings), earlier
         outline = self._origin.outline
@@ -55,9 +56,8 @@ class Run:
             if earlier.settings.get("budget"):
                 settings = replace(settings, seconds=earlier.settings["seconds"])
                 outline = outline.with_count(min(outline.count, earlier.data.count))
-            _require_same(
-                "setting", earlier.settings | {"budget": settings.budget}, asdict(settings)
-            )
+            then = asdict(RunSettings()) | earlier.settings | {"budget": settings.budget}
+            _require_same("setting", json.loads(json.dumps(then)), asdict(settings))
         elif settings.budget:
             left = self._deadline - time.monotonic()
             settings, outline = within_budget(settings, self.storages, outline, left)
@@ -71,7 +71,7 @@ class Run:
         statuses = {case.status.partition(":")[0] for case in cases}
         return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
 
-    def measure(self, out: Path, progress: Progress) -> None:
+    def measure(self, out: Path, progress: Progress, team: Team | None = None) -> None:
         with ExitStack() as stack:
             data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
             sizing, local = Sizing.of(self.settings, data), local_home(data.folder, out)
@@ -82,17 +82,17 @@ class Run:
             results, folders = self._begin(data, sizing, cases), {}
             for storage in self.storages:
                 progress(f"Preparing {storage.name}", 0, 0)
-                results.storages.append(_describe(storage, data, local))
-                try:
-                    folders[storage.name] = _place(data, storage, stack)
-                except StorageError as error:
-                    if storage.profile is None:
-                        raise
+                results.storages.append(describe(storage, data, local))
+                if reason := why_unavailable(storage):
                     for result in (r for c, r in cases if c.storage is storage and not r.trials):
-                        result.status = f"unavailable: {error}"
+                        result.status = f"unavailable: {reason}"
+                else:
+                    folders[storage.name] = place(data, storage, stack)
             self.results = results
             results.write(out / RESULTS)
-            measurement = Measurement(self.settings, data, sizing, folders, local, self._deadline)
+            measurement = Measurement(
+                self.settings, data, sizing, folders, local, self._deadline, team
+            )
             cases = [pair for pair in cases if pair[0].storage.name in folders]
             measurement.run(cases, progress, lambda: results.write(out / RESULTS))
             if self.settings.step_time and time.monotonic() < self._deadline:
@@ -161,39 +161,3 @@ def _feed(results: Results, measurement: Measurement, cases: list[tuple[Case, Ca
             chosen = result is advice.choice.case
             if chosen or (advice.baseline and result is advice.baseline.case):
                 results.feeding += feed(measurement, case, result, climb=chosen)
-
-
-def _place(data: Data, storage: Storage, stack: ExitStack) -> Path:
-    """The folder from which this storage's trials take the data."""
-    if storage.profile is not None:
-        EmulatedDisk(data.folder, storage.profile).close()
-    if storage.path is None:
-        return data.folder
-    copy = stack.enter_context(scratch_folder(storage.path))
-    require_space(copy, sum(subject.bytes_on_disk for subject in data.subjects))
-    try:
-        for subject in data.subjects:
-            for path in map(Path, subject.files(data.folder)):
-                target = copy / path.relative_to(data.folder)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target)
-    except OSError as error:
-        raise StorageError(
-            f"Cannot copy the data to {storage.path}: {cause(error)}. "
-            "Check that storage, or measure fewer samples with --limit."
-        ) from error
-    return copy
-
-
-def _describe(storage: Storage, data: Data, local: Path) -> StorageInfo:
-    if (profile := storage.profile) is not None:
-        description = str(profile).replace(",", ", ")
-        return StorageInfo(storage.name, True, description, profile.bandwidth, profile.iops)
-    info = StorageInfo(storage.name, False, mount_of(storage.path or data.folder).describe())
-    # Ceilings are a help and not a need, so a storage that cannot be probed goes without.
-    with suppress(Error, OSError):
-        if storage.path or local.stat().st_dev == data.folder.stat().st_dev:
-            found = probe_storage(storage, local, _PROBE_SECONDS)
-            iops = None if found.cpu_bound else max(found.iops)
-            return replace(info, bandwidth=found.bandwidth, iops=iops)
-    return info

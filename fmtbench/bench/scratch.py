@@ -10,9 +10,13 @@ from pathlib import Path
 
 from fmtbench.core.errors import StorageError, cause
 from fmtbench.core.units import show_bytes
+from fmtbench.core.urls import Url
+from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.mounts import mount_of
 
-_PREFIX = ".fmtbench-run-"
+PREFIX = ".fmtbench-run-"
+# In a scratch folder, it has the URL of a scratch folder in a bucket.
+BUCKET_NOTE = "bucket"
 _LOCK = "fmtbench-run.lock"
 
 
@@ -21,7 +25,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """A new folder, locked while it is in use so that a later run can tell if it was abandoned."""
     _remove_abandoned(parent)
     try:
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent.absolute()))
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent.absolute()))
     except OSError as error:
         raise StorageError(
             f"Cannot write to {parent}: {cause(error)}. A run copies its data there, so give a "
@@ -38,10 +42,18 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
-        with suppress(OSError), open(path, "r+") as lock:
+    for path in parent.glob(f"{PREFIX}*/{_LOCK}"):
+        with suppress(OSError, StorageError), open(path, "r+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if (note := path.with_name(BUCKET_NOTE)).exists():
+                empty_bucket(Url(note.read_text()))
             shutil.rmtree(path.parent)
+
+
+def empty_bucket(url: Url) -> None:
+    if url.rpartition("/")[2].startswith(PREFIX):
+        bucket = Bucket(url)
+        bucket.delete([*bucket.listing()])
 
 
 def local_home(data: Path | None, out: Path) -> Path:

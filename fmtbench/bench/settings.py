@@ -5,15 +5,17 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from fmtbench.conversion.settings import check_protocol
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
-from fmtbench.formats import FOLDER, FORMATS, READERS
+from fmtbench.formats import EVERY_FORMAT, FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
 # For images of several sizes, when no size is given.
 FALLBACK_SIZE = 224
 # MLPerf Storage's pass mark for an accelerator's utilisation.
 BUSY_ENOUGH = 0.9
+MOST_CLIENTS = 4096
 NO_CACHE = "none"
 CACHES = (NO_CACHE, "ram", "disk", "preload")
 SECONDS = 1.0
@@ -55,10 +57,13 @@ class RunSettings:
     # In seconds.
     step_time: float | None = None
     budget: float | None = None
+    # How many read at the same time, each its own share.
+    clients: tuple[int, ...] = (1,)
+    pickle_protocol: int | None = None
 
     def __post_init__(self) -> None:
         for what, values, choices in (
-            ("format", self.formats, (FOLDER, *FORMATS)),
+            ("format", self.formats, (FOLDER, *EVERY_FORMAT)),
             ("reader", self.readers, READERS),
             ("shuffle", self.shuffles, ("global", "block")),
             ("page cache state", self.page_caches, ("cold", "warm")),
@@ -73,6 +78,11 @@ class RunSettings:
             raise UsageError("An empty list leaves nothing to measure. Name at least one value.")
         for name in self.caches:
             cache_share(name)
+        check_protocol(self.pickle_protocol, self.formats or FORMATS)
+        for count in self.clients or [0]:
+            require_whole("--clients", count, 1)
+        if max(self.clients) > MOST_CLIENTS:
+            raise UsageError(f"A run may have up to {MOST_CLIENTS:,} clients.")
         for times in self.reuse:
             require_whole("--reuse", times, 1)
         for flag in ("repeats", "batch_size", "limit"):

@@ -6,31 +6,38 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fmtbench.core.errors import StorageError, UsageError
+from fmtbench.core.urls import Place, Url, place_of
 from fmtbench.emulator.profiles import DEFAULT, Profile, parse_profile
+from fmtbench.storage.engine import require_obstore
 
 
 @dataclass(frozen=True)
 class Storage:
-    """A real path, an emulated disk, or with neither the local disk."""
+    """A real path or bucket, an emulated storage, or with neither the local disk."""
 
     name: str
-    path: Path | None = None
+    path: Place | None = None
     profile: Profile | None = None
+    # Whether the emulation is a web server and not a mount.
+    over_http: bool = False
 
 
 def parse_storage(spec: str) -> Storage:
     if spec == "ssd":
         return Storage(spec)
     if spec == "network" or spec.startswith("network:"):
-        return Storage(spec, profile=parse_profile(spec.partition(":")[2] or DEFAULT))
+        profile = parse_profile(spec.partition(":")[2] or DEFAULT)
+        return Storage(spec, profile=profile, over_http=profile.kind == "object")
     named = re.fullmatch(r"([A-Za-z0-9_-]+)=(.+)", spec, re.DOTALL)
     name, place = named.groups() if named else (spec, spec)
-    if "://" in place:
-        raise UsageError("A URL cannot be a storage. Mount it, and give the path of the mount.")
+    if isinstance(url := place_of(place), Url):
+        url.require_writable()
+        require_obstore(f"Using {url}")
+        return Storage(name, url)
     if "/" not in place:
         raise UsageError(
-            f"Unknown storage {spec!r}. Give ssd, network, network:PROFILE, or [NAME=]PATH with a "
-            "slash in the path, as in nas=/mnt/nas."
+            f"Unknown storage {spec!r}. Give ssd, network, network:PROFILE, [NAME=]URL, or "
+            "[NAME=]PATH with a slash in the path, as in nas=/mnt/nas."
         )
     path = Path(place).expanduser().absolute()
     if not path.is_dir():

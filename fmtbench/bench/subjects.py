@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.core.columns import Array
+from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.schema import Fields
-from fmtbench.dataset.stored import ConvertedDataset, FolderDataset, StoredDataset
+from fmtbench.core.urls import Place, Url
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.foreign import ForeignDataset
+from fmtbench.dataset.stored import FolderDataset, StoredDataset
+from fmtbench.foreign.catalog import Catalog
 from fmtbench.sources.table import Table
+from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
 
 
@@ -33,14 +39,32 @@ class Subject:
     extra: bool = False
     # Of a dataset that the run did not make.
     path: str | None = None
+    # Of a dataset that another tool wrote.
+    catalog: Catalog | None = None
 
-    def open(self, data: Path, reader: str, options: dict[str, Any]) -> StoredDataset:
-        if self.table is None or self.fields is None:
-            return ConvertedDataset(data / self.folder, reader, options)
-        return FolderDataset(replace(self.table, root=data / self.folder), self.fields, reader)
+    def open(
+        self, data: Place, reader: str, options: dict[str, Any], strictly: bool = True
+    ) -> StoredDataset:
+        """`strictly` refuses to let one reader stand in for the other."""
+        place = data / self.folder
+        dataset: StoredDataset
+        if self.table is not None and self.fields is not None:
+            root, disk = (Path(), Bucket(place)) if isinstance(place, Url) else (place, None)
+            return FolderDataset(replace(self.table, root=root), self.fields, reader, disk)
+        if self.catalog is None:
+            dataset = ConvertedDataset(place, reader, options)
+        elif isinstance(place, Path):
+            dataset = ForeignDataset(replace(self.catalog, root=place), reader)
+        else:
+            raise UnsupportedError("another tool's dataset cannot be read over HTTP; convert it")
+        if strictly and dataset.reader != reader:
+            raise UnsupportedError("its samples have no byte ranges for the direct reader")
+        return dataset
 
     def files(self, data: Path) -> Iterator[str]:
-        return files_under(data / self.folder)
+        if self.catalog is None:
+            return files_under(data / self.folder)
+        return (str(data / file.name) for file in self.catalog.manifest.files)
 
     def describe(self) -> dict[str, Any]:
         kept = ("format", "encoding", "control", "bytes_on_disk", "sample_bytes")

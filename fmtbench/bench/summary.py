@@ -61,6 +61,10 @@ class Row:
         return self.typical(lambda trial: trial.neighbours)
 
     @property
+    def slowest_client(self) -> float | None:
+        return self.typical(lambda trial: min(trial.client_rates, default=trial.fresh_rate))
+
+    @property
     def poorly_shuffled(self) -> bool:
         return (self.diversity or 1) < 0.8 or (self.neighbours or 0) > 0.3
 
@@ -95,12 +99,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Group:
-    """The cases that may be compared: one storage, one shuffle, and the same caches."""
+    """The cases that may be compared: one storage, one shuffle, the same caches and clients."""
 
     storage: StorageInfo
     page_cache: str
     shuffle: str
     cache: str
+    clients: int
     rows: list[Row]
     controls: list[Row]
     extras: list[Row]
@@ -120,11 +125,17 @@ def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
 
 
 def groups_of(results: Results) -> list[Group]:
-    groups: dict[tuple[str, str, str, str], Group] = {}
+    groups: dict[tuple[str, str, str, str, int], Group] = {}
     kinds = {"rows": results.cases, "controls": results.controls, "extras": results.extras}
     for kind, cases in kinds.items():
         for row in rows_of(results, cases):
-            key = (row.case.storage, row.case.page_cache, row.case.shuffle, row.case.cache)
+            key = (
+                row.case.storage,
+                row.case.page_cache,
+                row.case.shuffle,
+                row.case.cache,
+                row.case.clients,
+            )
             getattr(groups.setdefault(key, Group(row.storage, *key[1:], [], [], [])), kind).append(
                 row
             )

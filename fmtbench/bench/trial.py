@@ -5,7 +5,8 @@ that suits the time allowed. So all that it fetches is delivered, and nothing is
 clock starts: neither a ring that is filling nor a prefetch can flatter it.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,18 +21,22 @@ from fmtbench.bench.baseline import BaselineLoader
 from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.check import CheckError, check_content, check_counts
 from fmtbench.bench.epoch import Epoch, bytes_read, private_bytes, time_epoch
+from fmtbench.bench.launcher import meet
 from fmtbench.bench.results import Trial
 from fmtbench.bench.scratch import scratch_folder
 from fmtbench.bench.settings import NO_CACHE, cache_share
 from fmtbench.bench.stages import decode_rate
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import UnsupportedError
+from fmtbench.core.urls import Place, Url
 from fmtbench.dataset.base import Dataset
-from fmtbench.emulator.disk import EmulatedDisk
-from fmtbench.emulator.shaper import Counters
 from fmtbench.loading.cache import Cache
 from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import Loader
+from fmtbench.loading.order import Ranks
 from fmtbench.loading.reuse import Reuse
 from fmtbench.storage import pagecache
+from fmtbench.storage.bucket import received
 from fmtbench.storage.mounts import mount_of
 
 # The share of the data that may be cached before a cold trial, and uncached after a warm one.
@@ -45,7 +50,7 @@ class Order:
     case: Case
     setup: Setup
     sizing: Sizing
-    data: Path
+    data: Place
     loader_size: str | None
     device: str
     # How many samples an epoch fetches, and for how long a warm trial repeats it.
@@ -55,34 +60,55 @@ class Order:
     # Where a cache on disk goes.
     local: Path
     step_time: float | None = None
+    rank: int = 0
+    # Whether the other clients use this machine's cores. Under torchrun, the environment tells.
+    shares_machine: bool = False
+
+    @property
+    def home(self) -> Path:
+        """The data, where it is known to be on a disk."""
+        assert isinstance(self.data, Path)
+        return self.data
+
+
+# A client's trial, and the samples of its first timed epoch.
+Outcome = tuple[Trial, Array]
 
 
 def run_trial(order: Order) -> Trial:
+    return run_client(order)[0]
+
+
+def run_client(order: Order) -> Outcome:
     case, warm = order.case, order.case.page_cache == "warm"
-    with _mounted(order) as (data, disk), _cache_for(order) as caching:
-        cached = _set_cache(order, data, disk)
+    if order.shares_machine and case.clients > 1:
+        os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
+    counter = received.total if isinstance(order.data, Url) else bytes_read
+    with _cache_for(order) as caching:
+        cached = _set_cache(order)
+        meet()
         memory, start = private_bytes(psutil.Process()), perf_counter()
-        dataset = case.subject.open(data, case.reader, order.setup.options)
+        dataset = case.subject.open(order.data, case.reader, order.setup.options)
         loader = _loader(order, dataset, caching)
         warm_up = _epoch(order, loader, dataset) if warm or caching else None
-        if caching and not warm:
+        if caching and not warm and isinstance(order.data, Path):
             # A later epoch, with the cache filled and the page cache as cold as before.
             dataset.close()
-            cached = pagecache.evict(case.subject.files(data))
-            if getattr(caching.get("cache"), "folder", None):
-                pagecache.evict(pagecache.files_under(caching["cache"].folder))
-        before, read = disk.counters() if disk else Counters(), bytes_read()
-        deadline = perf_counter() + order.seconds
-        epochs = [_epoch(order, loader, dataset)]
+            meet()
+            cached = pagecache.evict(case.subject.files(order.data))
+        if caching and not warm and getattr(caching.get("cache"), "folder", None):
+            pagecache.evict(pagecache.files_under(caching["cache"].folder))
+        read, waits = counter(), []
+        epochs = [_epoch(order, loader, dataset, lambda: waits.append(_seconds_of(meet)))]
         # A cold trial never goes on to a second epoch, which would find its data cached.
-        while warm and perf_counter() < deadline:
+        while warm and perf_counter() < epochs[0].start + order.seconds:
             epochs.append(_epoch(order, loader, dataset))
-        after, read = disk.counters() if disk else Counters(), bytes_read() - read
+        read = counter() - read
+        meet()
         labels = dataset.labels if dataset.classes and "label" in dataset.fields else None
         dataset.close()
         if warm:
-            cached = pagecache.cached_share(case.subject.files(data))
-    intended = after.intended_seconds - before.intended_seconds
+            cached = pagecache.cached_share(case.subject.files(order.home))
     last = epochs[-1]
     gaps = np.concatenate([np.diff([epoch.start, *epoch.arrivals]) for epoch in epochs])
     trial = Trial(
@@ -90,11 +116,12 @@ def run_trial(order: Order) -> Trial:
         epochs=len(epochs),
         fresh=len(epochs) * order.samples,
         delivered=len(epochs) * order.samples * case.reuse,
-        first_batch_seconds=(warm_up or epochs[0]).arrivals[0] - start,
+        first_batch_seconds=(warm_up.arrivals[0] if warm_up else epochs[0].arrivals[0] - sum(waits))
+        - start,
         cpu_seconds=sum(epoch.cpu_seconds for epoch in epochs),
-        storage_bytes=after.bytes - before.bytes if disk else read,
-        storage_requests=after.requests - before.requests if disk else None,
-        lateness=(after.late_seconds - before.late_seconds) / intended if intended else None,
+        storage_bytes=read,
+        storage_requests=None,
+        lateness=None,
         cached_share=cached,
         workers=loader.workers,
         executor=loader.executor,
@@ -106,8 +133,8 @@ def run_trial(order: Order) -> Trial:
         reuse_distance=quality.reuse_distance(last.indices, case.reuse) if case.reuse > 1 else None,
         utilisation=last.step_seconds / (last.end - last.arrivals[0]) if order.step_time else None,
     )
-    _check_cache(order, trial, counted=not caching and (disk is not None or mount_of(data).local))
-    return trial
+    _check_cache(order, trial)
+    return trial, np.unique(np.concatenate(epochs[0].indices))
 
 
 def verify(order: Order) -> float | None:
@@ -128,33 +155,36 @@ def verify(order: Order) -> float | None:
         return decode_rate(dataset, order.loader_size)
 
 
-@contextmanager
-def _mounted(order: Order) -> Iterator[tuple[Path, EmulatedDisk | None]]:
-    profile = order.case.storage.profile
-    if profile is None:
-        yield order.data, None
-        return
-    # Or the real disk's delays would come on top of the emulated ones.
-    pagecache.load(order.case.subject.files(order.data))
-    with EmulatedDisk(order.data, profile) as disk:
-        yield disk.path, disk
+def _seconds_of(action: Callable[[], None]) -> float:
+    start = perf_counter()
+    action()
+    return perf_counter() - start
 
 
-def _set_cache(order: Order, data: Path, disk: EmulatedDisk | None) -> float | None:
+def _set_cache(order: Order) -> float | None:
     """Returns the share of the data that is then cached, where that can be known."""
-    files = order.case.subject.files
-    if order.case.page_cache == "warm":
-        pagecache.load(files(data))
+    files, warm = order.case.subject.files, order.case.page_cache == "warm"
+    if warm and isinstance(order.data, Url):
+        raise UnsupportedError("what comes over HTTP has no page cache; use --cache ram")
+    if warm:
+        pagecache.load(files(order.home))
         return None
-    if disk is not None:
-        return 0.0  # A new mount. Looking would cache its folders.
-    return pagecache.evict(files(data))
+    if order.case.storage.profile is not None or isinstance(order.data, Url):
+        return 0.0  # A bucket, or a new mount. Looking would cache its folders.
+    return pagecache.evict(files(order.data))
 
 
-def _check_cache(order: Order, trial: Trial, counted: bool) -> None:
+def least_bytes(order: Order, trial: Trial) -> float:
+    """What a trial must have had from storage. Half, since its samples may be small ones."""
+    from_storage = order.case.page_cache == "cold" and order.case.cache == NO_CACHE
+    return from_storage * trial.fresh * order.case.subject.sample_bytes / 2
+
+
+def _check_cache(order: Order, trial: Trial) -> None:
     cached = trial.cached_share
-    # Half, because the samples that were read may be smaller than the mean.
-    least_bytes = trial.fresh * order.case.subject.sample_bytes / 2
+    # The emulator counts for itself. Clients of one machine may read ahead for each other.
+    alone = order.case.storage.profile is None and order.case.clients == 1
+    counted = isinstance(order.data, Url) or cached is None or mount_of(order.data).local
     if order.case.page_cache == "warm":
         if cached is not None and cached < 1 - CACHE_TOLERANCE:
             raise CheckError(f"not warm: only {cached:.0%} of the data stayed cached")
@@ -163,7 +193,7 @@ def _check_cache(order: Order, trial: Trial, counted: bool) -> None:
             f"not cold: {cached:.0%} of the data stayed cached after eviction. It is in memory "
             "(tmpfs) or another program has it mapped; use a disk, or --page-cache warm"
         )
-    elif (counted or cached is None) and trial.storage_bytes < least_bytes:
+    elif alone and counted and trial.storage_bytes < least_bytes(order, trial):
         raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
 
 
@@ -183,10 +213,11 @@ def _cache_for(order: Order) -> Iterator[dict[str, Any]]:
 
 def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader | BaselineLoader:
     case, setup, batch_size = order.case, order.setup, order.sizing.batch_size
+    ranks = Ranks(order.rank, case.clients, "drop")
     loader: Loader | BaselineLoader
     if case.uses_dataloader:
         device = resolve(order.device)
-        loader = BaselineLoader(dataset, batch_size, setup.workers or 0, order.seed, device)
+        loader = BaselineLoader(dataset, batch_size, setup.workers or 0, order.seed, device, ranks)
     else:
         loader = Loader(
             dataset,
@@ -195,6 +226,9 @@ def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader |
             shuffle=case.shuffle,
             size=order.loader_size,
             reuse=Reuse(case.reuse, order.sizing.ring_samples),
+            rank=ranks.rank,
+            world_size=ranks.world_size,
+            uneven=ranks.uneven,
             workers=setup.workers,
             executor=setup.executor,
             device=order.device,
@@ -204,11 +238,16 @@ def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader |
     return loader
 
 
-def _epoch(order: Order, loader: Loader | BaselineLoader, dataset: Dataset) -> Epoch:
+def _epoch(
+    order: Order,
+    loader: Loader | BaselineLoader,
+    dataset: Dataset,
+    ready: Callable[[], None] = lambda: None,
+) -> Epoch:
     if order.case.cache != NO_CACHE and isinstance(loader, Loader):
         # An epoch that is cut short would otherwise be of other samples than the cache has seen.
         loader.set_epoch(0)
-    epoch = time_epoch(loader, order.step_time)
+    epoch = time_epoch(loader, order.step_time, ready)
     check_counts(epoch.indices, order.samples, order.case.reuse)
     while epoch.kept:
         check_content(epoch.kept.pop(), dataset.fields, order.case.subject.checksums)

@@ -10,6 +10,7 @@ from fmtbench.bench.results import Trial
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
 from fmtbench.core.processes import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
+from fmtbench.formats.streams import FrameworkReader
 from fmtbench.loading.tuning import MOST_WORKERS
 
 
@@ -24,6 +25,7 @@ class Search:
         self.tried: list[tuple[Setup, float]] = []
         loose = case.reader == "direct" or case.subject.format == formats.FOLDER
         self._reader = None if loose else formats.load(case.subject.format).reader
+        self._variants = self._reader.variants if self._reader and not case.subject.catalog else ()
 
     @property
     def best(self) -> tuple[Setup, float]:
@@ -39,9 +41,12 @@ class Search:
         setups = [Setup(cores, "process"), Setup(many, "process"), Setup(0, "thread")]
         if self._reader is not None:
             setups.append(Setup(many, "thread"))
+        if self._reader is not None and issubclass(self._reader, FrameworkReader):
+            # It has threads of its own, and each process would take seconds to import it.
+            setups = [Setup(cores, "thread"), Setup(STREAMS, "thread"), Setup(0, "thread")]
         for setup in setups:
             self._try(setup)
-        for options in self._reader.variants[1:] if self._reader else ():
+        for options in self._variants[1:]:
             # Without readahead, say, more workers may be needed to keep storage busy.
             for setup in (self.best[0], Setup(many, "process")):
                 self._try(replace(setup, options=dict(options)))
@@ -77,4 +82,5 @@ class Search:
             # A part that is read whole should be used whole.
             part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.subject.sample_bytes) + 1)
             unit, least = STREAMS * max(part, self._sizing.batch_size), 1
-        return min(len(self._case.subject.checksums), unit * max(least, round(wanted / unit)))
+        unit, count = unit * self._case.clients, len(self._case.subject.checksums)
+        return min(count - count % self._case.clients, unit * max(least, round(wanted / unit)))

@@ -2,24 +2,39 @@
 
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fmtbench.cli.options import Charset, Classes, Columns, Fit, Masks, Mode, Root, Size, listed
+from fmtbench.cli.options import (
+    Charset,
+    Classes,
+    Columns,
+    Fields,
+    Fit,
+    Masks,
+    Mode,
+    PickleProtocol,
+    Root,
+    Size,
+    listed,
+)
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT, FORMATS
 
 if TYPE_CHECKING:
     from fmtbench.conversion.transaction import Conversion
 
 
 def convert(
-    source: Annotated[list[Path], Argument(help="Image folders or list files.")],
-    out: Annotated[Path, Argument(help="Gets a folder for each format.")],
-    format: Annotated[list[str] | None, listed(f"Of {', '.join(FORMATS)}. Default: all.")] = None,
+    source: Annotated[
+        list[str], Argument(help="Image folders, list files, or a dataset in any format.")
+    ],
+    out: Annotated[str, Argument(help="A folder or s3:// URL. It gets a folder for each format.")],
+    format: Annotated[
+        list[str] | None, listed(f"Of {', '.join(EVERY_FORMAT)}. Default: the first five.")
+    ] = None,
     size: Size = None,
     fit: Fit = "stretch",
     encoding: Annotated[
@@ -35,6 +50,8 @@ def convert(
     masks: Masks = None,
     root: Root = None,
     charset: Charset = None,
+    fields: Fields = None,
+    pickle_protocol: PickleProtocol = None,
     keep_order: Annotated[
         bool, Option("--keep-order", help="Store in the source's order.")
     ] = False,
@@ -44,6 +61,10 @@ def convert(
     resume: Annotated[bool, Option("--resume", help="Finish an interrupted conversion.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier datasets.")] = False,
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Convert on the Dask cluster at tcp://HOST:PORT."),
+    ] = None,
 ) -> None:
     """Convert images to standard formats.
 
@@ -76,6 +97,9 @@ def convert(
                 resume=resume,
                 overwrite=overwrite,
                 workers=workers,
+                fields=fields,
+                pickle_protocol=pickle_protocol,
+                scheduler=scheduler,
                 progress=lambda done, total: progress("Converting", done, total),
             )
     except KeyboardInterrupt:
@@ -85,15 +109,14 @@ def convert(
 
 
 def _summary(result: "Conversion") -> list[str]:
-    from fmtbench.conversion.staging import SKIPPED
-    from fmtbench.core.manifest import Manifest
 
     classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
     samples = counted(result.count, "sample")
     lines = [f"Converted {samples} ({classes}) in {show_seconds(result.seconds)}."]
     width = max(len(str(path)) for path in result.datasets.values())
-    for path in result.datasets.values():
-        lines.append(f"  {path!s:{width}}  {show_bytes(Manifest.read(path).size):>9}")
+    for name, path in result.datasets.items():
+        lines.append(f"  {path!s:{width}}  {show_bytes(result.sizes[name]):>9}")
+    lines += result.notes
     if result.recoloured:
         lines.append(f"Brought to one colour mode: {_tally(result.recoloured)}.")
     if result.recoloured["gray16"]:
@@ -101,7 +124,7 @@ def _summary(result: "Conversion") -> list[str]:
     if result.left_out:
         lines.append(f"Left out: {_tally(result.left_out)}.")
     if result.skipped:
-        where = next(p / SKIPPED for p in result.datasets.values() if (p / SKIPPED).exists())
+        where = result.skipped_list
         lines.append(f"Skipped {counted(len(result.skipped), 'unreadable sample')}: see {where}.")
     return lines
 

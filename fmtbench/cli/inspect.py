@@ -6,12 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.cli.options import Charset, Classes, Columns, Masks, Root
+from fmtbench.cli.options import Charset, Classes, Columns, Fields, Masks, Root
 
 
 def inspect(
     dataset: Annotated[
-        Path, Argument(help="A dataset, the output of convert, an image folder or a list file.")
+        str,
+        Argument(
+            help="A dataset in any format, the output of convert, an image folder or a list file."
+        ),
     ],
     as_json: Annotated[
         bool,
@@ -25,6 +28,7 @@ def inspect(
     masks: Masks = None,
     root: Root = None,
     charset: Charset = None,
+    fields: Fields = None,
 ) -> None:
     """Show a dataset's fields, classes, sizes and overhead.
 
@@ -32,16 +36,12 @@ def inspect(
     Example:
       fmtbench inspect data/lmdb --sheet samples.png
     """
-    import fmtbench
     from fmtbench.cli.progress import console
+    from fmtbench.dataset.opening import open_all
     from fmtbench.report import inspection, terminal
-    from fmtbench.sources.walk import converted_in
+    from fmtbench.sources.resolve import SourceOptions
 
-    opened = [fmtbench.open(path) for path in converted_in(dataset)] or [
-        fmtbench.open(
-            dataset, classes=classes, columns=columns, masks=masks, root=root, charset=charset
-        )
-    ]
+    opened = open_all(dataset, SourceOptions(classes, columns, masks, root, charset, fields))
     if sheet is not None:
         inspection.write_sheet(opened[0], sheet)
     facts = [*map(inspection.facts_of, opened)]

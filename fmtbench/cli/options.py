@@ -27,6 +27,11 @@ Root = Annotated[str | None, Option(metavar="DIR", help="Where a list file's pat
 Charset = Annotated[
     str | None, Option(metavar="NAME", help="Of a list file that is not Unicode, such as gbk.")
 ]
+Fields = Annotated[
+    str | None,
+    Option(metavar="MAP", help="Of another tool's dataset, as in image=pixels,label=digit."),
+]
+PickleProtocol = Annotated[int | None, Option(metavar="0-5", help="Of pickle batches. Default: 5.")]
 
 
 def listed(help: str) -> object:

@@ -9,9 +9,11 @@ from fmtbench.cli.options import (
     Charset,
     Classes,
     Columns,
+    Fields,
     Fit,
     Masks,
     Mode,
+    PickleProtocol,
     Root,
     Size,
     listed,
@@ -19,7 +21,7 @@ from fmtbench.cli.options import (
 )
 from fmtbench.core.text import names_in
 from fmtbench.core.units import parse_seconds
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT
 
 Listed = list[str] | None
 
@@ -27,17 +29,19 @@ Listed = list[str] | None
 def run(
     source: Annotated[
         str | None,
-        Argument(help="A folder, a list file or the output of convert. Default: a sample."),
+        Argument(help="A folder, a list file, or a dataset in any format. Default: a sample."),
     ] = None,
     storage: Annotated[
         list[str] | None,
         Option(
             metavar="SPEC",
-            help="ssd, network, network:PROFILE, network:latency=2ms,bandwidth=125MB/s,iops=3000 "
-            "or [NAME=]PATH. Repeat it for several. Default: ssd and network.",
+            help="ssd, network, network:PROFILE, network:latency=2ms,bandwidth=125MB/s,iops=3000, "
+            "[NAME=]PATH or [NAME=]s3://BUCKET. Repeat it for several. Default: ssd and network.",
         ),
     ] = None,
-    format: Annotated[Listed, listed(f"Of folder, {', '.join(FORMATS)}. Default: all.")] = None,
+    format: Annotated[
+        Listed, listed(f"Of folder, {', '.join(EVERY_FORMAT)}. Default: the first six.")
+    ] = None,
     reader: Annotated[Listed, listed("Of direct, library. Default: both.")] = None,
     reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
     shuffle: Annotated[
@@ -56,8 +60,13 @@ def run(
     masks: Masks = None,
     root: Root = None,
     charset: Charset = None,
+    fields: Fields = None,
+    pickle_protocol: PickleProtocol = None,
     encoding: Annotated[
         Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
+    ] = None,
+    clients: Annotated[
+        Listed, listed("How many read at once, as in 1,2,4. Default: 1, or torchrun's ranks.")
     ] = None,
     batch_size: Annotated[int | None, Option(help="Default: 128, or less for little data.")] = None,
     repeats: Annotated[int, Option(help="Trials of each case.")] = 3,
@@ -97,6 +106,7 @@ def run(
         "masks": masks,
         "root": root,
         "charset": charset,
+        "fields": fields,
     }
     settings = RunSettings(
         source=source,
@@ -119,6 +129,8 @@ def run(
         device=device,
         step_time=None if step_time is None else parse_seconds(step_time),
         budget=None if budget is None else parse_seconds(budget),
+        clients=whole_numbers("--clients", names_in(clients)) if clients else default.clients,
+        pickle_protocol=pickle_protocol,
     )
     from fmtbench.cli.running import carry_out
 

@@ -1,5 +1,6 @@
 """What `fmtbench run` does once its arguments are read."""
 
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from typer import Exit
 from fmtbench.bench.results import RESULTS, Results
 from fmtbench.bench.run import Run
 from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.team import Team, world_size
 from fmtbench.cli.progress import Progress, console
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.text import printable
@@ -18,6 +20,25 @@ from fmtbench.report.document import Table
 
 def carry_out(
     settings: RunSettings, out: Path | None, *, overwrite: bool, resume: bool, dry_run: bool
+) -> None:
+    if world_size() == 1:
+        _lead(settings, out, None, overwrite, resume, dry_run)
+    elif settings.clients != (1,):
+        raise UsageError("Under torchrun the ranks are the clients. Leave out --clients.")
+    elif (team := Team()).rank:
+        team.follow()
+    else:
+        _lead(replace(settings, clients=(world_size(),)), out, team, overwrite, resume, dry_run)
+        team.dismiss()
+
+
+def _lead(
+    settings: RunSettings,
+    out: Path | None,
+    team: Team | None,
+    overwrite: bool,
+    resume: bool,
+    dry_run: bool,
 ) -> None:
     if resume and out is None:
         raise UsageError("--resume needs the --out of the run to finish.")
@@ -39,7 +60,7 @@ def carry_out(
     stopped = False
     try:
         with Progress() as progress:
-            job.measure(out, progress)
+            job.measure(out, progress, team)
     except KeyboardInterrupt:
         stopped = True
     finally:

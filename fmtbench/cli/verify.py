@@ -13,7 +13,7 @@ _LISTED = 50
 
 
 def verify(
-    dataset: Annotated[Path, Argument(help="A dataset, or the output of convert.")],
+    dataset: Annotated[str, Argument(help="A dataset, or the output of convert.")],
     source: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="Also compare with the originals. Repeat it for several."),
@@ -30,18 +30,24 @@ def verify(
       fmtbench verify data --source photos
     """
     from fmtbench.conversion.verify import damage_in, differences
-    from fmtbench.core.manifest import Manifest, datasets_under
+    from fmtbench.core.manifest import datasets_under
+    from fmtbench.core.urls import Url, place_of
+    from fmtbench.dataset.converted import ConvertedDataset
     from fmtbench.sources.resolve import SourceOptions, tables_of
 
-    failed = 0
-    for folder in datasets_under(dataset) or [dataset]:
+    failed, place = 0, place_of(dataset)
+    for folder in [place] if isinstance(place, Url) else datasets_under(place) or [place]:
         problems = damage_in(folder)
         if source and not problems:
             options = SourceOptions(
-                Manifest.read(folder).classes or None, columns, masks, root, charset
+                ConvertedDataset(folder, "direct", {}).classes or None,
+                columns,
+                masks,
+                root,
+                charset,
             )
             splits = tables_of(source, options)
-            table = splits.get("") or splits.get(folder.absolute().parent.name)
+            table = splits.get("") or splits.get(Path(folder).absolute().parent.name)
             if table is None:
                 raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")
             problems = differences(folder, table)

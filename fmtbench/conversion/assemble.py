@@ -21,7 +21,8 @@ from fmtbench.core.text import spreadsheet_text
 
 def recorded(settings: Settings, stamp: str) -> dict[str, Any]:
     """What a manifest keeps of how its dataset was made."""
-    return {k: v for k, v in asdict(settings).items() if k != "formats"} | {"source": stamp}
+    omitted = ["formats", *["pickle_protocol"] * (settings.pickle_protocol is None)]
+    return {k: v for k, v in asdict(settings).items() if k not in omitted} | {"source": stamp}
 
 
 class Assembly:
@@ -55,10 +56,16 @@ class Assembly:
         shapes = {tuple(shape) for _, tally in self._shards for shape in tally.shapes[field.name]}
         return replace(field, shape=shapes.pop() if len(shapes) == 1 else None)
 
+    def size(self, name: str) -> int:
+        """Of a format's own files."""
+        return sum(file["size"] for _, tally in self._shards for file in tally.files[name])
+
     def complete(self, name: str, stamp: str) -> None:
         """Turn a format's staged shards into a dataset."""
         folder, settings = self._plan.staged / name, self._plan.settings
-        columns = {key: self._column(name, field) for key, field in self._fields.items()}
+        ranged = name not in self._shards[0][1].unranged
+        indexed = [field for field in self._fields.values() if ranged or is_inline(field)]
+        columns = {field.name: self._column(name, field) for field in indexed}
         write_index(folder / INDEX, columns, self.keys)
         files = [File(**file) for _, tally in self._shards for file in tally.files[name]]
         if self.skipped:
@@ -76,6 +83,7 @@ class Assembly:
             parts=[Part(**part) for _, tally in self._shards for part in tally.parts[name]],
             files=[*files, File.seal(folder, INDEX)],
             notes=[File.seal(folder, SKIPPED)] if self.skipped else [],
+            ranged=ranged,
         ).write(folder)
 
     def _column(self, name: str, field: Field) -> Array:

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fmtbench.conversion.again import ConvertedSource
-from fmtbench.conversion.execute import Progress
+from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging
 from fmtbench.conversion.transaction import Conversion, Transaction
+from fmtbench.conversion.uploading import BucketStaging
 from fmtbench.core.errors import (
     UsageError,
     require_choice,
@@ -20,12 +23,16 @@ from fmtbench.core.manifest import is_dataset
 from fmtbench.core.processes import usable_cores
 from fmtbench.core.schema import FITS, Resize, Size
 from fmtbench.core.text import names_in
-from fmtbench.dataset.stored import ConvertedDataset
+from fmtbench.core.urls import Url, place_of
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
+from fmtbench.dataset.stored import ContainerDataset
+from fmtbench.foreign.find import foreign_splits
 from fmtbench.formats import FORMATS
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
-from fmtbench.sources.resolve import PathLike, SourceOptions, tables_of
+from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
 
 
 def convert(
@@ -50,11 +57,16 @@ def convert(
     overwrite: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
+    fields: FieldMap | None = None,
+    pickle_protocol: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
 
-    `source` is an image folder, a list file, a list of those, a converted dataset, or any
-    map-style dataset of arrays and numbers. docs/converting.md describes the other arguments.
+    `source` is an image folder, a list file, a list of those, a converted dataset, another
+    tool's dataset, or any map-style dataset of arrays and numbers. `out` is a folder or a bucket's
+    URL. docs/converting.md describes the other arguments.
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))
@@ -63,28 +75,56 @@ def convert(
     resize = None if size is None else Resize.of(size, fit)
     encoding = encoding or ("raw" if resize else "original")
     settings = Settings(
-        names_in(formats), resize, encoding, mode or "rgb", keep_order, seed, shards
+        names_in(formats),
+        resize,
+        encoding,
+        mode or "rgb",
+        keep_order,
+        seed,
+        shards,
+        pickle_protocol,
     )
-    splits = _splits(source, SourceOptions(classes, columns, masks, root, charset), Path(out))
-    settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
-    run = Transaction(Staging(Path(out)), on_error == "skip", resume, overwrite, max(1, workers))
-    return run.convert(splits, settings, progress or (lambda done, total: None))
+    if executor is not None and scheduler is not None:
+        raise UsageError("Give an executor or a scheduler, and not both.")
+    place = place_of(out)
+    staging = BucketStaging(place) if isinstance(place, Url) else Staging(place)
+    options = SourceOptions(classes, columns, masks, root, charset, fields)
+    with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
+        splits, notes = _splits(source, options, mode, staging.folder.parent)
+        settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
+        run = Transaction(
+            staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
+        )
+        result = run.convert(splits, settings, progress or (lambda done, total: None))
+    return replace(result, notes=notes)
 
 
-def _splits(source: Any, options: SourceOptions, out: Path) -> Mapping[str, Source]:
+def _splits(
+    source: Any, options: SourceOptions, mode: str | None, out: Path
+) -> tuple[Mapping[str, Source], list[str]]:
     if isinstance(source, Source):
-        return {"": source}
+        return {"": source}, []
     paths = source if isinstance(source, list | tuple) and source else [source]
     if all(isinstance(path, str | os.PathLike) for path in paths):
-        converted = [path for path in paths if is_dataset(Path(path))]
-        if not converted:
-            return tables_of(paths, options, exclude=[out])
-        if len(paths) > 1:
+        places = [*map(place_of, paths)]
+        converted = [place for place in places if isinstance(place, Url) or is_dataset(place)]
+        if converted and len(paths) > 1:
             raise UsageError(f"{converted[0]} is already converted, so it must be the only source.")
-        source = ConvertedDataset(Path(paths[0]), "direct", {})
-    objects = (ConvertedSource if isinstance(source, ConvertedDataset) else ObjectSource)(source)
+        if converted:
+            source = ConvertedDataset(converted[0], "direct", {})
+        elif found := foreign_splits(paths, options.charset):
+            catalogs = catalogs_of(found, options, mode)
+            notes = dict.fromkeys(note for each in catalogs.values() for note in each.notes)
+            datasets = {name: ForeignDataset(each, "direct") for name, each in catalogs.items()}
+            return {name: ConvertedSource(each, out) for name, each in datasets.items()}, [*notes]
+        else:
+            return tables_of(paths, options, exclude=[out]), []
+    stored = isinstance(source, ContainerDataset)
+    objects = ConvertedSource(source, out) if stored else ObjectSource(source)
     if replace(options, classes=None) != SourceOptions() or (options.classes and objects.classes):
-        raise UsageError("classes, columns, masks, root and charset describe files, not a dataset.")
+        raise UsageError(
+            "classes, columns, masks, root, charset and fields describe files, not an open dataset."
+        )
     if options.classes is not None:
         objects.classes = class_names(options.classes, None)
-    return {"": objects}
+    return {"": objects}, []

@@ -1,64 +1,45 @@
-"""Running the unfinished shards of some plans on local workers."""
+"""Running the unfinished shards of some plans, on local workers or on any executor."""
 
 import errno
 import mmap
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.conversion.plan import Plan
-from fmtbench.conversion.prepare import ShapeVariesError
+from fmtbench.conversion.shard import Finished, Shard
 from fmtbench.core import processes
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import Error, StorageError, cause
+from fmtbench.core.errors import Error, StorageError, UsageError, WorkerError, cause
+from fmtbench.core.urls import Place
 from fmtbench.loading.workers import Workers
+from fmtbench.storage import engine
 
 # Called with the number of samples done and the number in all.
 Progress = Callable[[int, int], None]
 
 
-@dataclass
-class _Job:
-    """Workers are threads or forks, so they share `done` and need no plan to be pickled."""
-
-    tasks: list[tuple[Plan, int]]
-    skip_errors: bool
-    threads: int
-    done: Array = field(init=False)
-    stopped: bool = False
-
-    def __post_init__(self) -> None:
-        self.done = np.frombuffer(mmap.mmap(-1, 8 * len(self.tasks)), np.int64)
-
-    def write(self, task: int) -> None:
-        def progress(count: int) -> None:
-            if self.stopped:
-                raise Error("The conversion was stopped.")
-            self.done[task] = count
-
-        plan, number = self.tasks[task]
-        try:
-            plan.shard(number, self.skip_errors, self.threads).write(progress)
-        except ShapeVariesError as error:
-            raise ShapeVariesError(error.args[0], plan.staged) from None
-        except Error:
-            raise
-        except Exception as error:  # Each library reports a full disk in its own way.
-            raise write_failed(plan.out, error) from error
-        progress(len(plan.shards[number]))
+def write_shard(shard: Shard, progress: Callable[[int], None] | None = None) -> Finished:
+    """The task, wherever it runs."""
+    try:
+        return shard.write(progress or (lambda count: None))
+    except Error:
+        raise
+    except Exception as error:  # Each library reports a full disk in its own way.
+        raise write_failed(shard.out, error) from error
 
 
-def write_failed(out: Path, error: Exception) -> StorageError:
+def write_failed(out: Place, error: Exception) -> StorageError:
     reason = cause(error)
     with suppress(OSError):
         # LMDB calls a write that was cut short an input/output error.
-        if shutil.disk_usage(out).free < 1 << 20:
+        if isinstance(out, Path) and shutil.disk_usage(out).free < 1 << 20:
             reason = os.strerror(errno.ENOSPC)
     return StorageError(
         f"Cannot write to {out}: {reason}. Free some space or mend the cause, "
@@ -66,27 +47,115 @@ def write_failed(out: Path, error: Exception) -> StorageError:
     )
 
 
-def execute(plans: Sequence[Plan], workers: int, skip_errors: bool, progress: Progress) -> None:
+@dataclass
+class _Job:
+    """Local workers are threads or forks, so they share `done` and need no plan to be pickled."""
+
+    tasks: list[tuple[Plan, int]]
+    skip_errors: bool
+    threads: int = 1
+    done: Array = field(init=False)
+    stopped: bool = False
+
+    def __post_init__(self) -> None:
+        self.done = np.frombuffer(mmap.mmap(-1, 8 * len(self.tasks)), np.int64)
+
+    def shard(self, task: int) -> Shard:
+        plan, number = self.tasks[task]
+        return plan.shard(number, self.skip_errors, self.threads)
+
+    def write(self, task: int) -> Finished:
+        def progress(count: int) -> None:
+            if self.stopped:
+                raise Error("The conversion was stopped.")
+            self.done[task] = count
+
+        return write_shard(self.shard(task), progress)
+
+
+# Starts a task by its number, and how many may be under way.
+_Runner = tuple[Callable[[int], Future[Finished]], int]
+
+
+@contextmanager
+def _locally(job: _Job, workers: int) -> Iterator[_Runner]:
+    plans, count = [plan for plan, _ in job.tasks], min(workers, len(job.tasks))
+    # Workers that have no shard of their own decode for those that have.
+    shareable = all(plan.source.thread_safe for plan in plans)
+    job.threads = -(-workers // count) if shareable else 1
+    uploads = not isinstance(plans[0].out, Path)
+    forks = (
+        processes.can_fork() and plans[0].source.forkable and (not uploads or engine.is_unused())
+    )
+    with closing(Workers(job, count if forks or shareable else 1, forks)) as pool:
+        yield lambda task: pool.submit("write", task), len(pool)
+
+
+@contextmanager
+def _elsewhere(job: _Job, executor: Executor) -> Iterator[_Runner]:
+    for source in (plan.source for plan, _ in job.tasks if not plan.source.portable):
+        raise UsageError(
+            f"{source.name} can only be read from its start, so it cannot be shared out. "
+            "Convert it without a scheduler or an executor."
+        )
+    yield lambda task: executor.submit(write_shard, job.shard(task)), len(job.tasks)
+
+
+def execute(
+    plans: Sequence[Plan], workers: int | Executor, skip_errors: bool, progress: Progress
+) -> None:
     tasks = [(plan, number) for plan in plans for number in plan.unfinished()]
     total = sum(len(plan.source) for plan in plans)
     earlier = total - sum(len(plan.shards[number]) for plan, number in tasks)
     progress(earlier, total)
     if not tasks:
         return
-    count = min(workers, len(tasks))
-    # Workers that have no shard of their own decode for those that have.
-    shareable = all(plan.source.thread_safe for plan in plans)
-    job = _Job(tasks, skip_errors, -(-workers // count) if shareable else 1)
-    forks = processes.can_fork()
-    waiting, running = list(reversed(range(len(tasks)))), set[Future[None]]()
-    with closing(Workers(job, count if forks or shareable else 1, forks)) as pool:
+    job = _Job(tasks, skip_errors)
+    waiting, running = list(reversed(range(len(tasks)))), dict[Future[Finished], int]()
+    runner = _elsewhere(job, workers) if isinstance(workers, Executor) else _locally(job, workers)
+    with runner as (start, room):
         try:
             while waiting or running:
-                while waiting and len(running) < len(pool):
-                    running.add(pool.submit("write", waiting.pop()))
-                finished, running = wait(running, 0.1, FIRST_COMPLETED)
-                for future in finished:
-                    future.result()
+                while waiting and len(running) < room:
+                    task = waiting.pop()
+                    running[start(task)] = task
+                for future in wait(running, 0.1, FIRST_COMPLETED).done:
+                    plan, number = tasks[task := running.pop(future)]
+                    plan.accept(number, _result(future))
+                    job.done[task] = len(plan.shards[number])
                 progress(earlier + int(job.done.sum()), total)
         finally:
             job.stopped = True
+            if isinstance(workers, Executor):
+                # Those that have begun cannot be stopped, and would write behind the clean-up.
+                wait([future for future in running if not future.cancel()], 60)
+
+
+def _result(future: Future[Finished]) -> Finished:
+    try:
+        return future.result()
+    except Error:
+        raise
+    except Exception as error:
+        raise WorkerError(
+            f"A shard's task failed: {type(error).__name__}: {cause(error)}. Check that the "
+            "workers have this version of fmtbench, then run the same command with --resume."
+        ) from error
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UsageError(
+            "--scheduler needs Dask. Install fmtbench with its extra: .[cluster]"
+        ) from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise WorkerError(
+            f"Cannot reach a Dask scheduler at {address}. Start one with `dask scheduler`."
+        ) from error
+    with client:
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

@@ -11,11 +11,12 @@ import numpy as np
 from fmtbench import formats
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.shard import Receipt, Shard, receipt_of
+from fmtbench.conversion.shard import ATTEMPT, Finished, Receipt, Shard
 from fmtbench.conversion.staging import Staging, remove
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
+from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
 from fmtbench.sources.base import Source
 from fmtbench.sources.fields import fields_of, require_pictures
@@ -35,8 +36,10 @@ class Plan:
     split: str
     # Where the shards are built, and where the formats' folders end up.
     staged: Path
-    out: Path
+    out: Place
     found: Fields
+    # The number in the name of the first shard.
+    first: int = 0
 
     @classmethod
     def of(cls, source: Source, settings: Settings, split: str, staging: Staging) -> "Plan":
@@ -50,12 +53,19 @@ class Plan:
         staged = staging.folder / f"split-{split}"
         return cls(source, settings, split, staged, staging.out / split, found)
 
+    @property
+    def targets(self) -> list[Place]:
+        return [self.out / name for name in self.settings.formats]
+
     def with_varying(self, name: str) -> "Plan":
         return replace(self, found=self.found | {name: replace(self.found[name], shape=None)})
 
     @cached_property
     def stored(self) -> Fields:
-        return {name: self.settings.stored(field) for name, field in self.found.items()}
+        stored = {name: self.settings.stored(field) for name, field in self.found.items()}
+        for name in self.settings.formats:
+            formats.load(name).check(stored)
+        return stored
 
     @cached_property
     def value_bytes(self) -> list[float]:
@@ -85,17 +95,19 @@ class Plan:
         return np.array_split(order, min(number, count))
 
     def receipt(self, number: int) -> Receipt:
-        return receipt_of(self.staged, _stem(number))
+        return Receipt(self.staged / f"{self._stem(number)}.npz")
 
     def unfinished(self) -> list[int]:
         return [n for n in range(len(self.shards)) if not self.receipt(n).path.exists()]
 
     def remove_unfinished(self) -> None:
         """Clear away what shards that were cut short had written."""
-        stems = {_stem(number) for number in self.unfinished()}
+        for attempt in self.staged.glob(f"{ATTEMPT}*"):
+            remove(attempt)
+        stems = {self._stem(number) for number in self.unfinished()}
         for name in self.settings.formats if stems else ():
             for path in (self.staged / name).iterdir():
-                if "-".join(path.stem.split("-")[:2]) in stems:
+                if "-".join(path.name.partition(".")[0].split("-")[:2]) in stems:
                     remove(path)
 
     def bytes_to_write(self) -> float:
@@ -108,13 +120,24 @@ class Plan:
             self.source.take(self.shards[number]),
             self.found,
             self.stored,
-            self.settings.formats,
-            self.staged,
-            _stem(number),
+            self.settings.writer_options(),
+            self.staged.absolute(),
+            self.out,
+            self.split,
+            self._stem(number),
             skip_errors,
             threads,
         )
 
+    def accept(self, number: int, finished: Finished) -> None:
+        """Only here does a shard come to count, however many workers have had a try at it."""
+        if finished.attempt is not None:
+            attempt = self.staged / finished.attempt
+            for name in self.settings.formats:
+                for path in (attempt / name).iterdir():
+                    path.rename(self.staged / name / path.name)
+            remove(attempt)
+        self.receipt(number).write(finished.receipt)
 
-def _stem(number: int) -> str:
-    return f"shard-{number:05d}"
+    def _stem(self, number: int) -> str:
+        return f"shard-{self.first + number:05d}"

@@ -16,7 +16,7 @@ class BadSampleError(SourceError):
 
 
 class ShapeVariesError(Error):
-    """A field that looked uniform is not. The argument is its name."""
+    """A field that looked uniform is not. The arguments are its name and its split."""
 
 
 @dataclass

@@ -4,7 +4,12 @@ from dataclasses import dataclass, replace
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT
+
+
+def check_protocol(protocol: int | None, formats: tuple[str, ...]) -> None:
+    if protocol is not None and (protocol not in range(6) or "pickle" not in formats):
+        raise UsageError("--pickle-protocol is 0 to 5, and needs pickle among the formats.")
 
 
 @dataclass(frozen=True)
@@ -18,19 +23,28 @@ class Settings:
     keep_order: bool
     seed: int
     shards: int | None
+    pickle_protocol: int | None = None
 
     def __post_init__(self) -> None:
         if not self.formats:
-            raise UsageError(f"Name at least one format of: {', '.join(FORMATS)}.")
+            raise UsageError(f"Name at least one format of: {', '.join(EVERY_FORMAT)}.")
         for name in self.formats:
-            require_choice("format", name, FORMATS)
+            require_choice("format", name, EVERY_FORMAT)
         require_choice("encoding", self.encoding, ENCODINGS)
         require_choice("mode", self.mode, MODES)
         require_whole("seed", self.seed, 0)
         if self.shards is not None:
             require_whole("shards", self.shards, 1)
+        check_protocol(self.pickle_protocol, self.formats)
         if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
             raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
+
+    def writer_options(self) -> dict[str, dict[str, int]]:
+        """By format."""
+        options: dict[str, dict[str, int]] = {name: {} for name in self.formats}
+        if self.pickle_protocol is not None:
+            options["pickle"] = {"protocol": self.pickle_protocol}
+        return options
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""

@@ -1,7 +1,10 @@
 """Writing one shard in every format. Shards share nothing, so any worker can take any of them."""
 
+import io
 import json
 import os
+import tempfile
+import uuid
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,18 +18,22 @@ from typing import Any
 import numpy as np
 
 from fmtbench import formats
-from fmtbench.conversion.prepare import BadSampleError, Prepared, prepare
+from fmtbench.conversion.prepare import BadSampleError, Prepared, ShapeVariesError, prepare
 from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import File
 from fmtbench.core.schema import Fields
+from fmtbench.core.urls import Place, Url
 from fmtbench.formats.base import Writer
 from fmtbench.sources.base import Source
+from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
 
 # Samples go to the writers in chunks, which bounds memory. A chunk is also one pickle batch.
 CHUNK_SAMPLES = 1024
 CHUNK_BYTES = 16 << 20
+ATTEMPT = "attempt-"
 
 
 @dataclass
@@ -44,6 +51,8 @@ class Tally:
     # For each format.
     parts: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     files: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The formats whose values have no ranges.
+    unranged: list[str] = field(default_factory=list)
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -58,11 +67,10 @@ class Receipt:
 
     path: Path
 
-    def write(self, tally: Tally, arrays: Columns) -> None:
+    def write(self, content: bytes) -> None:
         unfinished = self.path.with_suffix(".tmp")
         with open(unfinished, "wb") as file:
-            text = np.frombuffer(json.dumps(vars(tally)).encode(), np.uint8)
-            np.savez(file, tally=text, **arrays)  # type: ignore[arg-type]
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         unfinished.rename(self.path)
@@ -77,18 +85,48 @@ class Receipt:
 
 
 @dataclass(frozen=True)
+class Finished:
+    receipt: bytes
+    # The folder in which its files wait, unless they have been uploaded.
+    attempt: str | None
+
+
+@dataclass(frozen=True)
 class Shard:
     source: Source
     found: Fields
     stored: Fields
-    formats: tuple[str, ...]
-    # It holds a folder for each format, and the receipts.
-    folder: Path
+    # The options of each format's writer.
+    formats: dict[str, dict[str, int]]
+    # The staging folder, and the folder that the formats end up in.
+    staged: Path
+    out: Place
+    split: str
     stem: str
     skip_errors: bool
     threads: int
 
-    def write(self, progress: Callable[[int], None]) -> None:
+    def write(self, progress: Callable[[int], None]) -> Finished:
+        """Each try has a folder of its own, since a worker that was given up may write on."""
+        if isinstance(self.out, Url):
+            with tempfile.TemporaryDirectory(prefix="fmtbench-") as folder:
+                receipt = self._write(Path(folder), progress)
+                for name in self.formats:
+                    files = files_under(own := Path(folder, name))
+                    Bucket(self.out / name).put_files(own, [os.path.relpath(f, own) for f in files])
+            return Finished(receipt, None)
+        if not self.staged.is_dir():
+            raise StorageError(
+                f"A worker cannot see {self.out}. Write to a bucket, or to storage that every "
+                "worker has mounted at the same path."
+            )
+        attempt = self.staged / f"{ATTEMPT}{uuid.uuid4().hex}"
+        attempt.mkdir()
+        return Finished(self._write(attempt, progress), attempt.name)
+
+    def _write(self, folder: Path, progress: Callable[[int], None]) -> bytes:
+        for name in self.formats:
+            (folder / name).mkdir()
         start = perf_counter()
         tally, kept, checksums = Tally(), list[int](), list[int]()
         inline: dict[str, list[Array]] = {n: [] for n, f in self.stored.items() if is_inline(f)}
@@ -101,7 +139,7 @@ class Shard:
                 for name in self.formats:
                     if name not in writers:
                         writer = formats.load(name).writer(
-                            self.folder / name, self.stem, self.stored
+                            folder / name, self.stem, self.stored, **self.formats[name]
                         )
                         writers[name] = writer
                         stack.callback(_close_quietly, writer)
@@ -118,12 +156,16 @@ class Shard:
             with tally.timing(name):
                 files = self._seal(name, writer, tally)
             for key in self.stored:
-                column = np.concatenate(inline[key]) if key in inline else None
-                arrays[f"{name}.{key}"] = (
-                    writer.written.ranges(key, files) if column is None else column
-                )
+                if key in inline:
+                    arrays[f"{name}.{key}"] = np.concatenate(inline[key])
+                elif writer.written.places:
+                    arrays[f"{name}.{key}"] = writer.written.ranges(key, files)
+                else:
+                    tally.unranged.append(name)
         tally.seconds = perf_counter() - start
-        receipt_of(self.folder, self.stem).write(tally, arrays)
+        receipt, text = io.BytesIO(), np.frombuffer(json.dumps(vars(tally)).encode(), np.uint8)
+        np.savez(receipt, tally=text, **arrays)  # type: ignore[arg-type]
+        return receipt.getvalue()
 
     def _samples(
         self, tally: Tally, kept: list[int], checksums: list[int], progress: Callable[[int], None]
@@ -150,6 +192,8 @@ class Shard:
                 return prepare(self.source, index, self.found, self.stored)
             except BadSampleError as error:
                 return error
+            except ShapeVariesError as error:
+                raise ShapeVariesError(error.args[0], self.split) from None
 
         count, step = len(self.source), 8 * self.threads
         with ThreadPoolExecutor(self.threads) as pool:
@@ -163,17 +207,14 @@ class Shard:
         return np.array(values) if self.stored[name].dense else objects(values)
 
     def _seal(self, name: str, writer: Writer, tally: Tally) -> list[str]:
-        folder, files = self.folder / name, list[str]()
+        folder, files = writer.folder, list[str]()
         for part in writer.written.parts:
             inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]
             files += sorted(inside) or [part.name]
+        files += writer.written.companions
         tally.parts[name] = [asdict(part) for part in writer.written.parts]
         tally.files[name] = [asdict(File.seal(folder, file)) for file in files]
         return files
-
-
-def receipt_of(folder: Path, stem: str) -> Receipt:
-    return Receipt(folder / f"{stem}.npz")
 
 
 def _chunks(samples: Iterator[Prepared]) -> Iterator[list[Prepared]]:

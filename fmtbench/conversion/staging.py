@@ -11,34 +11,36 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
-from fmtbench.core.manifest import MANIFEST
+from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset
+from fmtbench.core.urls import Place, Url
 from fmtbench.sources.walk import is_litter
 from fmtbench.storage import libc
 
 STAGING = ".fmtbench-partial"
 SKIPPED = "fmtbench-skipped.tsv"
 _LOCK, _PLAN = "lock", "plan.json"
+_SHARD = re.compile(r"shard-\d{5,}(-\d{5,})?\.[a-z0-9]+(\.db)?")
 # The workers of a conversion that was just killed hold its lock for a moment longer.
 _LOCK_WAIT_SECONDS = 1.0
 
 
 class Staging:
     def __init__(self, out: Path) -> None:
-        self.out = out
+        self.out: Place = out
         self.folder = out / STAGING
         # Whether the finished shards stay for --resume, should this conversion not complete.
         self.keep = True
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        made = [folder for folder in (self.out, *self.out.parents) if not folder.exists()]
+        made = [folder for folder in self.folder.parents if not folder.exists()]
         descriptor = self._lock()
         try:
             yield
@@ -88,6 +90,40 @@ class Staging:
     def write_plan(self, plan: Any) -> None:
         _write_whole(self.folder / _PLAN, json.dumps(plan))
 
+    def manifest_at(self, target: Place) -> Manifest | None:
+        return Manifest.read(Path(target)) if is_dataset(Path(target)) else None
+
+    def check(self, target: Place, overwrite: bool) -> None:
+        if os.path.islink(target) or (os.path.exists(target) and not os.path.isdir(target)):
+            raise DatasetError(
+                f"{target} exists and is not a folder. Choose another output folder."
+            )
+        check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+
+    def first_shard(self, targets: Sequence[Place]) -> int:
+        return 0
+
+    def claim(self, targets: Sequence[Place]) -> None:
+        """Called before shards are written for these. A disk needs no such notice."""
+
+    def is_published(self, staged: Path, target: Place) -> bool:
+        """Whether a conversion that was cut short had already moved this format into place."""
+        note = staged.with_suffix(".inode")
+        there = note.exists() and os.path.exists(target)
+        return there and note.read_text() == str(os.stat(target).st_ino)
+
+    def publish(self, staged: Path, target: Place) -> None:
+        """An earlier dataset ends up in the staging folder, and goes with it."""
+        target = Path(target)
+        _write_whole(staged.with_suffix(".inode"), str(staged.stat().st_ino))
+        target.parent.mkdir(exist_ok=True)
+        _sync(staged)
+        if not (target.exists() and libc.exchange(staged, target)):
+            if target.exists():
+                target.rename(staged.with_suffix(".old"))
+            staged.rename(target)
+        _sync(target.parent)
+
 
 def remove(path: Path) -> None:
     if path.is_dir():
@@ -104,46 +140,23 @@ def _write_whole(path: Path, text: str) -> None:
     path.with_suffix(".tmp").rename(path)
 
 
-def check_target(target: Path, overwrite: bool) -> None:
-    if not os.path.lexists(target):
-        return
-    if target.is_symlink() or not target.is_dir():
-        raise DatasetError(f"{target} exists and is not a folder. Choose another output folder.")
-    names = sorted(name for name in os.listdir(target) if not is_litter(name))
-    is_ours = MANIFEST in names or INDEX in names
-    shard = re.compile(r"shard-\d{5,}(-\d{5,})?\.[a-z0-9]+")
-    strangers = [
-        name
-        for name in names
-        if not (is_ours and (name in (MANIFEST, INDEX, SKIPPED) or shard.fullmatch(name)))
-    ]
-    if strangers:
+def is_our_name(name: str) -> bool:
+    return name in (MANIFEST, INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
+
+
+def check_names(target: Place, found: Collection[str], overwrite: bool) -> None:
+    """Whether a folder that holds these may be replaced."""
+    names = sorted(name for name in found if not is_litter(name))
+    is_ours = MANIFEST in names or INDEX in names or (isinstance(target, Url) and STAGING in found)
+    for name in (name for name in names if not (is_ours and is_our_name(name))):
         raise DatasetError(
-            f"{target} already exists and holds {strangers[0]!r}, which fmtbench did not make and "
+            f"{target} already exists and holds {name!r}, which fmtbench did not make and "
             "will not replace. Move it away, or choose another output folder."
         )
     if names and not overwrite:
         raise DatasetError(
             f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
         )
-
-
-def is_published(staged: Path, target: Path) -> bool:
-    """Whether a conversion that was cut short had already moved this format into place."""
-    note = staged.with_suffix(".inode")
-    return note.exists() and target.exists() and note.read_text() == str(target.stat().st_ino)
-
-
-def publish(staged: Path, target: Path) -> None:
-    """An earlier dataset ends up in the staging folder, and goes with it."""
-    _write_whole(staged.with_suffix(".inode"), str(staged.stat().st_ino))
-    target.parent.mkdir(exist_ok=True)
-    _sync(staged)
-    if not (target.exists() and libc.exchange(staged, target)):
-        if target.exists():
-            target.rename(staged.with_suffix(".old"))
-        staged.rename(target)
-    _sync(target.parent)
 
 
 def _sync(folder: Path) -> None:

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,16 @@ from fmtbench.conversion.execute import Progress, execute, write_failed
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.staging import Staging, check_target, is_published, publish
+from fmtbench.conversion.staging import SKIPPED, Staging
 from fmtbench.core.errors import (
     DatasetError,
     SourceError,
     StorageError,
     cause,
 )
-from fmtbench.core.manifest import Manifest, is_dataset
 from fmtbench.core.schema import Field
 from fmtbench.core.units import show_bytes
+from fmtbench.core.urls import Place
 from fmtbench.sources.base import Source
 
 # After a bad sample, less work than this is not worth leaving a hidden folder behind for.
@@ -36,7 +37,7 @@ class Conversion:
     """What `convert` did."""
 
     # The folder of each dataset, by its path within the output: "lmdb", or "train/lmdb".
-    datasets: dict[str, Path] = field(default_factory=dict)
+    datasets: dict[str, Place] = field(default_factory=dict)
     count: int = 0
     classes: list[str] = field(default_factory=list)
     # The key of each sample that was skipped, and why.
@@ -47,6 +48,11 @@ class Conversion:
     seconds: float = 0.0
     # The share of that time which each dataset would have taken alone, decoding included.
     shares: dict[str, float] = field(default_factory=dict)
+    # What there is to know of another tool's dataset, such as values that were left out.
+    notes: list[str] = field(default_factory=list)
+    # The bytes of each dataset, and one of the files that list skipped samples.
+    sizes: dict[str, int] = field(default_factory=dict)
+    skipped_list: Place | None = None
 
 
 @dataclass
@@ -55,7 +61,7 @@ class Transaction:
     skip_errors: bool
     resume: bool
     overwrite: bool
-    workers: int
+    workers: int | Executor
 
     def convert(
         self, splits: Mapping[str, Source], settings: Settings, progress: Progress
@@ -95,10 +101,11 @@ class Transaction:
         for split, stamp in self._stamps.items():
             for name in settings.formats:
                 target = self.staging.out / split / name
-                manifest = Manifest.read(target) if is_dataset(target) else None
+                manifest = self.staging.manifest_at(target)
                 if manifest is None or manifest.settings != recorded(settings, stamp):
                     return None
-                result.datasets[os.path.join(split, name)] = target
+                key = os.path.join(split, name)
+                result.datasets[key], result.sizes[key] = target, manifest.size
             assert manifest is not None
             result.count, result.classes = result.count + manifest.count, manifest.classes
         return result
@@ -117,9 +124,10 @@ class Transaction:
             )
         for plan in plans:
             for name in settings.formats:
-                if not (self.resume and is_published(plan.staged / name, plan.out / name)):
-                    check_target(plan.out / name, self.overwrite)
+                if not (self.resume and staging.is_published(plan.staged / name, plan.out / name)):
+                    staging.check(plan.out / name, self.overwrite)
         if not self.resume:
+            plans = [replace(plan, first=staging.first_shard(plan.targets)) for plan in plans]
             self._start_afresh(plans)
         return plans
 
@@ -134,9 +142,12 @@ class Transaction:
                     "Put it back, or pass --overwrite without --resume to start again."
                 )
         self.overwrite = self.overwrite or earlier["overwrite"]
+        firsts = earlier.get("first", [0] * len(plans))
         return [
-            replace(plan, found={each["name"]: Field.from_json(each) for each in found})
-            for plan, found in zip(plans, earlier["found"], strict=True)
+            replace(
+                plan, found={each["name"]: Field.from_json(each) for each in found}, first=first
+            )
+            for plan, found, first in zip(plans, earlier["found"], firsts, strict=True)
         ]
 
     def _start_afresh(self, plans: Sequence[Plan]) -> None:
@@ -146,23 +157,24 @@ class Transaction:
                 (plan.staged / name).mkdir(parents=True)
         found = [[*map(asdict, plan.found.values())] for plan in plans]
         record: dict[str, Any] = {"asked": self._asked, "found": found, "overwrite": self.overwrite}
-        self.staging.write_plan(record)
+        self.staging.write_plan(record | {"first": [plan.first for plan in plans]})
 
     def _write(self, plans: list[Plan], progress: Progress) -> list[Plan]:
         while True:
             self._check_space(plans)
+            self.staging.claim([target for plan in plans for target in plan.targets])
             try:
                 execute(plans, self.workers, self.skip_errors, progress)
                 return plans
             except ShapeVariesError as error:
-                name, staged = error.args
-                plans = [p.with_varying(name) if p.staged == staged else p for p in plans]
+                name, split = error.args
+                plans = [p.with_varying(name) if p.split == split else p for p in plans]
                 self._start_afresh(plans)
 
     def _check_space(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
             plan.remove_unfinished()
-        needed = sum(plan.bytes_to_write() for plan in plans)
+        needed = sum(plan.bytes_to_write() for plan in plans if isinstance(plan.out, Path))
         free = shutil.disk_usage(self.staging.folder).free
         if needed > free:
             raise StorageError(
@@ -184,13 +196,15 @@ class Transaction:
                 staged, target = plan.staged / name, plan.out / name
                 key = os.path.join(plan.split, name)
                 others = sum(assembly.own_seconds.values()) - assembly.own_seconds[name]
-                result.datasets[key] = target
+                result.datasets[key], result.sizes[key] = target, assembly.size(name)
+                if assembly.skipped:
+                    result.skipped_list = result.skipped_list or target / SKIPPED
                 result.shares[key] = (assembly.seconds - others) / total_seconds
-                if not is_published(staged, target):
+                if not self.staging.is_published(staged, target):
                     assembly.complete(name, self._stamps[plan.split])
                     # Again, because hours may have passed.
-                    check_target(target, self.overwrite)
+                    self.staging.check(target, self.overwrite)
                     moves.append((staged, target))
         for staged, target in moves:
-            publish(staged, target)
+            self.staging.publish(staged, target)
         return result

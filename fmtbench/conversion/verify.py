@@ -1,5 +1,6 @@
 """Whether a dataset is still as it was written, and still says what its source does."""
 
+import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -13,28 +14,52 @@ import numpy as np
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.staging import SKIPPED
 from fmtbench.core.errors import DatasetError, cause
-from fmtbench.core.manifest import MANIFEST, File, Manifest, sha256_of
+from fmtbench.core.manifest import MANIFEST, File, Manifest, is_intact, sha256_of
 from fmtbench.core.processes import usable_cores
 from fmtbench.core.schema import Resize
-from fmtbench.dataset.stored import ConvertedDataset
+from fmtbench.core.urls import Place, Url
+from fmtbench.dataset.converted import ConvertedDataset, manifest_in
 from fmtbench.images import codec
 from fmtbench.sources.base import Source
+from fmtbench.storage.bucket import Bucket, NoSuchObjectError
 
 _READ_AT_ONCE = 64
 
 
-def damage_in(folder: Path) -> list[str]:
+def damage_in(folder: Place) -> list[str]:
     """A line for each file that is not as it was written."""
+    if isinstance(folder, Url):
+        return _damage_in_bucket(Bucket(folder))
     try:
         manifest = Manifest.read(folder)
     except DatasetError as error:
         return [str(error)]
-    problems = [] if Manifest.is_intact(folder) else [f"{folder / MANIFEST} has been changed"]
+    problems = (
+        []
+        if is_intact((folder / MANIFEST).read_bytes())
+        else [f"{folder / MANIFEST} has been changed"]
+    )
     # The list of skipped files is a note to people, which they may delete.
     notes = [file for file in manifest.notes if (folder / SKIPPED).exists()]
     with ThreadPoolExecutor(usable_cores()) as pool:
         found = pool.map(lambda file: _damage(folder, file), manifest.files + notes)
         return [*problems, *filter(None, found)]
+
+
+def _damage_in_bucket(bucket: Bucket) -> list[str]:
+    def damage(file: File) -> str | None:
+        try:
+            with bucket.open(Path(file.name)) as stream:
+                sound = hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256  # type: ignore[call-overload]
+        except NoSuchObjectError:
+            return f"{bucket.name_of(file.name)} is missing"
+        return None if sound else f"{bucket.name_of(file.name)} has changed: its SHA-256 differs"
+
+    files = manifest_in(bucket).files
+    changed = (
+        [] if is_intact(bucket.read(MANIFEST)) else [f"{bucket.url / MANIFEST} has been changed"]
+    )
+    return [*changed, *filter(None, bucket.each(damage, files))]
 
 
 def _damage(folder: Path, file: File) -> str | None:
@@ -53,7 +78,7 @@ def _damage(folder: Path, file: File) -> str | None:
         return f"{path} cannot be read: {cause(error)}"
 
 
-def differences(folder: Path, source: Source) -> list[str]:
+def differences(folder: Place, source: Source) -> list[str]:
     """A line for each sample on which a sound dataset and its source disagree."""
     with ConvertedDataset(folder, "direct", {}) as dataset:
         if source.kinds != {name: field.kind for name, field in dataset.fields.items()}:

@@ -1,7 +1,9 @@
 """`fmtbench-index.npz`: where each sample's bytes lie, its small fields, and its key."""
 
+import io
 import zipfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -31,42 +33,47 @@ def write_index(path: Path, columns: Columns, keys: Strings) -> None:
     np.savez(path, **arrays)  # type: ignore[arg-type]
 
 
-def read_arrays(path: Path, names: Sequence[str]) -> list[Array]:
-    try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
-            return [archive[name] for name in names]
-    except (
-        *(OSError, EOFError, KeyError, TypeError, ValueError),
-        *(MemoryError, RuntimeError, zipfile.BadZipFile),
-    ) as error:
-        raise damaged(path, cause(error)) from error
+@dataclass(frozen=True)
+class IndexFile:
+    path: Path | str
+    # Of one that is not on a disk.
+    content: bytes | None = None
+
+    def _arrays(self, names: Sequence[str]) -> list[Array]:
+        try:
+            with (
+                open(self.path, "rb") if self.content is None else io.BytesIO(self.content) as file,
+                np.load(file, allow_pickle=False) as archive,
+            ):
+                return [archive[name] for name in names]
+        except (
+            *(OSError, EOFError, KeyError, TypeError, ValueError),
+            *(MemoryError, RuntimeError, zipfile.BadZipFile),
+        ) as error:
+            raise damaged(self.path, cause(error)) from error
+
+    def keys(self) -> Strings:
+        text, offsets = self._arrays(["keys.text", "keys.offsets"])
+        return Strings(text.tobytes(), offsets)
+
+    def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:
+        """Checked, since the direct reader trusts these ranges with raw memory."""
+        columns = dict(zip(names, self._arrays([f"field.{name}" for name in names]), strict=True))
+        for name, column in columns.items():
+            if not _agrees(column, manifest.fields[name], manifest):
+                raise damaged(self.path, f"its field {name!r} does not agree with the manifest")
+        return columns
 
 
-def read_keys(path: Path) -> Strings:
-    text, offsets = read_arrays(path, ["keys.text", "keys.offsets"])
-    return Strings(text.tobytes(), offsets)
-
-
-def read_columns(folder: Path, manifest: Manifest, names: Sequence[str]) -> Columns:
-    """Columns of the index, checked: the direct reader trusts these ranges with raw memory."""
-    path = folder / INDEX
-    columns = dict(zip(names, read_arrays(path, [f"field.{n}" for n in names]), strict=True))
+def _agrees(column: Array, field: Field, manifest: Manifest) -> bool:
+    if is_inline(field):
+        shape = (manifest.count, *(field.shape or ()))
+        return (column.dtype, column.shape) == (np.dtype(field.dtype), shape)
     sizes = np.array([file.size for file in manifest.files])
-    for name, column in columns.items():
-        field = manifest.fields[name]
-        if is_inline(field):
-            sound = (column.dtype, column.shape) == (
-                np.dtype(field.dtype),
-                (manifest.count, *(field.shape or ())),
-            )
-        else:
-            sound = (
-                (column.dtype, column.shape) == (RANGE, (manifest.count,))
-                and column["file"].max() < len(sizes)
-                and column["offset"].min() >= 0
-                and (column["offset"] <= sizes[column["file"]] - column["length"]).all()
-                and (not field.dense or (column["length"] == field.nbytes).all())
-            )
-        if not sound:
-            raise damaged(path, f"its field {name!r} does not agree with the manifest")
-    return columns
+    return bool(
+        (column.dtype, column.shape) == (RANGE, (manifest.count,))
+        and column["file"].max() < len(sizes)
+        and column["offset"].min() >= 0
+        and (column["offset"] <= sizes[column["file"]] - column["length"]).all()
+        and (not field.dense or (column["length"] == field.nbytes).all())
+    )

@@ -62,16 +62,21 @@ class Manifest:
     files: list[File]
     # Files for people, which the dataset opens without.
     notes: list[File]
+    # Whether values lie in the files as they are, so that the index has their ranges.
+    ranged: bool = True
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def write(self, folder: Path) -> None:
+    def to_bytes(self) -> bytes:
         data: dict[str, Any] = {"version": VERSION} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
+        return _signed(data)
+
+    def write(self, folder: Path) -> None:
         with open(folder / MANIFEST, "wb") as file:
-            file.write(_signed(data))
+            file.write(self.to_bytes())
             file.flush()
             os.fsync(file.fileno())
 
@@ -79,7 +84,16 @@ class Manifest:
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         try:
-            data = json.loads(path.read_bytes())
+            return cls.parse(path.read_bytes(), path)
+        except OSError as error:
+            raise DatasetError(
+                f"Cannot read {path}: {cause(error)}. Give a folder that `fmtbench convert` wrote."
+            ) from error
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path | str) -> "Manifest":
+        try:
+            data = json.loads(text)
             if data["version"] > VERSION:
                 raise DatasetError(
                     f"{path} has version {data['version']}, and this fmtbench reads up to "
@@ -96,12 +110,9 @@ class Manifest:
                 parts=[Part(part["name"], int(part["count"])) for part in data["parts"]],
                 files=[*map(_file, data["files"])],
                 notes=[*map(_file, data["notes"])],
+                ranged=bool(data.get("ranged", True)),
             )
             manifest._check()
-        except OSError as error:
-            raise DatasetError(
-                f"Cannot read {path}: {cause(error)}. Give a folder that `fmtbench convert` wrote."
-            ) from error
         except (
             KeyError,
             TypeError,
@@ -114,12 +125,6 @@ class Manifest:
             raise damaged(path, reason) from error
         return manifest
 
-    @staticmethod
-    def is_intact(folder: Path) -> bool:
-        """Whether a manifest that reads is also, byte for byte, as it was written."""
-        written = (folder / MANIFEST).read_bytes()
-        return written == _signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
-
     def _check(self) -> None:
         for name in [entry.name for entry in self.parts] + [
             entry.name for entry in self.files + self.notes
@@ -131,6 +136,11 @@ class Manifest:
             raise ValueError("it lists no samples")
         if sum(part.count for part in self.parts) != self.count:
             raise ValueError(f"its parts do not add up to {self.count} samples")
+
+
+def is_intact(written: bytes) -> bool:
+    """Whether a manifest that reads is also, byte for byte, as it was written."""
+    return written == _signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
 
 
 def _file(data: dict[str, Any]) -> File:

@@ -21,8 +21,9 @@ def start_method() -> str:
     return chosen or multiprocessing.get_all_start_methods()[0]
 
 
-def context() -> DefaultContext:
-    return cast(DefaultContext, multiprocessing.get_context(start_method()))
+def context(forkable: bool = True) -> DefaultContext:
+    method = start_method() if forkable or start_method() != "fork" else "spawn"
+    return cast(DefaultContext, multiprocessing.get_context(method))
 
 
 def can_fork() -> bool:

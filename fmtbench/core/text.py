@@ -1,7 +1,8 @@
 """Putting names and numbers into messages and files."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -21,6 +22,11 @@ def spreadsheet_text(text: str) -> str:
     """`text` such that a spreadsheet shows it and does not take it for a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def pattern_for(names: Sequence[str]) -> str:
+    """The one name, or what they all begin with and a star."""
+    return names[0] if len(names) == 1 else f"{os.path.commonprefix(names)}*"  # noqa: RUF071
 
 
 def names_in(value: str | Iterable[str]) -> tuple[str, ...]:

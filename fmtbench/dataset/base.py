@@ -74,6 +74,11 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
         """Whether a read just now would be a copy from memory."""
         return False
 
+    @property
+    def forkable(self) -> bool:
+        """Whether a fork made just now could read it."""
+        return True
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -133,6 +133,10 @@ class Concat(Dataset):
     def cached(self) -> bool:
         return all(member.cached for member in self.members)
 
+    @property
+    def forkable(self) -> bool:
+        return all(member.forkable for member in self.members)
+
     def read(self, indices: Array) -> Columns:
         pieces = [*split_by_part(self._starts, indices)]
         if len(pieces) == 1 or self.cached or not self.fields:

@@ -1,16 +1,22 @@
 """`fmtbench.open`."""
 
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
 from fmtbench.core.manifest import is_dataset
 from fmtbench.core.schema import Resize, Size
-from fmtbench.dataset.stored import ConvertedDataset, FolderDataset, StoredDataset
+from fmtbench.core.urls import Url, place_of
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
+from fmtbench.dataset.stored import FolderDataset, StoredDataset
+from fmtbench.foreign.find import Found, foreign_splits
 from fmtbench.formats import READERS
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.fields import fields_of
-from fmtbench.sources.resolve import PathLike, SourceOptions, tables_of
+from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
 from fmtbench.sources.walk import converted_in
 
 
@@ -26,32 +32,75 @@ def open(
     masks: PathLike | None = None,
     root: PathLike | None = None,
     charset: str | None = None,
+    fields: FieldMap | None = None,
     **options: Any,
 ) -> StoredDataset:
-    """Open a converted dataset, or an image folder or list file as it is.
+    """Open a converted dataset, another tool's dataset, or an image folder or list file as it is.
 
     `reader` is "direct", which reads byte ranges itself, or "library", which goes through the
     format's own library. Both give the same samples. The other named arguments apply to
     unconverted files, and mean what they do in `convert`. `options` go to a library reader.
     """
     require_choice("reader", reader, READERS)
-    folder, source = Path(path), SourceOptions(classes, columns, masks, root, charset)
-    if is_dataset(folder):
+    place, source = place_of(path), SourceOptions(classes, columns, masks, root, charset, fields)
+    dataset: StoredDataset
+    if isinstance(place, Url) or is_dataset(place):
         if size is not None or mode is not None or source != SourceOptions():
             raise UsageError(
-                f"{folder} is converted, so its fields, classes and size are set. "
+                f"{place} is converted, so its fields, classes and size are set. "
                 "To resize while loading, give size= to the Loader."
             )
-        return ConvertedDataset(folder, reader, options)
-    if inside := converted_in(folder):
-        raise DatasetError(f"{folder} holds converted datasets. Open one, such as {inside[0]}.")
-    if options:
+        dataset = ConvertedDataset(place, reader, options)
+    elif inside := converted_in(place):
+        raise DatasetError(f"{place} holds converted datasets. Open one, such as {inside[0]}.")
+    elif options:
         raise UsageError(f"Unconverted files take no option {min(options)!r}.")
-    tables = tables_of([folder], source)
-    if "" not in tables:
-        raise SourceError(
-            f"{folder} holds the splits {', '.join(tables)}. "
-            f"Open one, such as {folder / next(iter(tables))}."
+    elif splits := foreign_splits([place], charset):
+        if size is not None:
+            raise UsageError(f"To resize the images of {place}, give size= to the Loader.")
+        dataset = _foreign(place, splits, source, mode, reader)
+    else:
+        dataset = _folder(
+            place, source, mode, None if size is None else Resize.of(size, fit), reader
         )
-    resize = None if size is None else Resize.of(size, fit)
+    if dataset.reader != reader:
+        warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=2)
+    return dataset
+
+
+def open_all(path: PathLike, source: SourceOptions) -> Sequence[StoredDataset]:
+    """Every format of a conversion's output, or every split of a source."""
+    if isinstance(place := place_of(path), Url):
+        return [ConvertedDataset(place, "direct", {})]
+    if inside := converted_in(place):
+        return [ConvertedDataset(folder, "direct", {}) for folder in inside]
+    if splits := foreign_splits([place], source.charset):
+        return [
+            ForeignDataset(each, "direct") for each in catalogs_of(splits, source, None).values()
+        ]
+    tables = tables_of([place], source).values()
+    return [FolderDataset(table, fields_of(table, "rgb", None), "direct") for table in tables]
+
+
+def _several_splits(folder: Path, splits: dict[str, Any], first: object) -> SourceError:
+    return SourceError(f"{folder} holds the splits {', '.join(splits)}. Open one, such as {first}.")
+
+
+def _foreign(
+    path: Path, splits: dict[str, Found], source: SourceOptions, mode: str | None, reader: str
+) -> ForeignDataset:
+    if "" not in splits:
+        raise _several_splits(path, splits, next(iter(splits.values())).pattern)
+    dataset = ForeignDataset(catalogs_of(splits, source, mode)[""], reader)
+    if mode is not None and mode not in (field.mode for field in dataset.fields.values()):
+        raise UsageError(f"{path} has no image files to decode as {mode}. Convert it with --mode.")
+    return dataset
+
+
+def _folder(
+    path: Path, source: SourceOptions, mode: str | None, resize: Resize | None, reader: str
+) -> FolderDataset:
+    tables = tables_of([path], source)
+    if "" not in tables:
+        raise _several_splits(path, tables, path / next(iter(tables)))
     return FolderDataset(tables[""], fields_of(tables[""], mode or "rgb", resize), reader)

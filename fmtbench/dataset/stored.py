@@ -6,29 +6,31 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, stack
-from fmtbench.core.errors import DatasetError, Error, SourceError, UsageError
-from fmtbench.core.index import INDEX, is_inline, read_columns, read_keys
-from fmtbench.core.manifest import MANIFEST, Manifest, damaged
+from fmtbench.core.errors import Error, SourceError
+from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
+from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.formats.base import Reader
-from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
 from fmtbench.images import codec
 from fmtbench.sources.table import Table
-from fmtbench.storage.files import Disk, check_size
+from fmtbench.storage.files import Disk
 
 
 class StoredDataset(Dataset):
     format: str
-    path: Path
+    path: Place
+    # The one in use, which is "library" where samples have no byte ranges.
+    reader: str
+    # What its user should know.
+    notes: Sequence[str] = ()
     _reader: Reader
 
     @abstractmethod
@@ -51,6 +53,10 @@ class StoredDataset(Dataset):
     @property
     def cached(self) -> bool:
         return self._reader.disk.warm and not self._reader.holds_gil
+
+    @property
+    def forkable(self) -> bool:
+        return self._reader.forkable
 
     def read(self, indices: Array) -> Columns:
         return self._reader.read(indices)
@@ -99,35 +105,21 @@ class StoredDataset(Dataset):
         return f"<{self.format} dataset of {len(self):,} samples at {self.path}>"
 
 
-class ConvertedDataset(StoredDataset):
-    """What `convert` wrote."""
+class ContainerDataset(StoredDataset):
+    """Samples packed into the files of some format."""
 
-    def __init__(self, folder: Path, reader: str, options: dict[str, Any]) -> None:
-        self.path = folder.absolute()
-        self.manifest = manifest = Manifest.read(folder)
+    def _describe(self, manifest: Manifest, reader: str) -> None:
+        self.manifest, self.reader = manifest, reader if manifest.ranged else "library"
         self.format, self.fields, self.classes = manifest.format, manifest.fields, manifest.classes
-        if self.format not in formats.FORMATS:
-            raise damaged(folder / MANIFEST, f"it names an unknown format, {self.format!r}")
-        disk = Disk(folder, witness=self.path / MANIFEST)
-        disk.each(lambda file: check_size(str(folder / file.name), file.size), manifest.files)
-        kind = DirectReader if reader == "direct" else formats.load(self.format).reader
-        unknown = options.keys() - {name for variant in kind.variants for name in variant}
-        if unknown:
-            raise UsageError(f"This {reader} reader has no option {min(unknown)!r}.")
-        self._reader = kind(self.path, manifest, disk, **options)
+        if not manifest.ranged:
+            self.notes = [
+                "Its samples are compressed or spelled out and have no byte ranges, so it is read "
+                "as the library reads it. Convert it for the direct reader's speed and a global "
+                "shuffle."
+            ]
 
     def __len__(self) -> int:
         return self.manifest.count
-
-    @cached_property
-    def keys(self) -> Sequence[str]:
-        return read_keys(self.path / INDEX)
-
-    @cached_property
-    def labels(self) -> Array:
-        if "label" not in self.fields or not is_inline(self.fields["label"]):
-            raise no_labels(self)
-        return read_columns(self.path, self.manifest, ["label"])["label"]
 
     @property
     def fingerprint(self) -> str:
@@ -136,20 +128,17 @@ class ConvertedDataset(StoredDataset):
     def _stored_bytes(self) -> float:
         return self.manifest.payload / len(self)
 
-    def _undecodable(self, name: str, index: int, reason: str) -> DatasetError:
-        return damaged(self.path, f"the {name} of {self.keys[index]!r} does not decode ({reason})")
-
 
 class FolderDataset(StoredDataset):
     """Files as they are, unconverted."""
 
     format = formats.FOLDER
 
-    def __init__(self, table: Table, fields: Fields, reader: str) -> None:
-        self.table, self.path = table, table.root
+    def __init__(self, table: Table, fields: Fields, reader: str, disk: Disk | None = None) -> None:
+        self.table, self.path, self.reader = table, table.root, reader
         self.fields, self.classes = fields, table.classes
         kind = FolderDirectReader if reader == "direct" else FolderLibraryReader
-        self._reader = kind(table, Disk(table.root))
+        self._reader = kind(table, disk or Disk(table.root))
 
     def __len__(self) -> int:
         return len(self.table)

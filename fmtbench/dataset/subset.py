@@ -78,6 +78,10 @@ class Subset(Dataset):
     def cached(self) -> bool:
         return self.whole.cached
 
+    @property
+    def forkable(self) -> bool:
+        return self.whole.forkable
+
     def read(self, indices: Array) -> Columns:
         return self.whole.read(self.indices[indices])
 

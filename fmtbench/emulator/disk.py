@@ -1,4 +1,4 @@
-"""Mounting an emulated network disk."""
+"""Starting an emulated network disk or object store."""
 
 import contextlib
 import json
@@ -11,25 +11,30 @@ from pathlib import Path
 from typing import Self
 
 from fmtbench.core.errors import StorageError
+from fmtbench.core.urls import Place, Url
 from fmtbench.emulator.profiles import Profile
 from fmtbench.emulator.shaper import Counters
+from fmtbench.storage.engine import require_obstore
 
 _REMEDY = (
     "On Linux, install fuse3 (apt-get install fuse3) and make /dev/fuse accessible; in Docker, "
-    "add --device /dev/fuse --cap-add SYS_ADMIN. Or measure a real mount with --storage NAME=PATH."
+    "add --device /dev/fuse --cap-add SYS_ADMIN. Or install fmtbench's extra s3, to emulate over "
+    "HTTP, or measure a real mount with --storage NAME=PATH."
 )
 
 
-class EmulatedDisk:
-    """Shows `root` at `self.path` with the delays of `profile`. A new mount has nothing cached."""
+class Emulated:
+    """Shows a folder at `path` with the delays of a profile. A new one has nothing cached."""
 
-    def __init__(self, root: Path, profile: Profile) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="fmtbench-disk-"))
-        arguments = [str(root), str(self.path), json.dumps(asdict(profile))]
+    path: Place
+
+    def _start(self, module: str, places: list[Path], profile: Profile) -> str:
+        """Gives the server's first line, which is empty if it failed."""
+        arguments = [*map(str, places), json.dumps(asdict(profile))]
         # A process, since a thread would deadlock with a reader that faults in a mapped page.
         # Its own session keeps Ctrl-C from ending it before it has unmounted.
         self._server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fmtbench.emulator.server", *arguments],
+            [sys.executable, "-P", "-m", f"fmtbench.emulator.{module}", *arguments],
             env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -37,15 +42,16 @@ class EmulatedDisk:
             text=True,
             start_new_session=True,
         )
-        if not self._read_line():
-            lines = self._server.communicate()[1].strip().splitlines() or ["its server failed"]
-            with contextlib.suppress(OSError):
-                self.path.rmdir()
-            raise StorageError(f"Cannot mount the emulated disk: {lines[-1]}. {_REMEDY}")
+        return self._read_line()
+
+    def _last_words(self) -> str:
+        return str(
+            (self._server.communicate()[1].strip().splitlines() or ["its server failed"])[-1]
+        )
 
     def _read_line(self) -> str:
         assert self._server.stdout is not None
-        return str(self._server.stdout.readline())
+        return str(self._server.stdout.readline().strip())
 
     def counters(self) -> Counters:
         assert self._server.stdin is not None
@@ -60,11 +66,35 @@ class EmulatedDisk:
         # Forked workers may hold the pipe open, so the end of input cannot be the only signal.
         if self._server.returncode is None:
             self._server.communicate("q")
-        with contextlib.suppress(OSError):
-            self.path.rmdir()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class EmulatedDisk(Emulated):
+    path: Path
+
+    def __init__(self, root: Path, profile: Profile) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="fmtbench-disk-"))
+        if not self._start("server", [root, self.path], profile):
+            reason = self._last_words()
+            self.close()
+            raise StorageError(f"Cannot mount the emulated disk: {reason}. {_REMEDY}")
+
+    def close(self) -> None:
+        super().close()
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+
+class EmulatedStore(Emulated):
+    path: Url
+
+    def __init__(self, root: Path, profile: Profile) -> None:
+        require_obstore("Emulating storage over HTTP")
+        self.path = Url(self._start("web", [root], profile))
+        if not self.path:
+            raise StorageError(f"Cannot serve on loopback: {self._last_words()}.")

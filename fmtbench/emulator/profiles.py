@@ -13,7 +13,8 @@ class Profile:
     latency: float
     bandwidth: float | None
     iops: float | None
-    # A "file" server is also asked to look up, open and list. A "block" device only reads.
+    # A "file" server is also asked to look up, open and list. A "block" device only reads. An
+    # "object" store is served over HTTP, and its bandwidth is for each connection.
     kind: str
 
     def __str__(self) -> str:
@@ -33,6 +34,7 @@ PROFILES = {
     "efs": Profile(0.001, 524e6, 35000, "file"),
     "aliyun-ultra": Profile(0.002, 140e6, 5000, "block"),
     "slow-cloud": Profile(0.006, 30e6, None, "file"),
+    "s3": Profile(0.02, 90e6, 5500, "object"),
 }
 DEFAULT = "nfs-1g"
 
@@ -54,7 +56,7 @@ def parse_profile(text: str) -> Profile:
         elif name == "iops":
             profile = replace(profile, iops=_rate(item, value))
         else:
-            require_choice("kind of network disk", value, ("file", "block"))
+            require_choice("kind of network disk", value, ("file", "block", "object"))
             profile = replace(profile, kind=value)
     return profile
 

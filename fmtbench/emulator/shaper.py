@@ -12,13 +12,19 @@ class Shaper:
         self._latency = profile.latency
         self._request_seconds = 1 / profile.iops if profile.iops else 0.0
         self._byte_seconds = 1 / profile.bandwidth if profile.bandwidth else 0.0
+        self._shares_link = profile.kind != "object"
         self._next_request = self._link_free = 0.0
 
     def due(self, now: float, size: int) -> float:
-        """Never earlier than the answer before it."""
+        """On a shared link, never earlier than the answer before it."""
         start = max(now, self._next_request)
         self._next_request = start + self._request_seconds
-        self._link_free = max(start + self._latency, self._link_free) + size * self._byte_seconds
+        return self.sent(start + self._latency, size)
+
+    def sent(self, ready: float, size: int) -> float:
+        """When bytes that are ready then have crossed the link."""
+        start = max(ready, self._link_free) if self._shares_link else ready
+        self._link_free = start + size * self._byte_seconds
         return self._link_free
 
 

@@ -8,14 +8,15 @@ from fmtbench.core.errors import require_choice
 if TYPE_CHECKING:
     from fmtbench.formats.base import Format
 
-# Each name is a module of this package that defines FORMAT.
+# Each name is a module of this package that defines FORMAT. The first five are the default.
 FORMATS = ("hdf5", "lmdb", "pickle", "webdataset", "zarr")
+EVERY_FORMAT = (*FORMATS, "tfrecord", "mindrecord", "caffe")
 READERS = ("direct", "library")
 # What unconverted files are called in results.
 FOLDER = "folder"
 
 
 def load(name: str) -> "Format":
-    require_choice("format", name, FORMATS)
+    require_choice("format", name, EVERY_FORMAT)
     found: Format = import_module(f"fmtbench.formats.{name}").FORMAT
     return found

@@ -18,6 +18,7 @@ from fmtbench.core.errors import DatasetError, Error, cause
 from fmtbench.core.index import RANGE
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
+from fmtbench.formats.arrangement import Arrangement
 from fmtbench.storage.files import Disk
 from fmtbench.storage.handles import LIMIT, Handles
 
@@ -32,7 +33,10 @@ class Written:
     """What a writer made of one shard, and where in it each value lies."""
 
     parts: list[Part] = field(default_factory=list)
-    # For each field, runs of consecutive samples: (file name, offsets, lengths).
+    # Files that the library needs beside the parts.
+    companions: list[str] = field(default_factory=list)
+    # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
+    # values do not lie in the files as they are, and only the library can read them.
     places: dict[str, list[tuple[str, Array, Array]]] = field(default_factory=dict)
 
     def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
@@ -78,9 +82,9 @@ class Writer(ABC):
 
 class Reader(ABC):
     # Whether the work holds the GIL, so that only processes can share it.
-    holds_gil: ClassVar[bool] = True
+    holds_gil = True
     # Library readers decode with Pillow, as their users would.
-    fast_decoding: ClassVar[bool] = False
+    fast_decoding = False
     # Whether neighbouring samples are cheaper to read together.
     contiguous: ClassVar[bool] = True
     # Options that suit some storages and not others. The benchmark tries each.
@@ -89,6 +93,11 @@ class Reader(ABC):
     disk: Disk
     # For a reader that can only stream: the first sample of each stream, then the end.
     streams: Array | None = None
+
+    @property
+    def forkable(self) -> bool:
+        """Whether a fork made just now could read."""
+        return self.disk.forkable
 
     @abstractmethod
     def read(self, indices: Array) -> Columns:
@@ -102,10 +111,12 @@ class LibraryReader(Reader, Generic[Handle]):
     """Reads each part of a dataset with the format's own library."""
 
     open_parts: ClassVar[int] = LIMIT
+    # Whether `disk` may be a Bucket, in which paths start from its URL.
+    reads_buckets: ClassVar[bool] = False
 
     def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
         self.disk = disk
-        self.fields = manifest.fields
+        self.fields, self.manifest = manifest.fields, manifest
         self.paths = [folder / part.name for part in manifest.parts]
         self.starts = offsets_of([part.count for part in manifest.parts])
         self._handles: Handles[Handle] = Handles(self.open_parts)
@@ -134,8 +145,8 @@ class LibraryReader(Reader, Generic[Handle]):
             raise
         except Exception as error:  # Each library has its own ways to fail.
             raise DatasetError(
-                f"Cannot read {path}: {cause(error)}. If its storage is sound, the file is "
-                "damaged: restore it, or convert again with --overwrite."
+                f"Cannot read {self.disk.name_of(path)}: {cause(error)}. If its storage is "
+                "sound, the file is damaged: restore it, or convert again with --overwrite."
             ) from error
 
     def close(self) -> None:
@@ -155,10 +166,15 @@ class StreamReader(LibraryReader[Handle]):
 
 @dataclass(frozen=True)
 class Format:
-    writer: Callable[[Path, str, Fields], Writer]
+    # Called as `Writer` is, and with any of the conversion's options for this format.
+    writer: Callable[..., Writer]
     reader: type[LibraryReader[Any]]
     # About how much disk a value of a given size takes.
     footprint: Callable[[float], float] = float
+    # Refuses fields that the format cannot hold.
+    check: Callable[[Fields], None] = lambda fields: None
+    # Of the fields whose numbers it does not store as they are delivered.
+    arrangements: Callable[[Fields], Mapping[str, Arrangement]] = lambda fields: {}
 
 
 def dense_column(field: Field, values: Sequence[Any]) -> Array:

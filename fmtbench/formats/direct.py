@@ -1,36 +1,42 @@
 """The direct reader: one for every format, since the index says where the bytes are."""
 
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects
-from fmtbench.core.index import is_inline, read_columns
-from fmtbench.core.manifest import Manifest
+from fmtbench.core.index import is_inline
+from fmtbench.core.schema import Field, Fields
+from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.base import Reader
-from fmtbench.storage.files import Disk, RangedFiles
+from fmtbench.storage.ranges import Ranged
 
 
 class DirectReader(Reader):
     holds_gil = False
     fast_decoding = True
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        self.disk = disk
-        self._index = read_columns(folder, manifest, list(manifest.fields))
-        self._ranged = {n: f for n, f in manifest.fields.items() if not is_inline(f)}
-        paths = [str(folder / file.name) for file in manifest.files]
-        self._files = RangedFiles(disk, paths, [file.size for file in manifest.files])
+    def __init__(
+        self, fields: Fields, index: Columns, files: Ranged, arrangements: Mapping[str, Arrangement]
+    ) -> None:
+        """`arrangements` are of the fields whose numbers are not stored as they are delivered."""
+        self.disk, self._index, self._files = files.disk, index, files
+        self._ranged = [field for field in fields.values() if not is_inline(field)]
+        self._arrangements = arrangements
 
     def read(self, indices: Array) -> Columns:
-        columns = {name: np.take(column, indices, 0) for name, column in self._index.items()}
-        for name, field in self._ranged.items():
-            if field.dense:
-                rows = self._files.read_rows(columns[name], field.nbytes)
-                columns[name] = rows.view(field.dtype).reshape(len(indices), *(field.shape or ()))
-            else:
-                columns[name] = objects(self._files.read_bytes(columns[name]))
+        columns = {name: column.take(indices, 0) for name, column in self._index.items()}
+        for field in self._ranged:
+            columns[field.name] = self._values(field, columns[field.name])
         return columns
+
+    def _values(self, field: Field, ranges: Array) -> Array:
+        if not field.dense:
+            return objects(self._files.read_bytes(ranges))
+        rows = self._files.read_rows(ranges, field.nbytes)
+        if field.name in self._arrangements:
+            return self._arrangements[field.name].of_bytes(rows)
+        return np.ndarray((len(rows), *(field.shape or ())), field.dtype, rows)
 
     def close(self) -> None:
         self._files.close()

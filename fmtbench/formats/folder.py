@@ -3,7 +3,7 @@
 from fmtbench.core.columns import Array, Columns, objects, take
 from fmtbench.formats.base import Reader
 from fmtbench.sources.table import Table
-from fmtbench.storage.files import Disk, read_whole
+from fmtbench.storage.files import Disk
 
 
 class FolderLibraryReader(Reader):
@@ -23,7 +23,7 @@ class FolderLibraryReader(Reader):
         return columns
 
     def read_files(self, paths: list[str]) -> list[bytes]:
-        return [read_whole(path) for path in paths]
+        return [self.disk.read(path) for path in paths]
 
 
 class FolderDirectReader(FolderLibraryReader):
@@ -33,4 +33,4 @@ class FolderDirectReader(FolderLibraryReader):
 
     def read_files(self, paths: list[str]) -> list[bytes]:
         with self.disk.watching():
-            return self.disk.each(read_whole, paths)
+            return self.disk.each(self.disk.read, paths)

@@ -13,6 +13,7 @@ from fmtbench.core.manifest import Part
 from fmtbench.core.schema import Fields
 from fmtbench.formats.base import Format, LibraryReader
 from fmtbench.formats.spool import SpooledWriter
+from fmtbench.storage.bucket import Bucket, SeekableObject
 
 
 def _dataset_name(name: str, fields: Fields) -> str:
@@ -37,12 +38,24 @@ class Hdf5Writer(SpooledWriter):
         self.written.parts.append(Part(file_name, self.count))
 
 
+def open_file(source: Path | SeekableObject) -> Any:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(False, True)  # NFS often has no locks.
+    access.set_sieve_buf_size(0)  # Or each small sample would cost a read of 64 kB.
+    if not isinstance(source, Path):
+        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, source)
+    return h5py.File(h5py.h5f.open(os.fsencode(str(source)), h5py.h5f.ACC_RDONLY, access), "r")
+
+
 class Hdf5Reader(LibraryReader[dict[str, Any]]):
+    reads_buckets = True
+
     def open(self, path: Path) -> dict[str, Any]:
-        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-        access.set_file_locking(False, True)  # NFS often has no locks.
-        access.set_sieve_buf_size(0)  # Or each small sample would cost a read of 64 kB.
-        file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access), "r")
+        if isinstance(self.disk, Bucket):
+            size = next(file.size for file in self.manifest.files if file.name == path.name)
+            file = open_file(SeekableObject(self.disk, path.name, size))
+        else:
+            file = open_file(path)
         arrays = {}
         for name, field in self.fields.items():
             stored = _dataset_name(name, self.fields)

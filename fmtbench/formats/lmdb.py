@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import struct
 import threading
 import weakref
 from collections.abc import Iterator
@@ -17,11 +16,11 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Fields
 from fmtbench.formats.base import Format, LibraryReader, Writer, dense_column
+from fmtbench.formats.btree import PAGE_HEADER, walk
 from fmtbench.storage.files import Disk
 
 # The engine whose files every py-lmdb and liblmdb 0.9 can open.
 ENGINE = 0
-_PAGE_HEADER, _NODE_HEADER, _BRANCH_PAGE, _OVERFLOW_NODE = 16, 8, 1, 1
 
 
 def _keys(name: str, rows: list[int] | range) -> list[bytes]:
@@ -46,52 +45,29 @@ class LmdbWriter(Writer):
 
     def _commit(self, columns: Columns) -> None:
         with self._environment.begin(write=True) as transaction:
-            for name, column in columns.items():
-                keys = _keys(name, range(self.count, self.count + len(column)))
-                values = column if column.dtype == object else (row.tobytes() for row in column)
-                transaction.cursor().putmulti(zip(keys, values, strict=True))
+            transaction.cursor().putmulti(self.records(columns))
+
+    def records(self, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
+        for name, column in columns.items():
+            keys = _keys(name, range(self.count, self.count + len(column)))
+            values = column if column.dtype == object else (row.tobytes() for row in column)
+            yield from zip(keys, values, strict=True)
 
     def finish(self) -> None:
         self.close()
-        file = f"{self._name}/data.mdb"
+        self.place(f"{self._name}/data.mdb")
+        self.written.parts.append(Part(self._name, self.count))
+
+    def place(self, file: str) -> None:
         places = {name: np.empty((2, self.count), np.int64) for name in self.fields}
         for key, offset, length in walk(self.folder / file):
             name, row = key.decode().split("/")
             places[name][:, int(row)] = offset, length
         for name, (offsets, lengths) in places.items():
             self.written.place(name, file, offsets, lengths)
-        self.written.parts.append(Part(self._name, self.count))
 
     def close(self) -> None:
         self._environment.close()
-
-
-def walk(path: Path) -> Iterator[tuple[bytes, int, int]]:
-    """The key, offset and length of every value. The library does not tell where values lie."""
-    with open(path, "rb", buffering=0) as file:
-        (page_size,) = struct.unpack("<I", os.pread(file.fileno(), 4, 40))
-
-        def read_page(number: int) -> bytes:
-            return os.pread(file.fileno(), page_size, number * page_size)
-
-        # The first two pages each hold a root and a transaction number. The later one counts.
-        metas = [struct.unpack_from("<Q8xQ", read_page(number), 128) for number in (0, 1)]
-        waiting = [max(metas, key=lambda meta: meta[1])[0]]
-        while waiting:
-            number = waiting.pop()
-            page = read_page(number)
-            page_flags, lower = struct.unpack_from("<HH", page, 10)
-            for (node,) in struct.iter_unpack("<H", page[_PAGE_HEADER:lower]):
-                size, flags, key_size = struct.unpack_from("<IHH", page, node)
-                value = node + _NODE_HEADER + key_size
-                key = page[node + _NODE_HEADER : value]
-                if page_flags & _BRANCH_PAGE:
-                    waiting.append(size | flags << 32)
-                elif flags & _OVERFLOW_NODE:
-                    (first_page,) = struct.unpack_from("<Q", page, value)
-                    yield key, first_page * page_size + _PAGE_HEADER, size
-                else:
-                    yield key, number * page_size + value, size
 
 
 class _Environments:
@@ -109,19 +85,19 @@ class _Environments:
             environment.close()
         self._open.clear()
 
-    def get(self, path: Path, readahead: bool) -> Any:
-        status = os.stat(path / "data.mdb")
+    def get(self, file: Path, readahead: bool) -> Any:
+        status = os.stat(file)
         identity = (status.st_dev, status.st_ino)
         with self._lock:
             environment = self._open.get(identity)
             if environment is None:
                 environment = self._open[identity] = lmdb.open(
-                    str(path), readonly=True, lock=False, readahead=readahead, lib_version=ENGINE
+                    str(file), subdir=False, readonly=True, lock=False, readahead=readahead
                 )
             return environment
 
 
-_environments = _Environments()
+environments = _Environments()
 
 
 class LmdbReader(LibraryReader[Any]):
@@ -134,7 +110,7 @@ class LmdbReader(LibraryReader[Any]):
         self._readahead = readahead
 
     def open(self, path: Path) -> Any:
-        return _environments.get(path, self._readahead)
+        return environments.get(path / "data.mdb", self._readahead)
 
     def read_part(self, handle: Any, rows: Array) -> Columns:
         columns = {}
@@ -151,7 +127,7 @@ def _footprint(size: float) -> float:
     """A value of over half a page takes whole pages."""
     if size < mmap.PAGESIZE / 2:
         return size + 32
-    return math.ceil((size + _PAGE_HEADER) / mmap.PAGESIZE) * mmap.PAGESIZE
+    return math.ceil((size + PAGE_HEADER) / mmap.PAGESIZE) * mmap.PAGESIZE
 
 
 FORMAT = Format(LmdbWriter, LmdbReader, _footprint)

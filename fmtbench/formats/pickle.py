@@ -9,9 +9,13 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects, take
 from fmtbench.core.manifest import Part
+from fmtbench.core.schema import Fields
+from fmtbench.formats import unpickle
 from fmtbench.formats.base import Format, StreamReader, Writer
 
 PROTOCOL = 5
+# Earlier protocols spell bytes as text.
+_FIRST_WITH_BYTES = 3
 # The opcodes that carry bytes, and how far into each its bytes begin.
 _PAYLOAD_STARTS = {"SHORT_BINBYTES": 2, "BINBYTES": 5, "BINBYTES8": 9, "BYTEARRAY8": 9}
 
@@ -28,14 +32,24 @@ class _PortableArray:
 
 
 class PickleWriter(Writer):
+    def __init__(self, folder: Path, stem: str, fields: Fields, protocol: int = PROTOCOL) -> None:
+        super().__init__(folder, stem, fields)
+        self._protocol = protocol
+
     def append(self, columns: Columns) -> None:
         name = f"{self.stem}-{len(self.written.parts):05d}.pkl"
         batch = {
             field: column.tolist() if column.dtype == object else _PortableArray(column)
             for field, column in columns.items()
         }
-        data = pickle.dumps(batch, PROTOCOL)
+        data = pickle.dumps(batch, self._protocol)
         (self.folder / name).write_bytes(data)
+        count = len(next(iter(columns.values())))
+        self.written.parts.append(Part(name, count))
+        if self._protocol >= _FIRST_WITH_BYTES:
+            self._place(name, count, batch, data)
+
+    def _place(self, name: str, count: int, batch: dict[str, Any], data: bytes) -> None:
         # By content, because a repeated value is stored only once.
         offsets = {
             bytes(payload): (position or 0) + _PAYLOAD_STARTS[opcode.name]  # type: ignore[arg-type]
@@ -43,14 +57,12 @@ class PickleWriter(Writer):
             if opcode.name in _PAYLOAD_STARTS
         }
         for field, stored in batch.items():
-            count = len(columns[field])
             if isinstance(stored, _PortableArray):
                 size = self.fields[field].nbytes
                 starts = offsets[stored.payload] + size * np.arange(count)
                 self.written.place(field, name, starts, size)
             else:
                 self.written.place(field, name, [offsets[v] for v in stored], [*map(len, stored)])
-        self.written.parts.append(Part(name, count))
 
     def finish(self) -> None:
         """Each batch was complete when it was appended."""
@@ -59,26 +71,12 @@ class PickleWriter(Writer):
         """No file stays open."""
 
 
-def _numeric_array(shape: tuple[int, ...], dtype: str, buffer: bytearray) -> Array:
-    # An object array over given bytes would be a pointer to anywhere.
-    if np.dtype(dtype).kind not in "biuf":
-        raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
-    return np.ndarray(shape, dtype, buffer)
-
-
-class _DataUnpickler(pickle.Unpickler):
-    """Builds containers, bytes and arrays of numbers, and never runs a dataset's code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("numpy", "ndarray"):
-            return _numeric_array
-        raise pickle.UnpicklingError(f"it names {module}.{name}, and a dataset may not run code")
-
-
 class PickleReader(StreamReader[Columns]):
+    reads_buckets = True
+
     def open(self, path: Path) -> Columns:
-        with open(path, "rb") as file:
-            batch = _DataUnpickler(file).load()
+        with self.disk.open(path) as file:
+            batch = unpickle.load(file)
         return {n: batch[n] if f.dense else objects(batch[n]) for n, f in self.fields.items()}
 
     def read_part(self, handle: Columns, rows: Array) -> Columns:

@@ -2,10 +2,10 @@
 
 import math
 import tarfile
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import webdataset
@@ -15,9 +15,9 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.manifest import Part
 from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.base import Format, StreamReader, Writer, dense_column
+from fmtbench.formats.streams import Cursor, Record
 from fmtbench.images.codec import encode, suffix_of
-
-_READ_BUFFER = 1 << 20
+from fmtbench.storage.files import Disk
 
 
 def _is_class(field: Field) -> bool:
@@ -75,45 +75,30 @@ class TarWriter(Writer):
             self._file.close()
 
 
-class _Cursor:
-    """A place in one tar file. Going back means starting again."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.lock = threading.Lock()
-        self._rewind()
-
-    def _rewind(self) -> None:
-        self._samples = _stream(self._path)
-        self._row = -1
-        self._sample: dict[str, Any] = {}
-
-    def sample(self, row: int) -> dict[str, Any]:
-        if row < self._row or not self._sample:
-            self._rewind()
-        while self._row < row:
-            self._sample = {}  # Should the read fail, the next one starts afresh.
-            members = next(self._samples)
-            self._sample = {_field_name(k): v for k, v in members.items() if k[:2] != "__"}
-            self._row += 1
-        return self._sample
-
-
-def _stream(path: Path) -> Iterator[dict[str, Any]]:
-    # The stages of webdataset.WebDataset, less its opener and its decoder, which can run code.
-    with open(path, "rb", buffering=_READ_BUFFER) as file:
-        members = tar_file_expander([{"url": str(path), "stream": file}])
+def with_webdataset(
+    file: BinaryIO, select: Callable[[str], bool] | None = None
+) -> Iterator[Record]:
+    """The stages of webdataset.WebDataset, less its opener and its decoder, which can run code."""
+    with file:
+        members = tar_file_expander([{"url": "shard", "stream": file}], select_files=select)
         yield from group_by_keys(members, lcase=False)
-    raise EOFError("it ends before its last sample")
 
 
-class TarReader(StreamReader[_Cursor]):
-    def open(self, path: Path) -> _Cursor:
-        return _Cursor(path)
+def _samples(disk: Disk, path: Path) -> Iterator[Record]:
+    return with_webdataset(disk.open(path))
 
-    def read_part(self, handle: _Cursor, rows: Array) -> Columns:
-        with handle.lock:
-            samples = [handle.sample(row) for row in rows.tolist()]
+
+class TarReader(StreamReader[Cursor]):
+    reads_buckets = True
+
+    def open(self, path: Path) -> Cursor:
+        return Cursor(partial(_samples, self.disk, path))
+
+    def read_part(self, handle: Cursor, rows: Array) -> Columns:
+        samples = [
+            {_field_name(suffix): data for suffix, data in members.items() if suffix[:2] != "__"}
+            for members in handle(rows)
+        ]
         columns = {}
         for name, field in self.fields.items():
             values = [sample[name] for sample in samples]

@@ -22,6 +22,11 @@ FILE_TYPES = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2
 MAX_PIXELS = 178_956_970  # Pillow's own limit
 JPEG_QUALITY = 90
 _JPEG, _NPY = b"\xff\xd8\xff", b"\x93NUMPY"
+_PICTURE = re.compile(
+    rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|BM....\0{4}..\0\0"
+    rb"|II\*\0|MM\0\*|P[1-6]\s+[\d#]+[\d\s]|\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    re.DOTALL,
+)
 
 # Chooses what to keep of a picture, given its upright height and width.
 Framing = Callable[[int, int], View]
@@ -46,7 +51,7 @@ def own_framing(field: Field) -> Framing | None:
 def _decode(data: bytes, field: Field, framing: Framing | None, fast: bool) -> Array:
     try:
         if data.startswith(_NPY):
-            return adopt(_load_array(data), field, framing)
+            return adopt(load_array(data), field, framing)
         if fast and field.mode and data.startswith(_JPEG):
             pixels = _decode_jpeg(data, field.mode, framing)
             if pixels is not None:
@@ -98,6 +103,14 @@ def open_image(data: bytes) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
     return image
+
+
+def is_picture(data: bytes) -> bool:
+    return _PICTURE.match(data) is not None
+
+
+def is_array(data: bytes) -> bool:
+    return data.startswith(_NPY)
 
 
 def _view(framing: Framing | None, height: int, width: int, orientation: int) -> View | None:
@@ -177,7 +190,7 @@ def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any
     return shape, fortran, dtype
 
 
-def _load_array(data: bytes) -> Array:
+def load_array(data: bytes) -> Array:
     # np.load would allocate whatever the header claims before finding the file too short.
     stream = io.BytesIO(data)
     shape, fortran, dtype = _array_header(stream)

@@ -113,7 +113,8 @@ class Loader:
             held_bytes=held_bytes(replace(self._job, cache=None)) if weigh else 0,
             pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
-        self._staffing = staff(self._job, workers, executor)
+        self._asked_staffing = (workers, executor)
+        self._staffing = staff(self._job, *self._asked_staffing)
         self._batch_transform = None if batch_transform is None else Compose(batch_transform)
         self._planned = self._planner.plan(self.epoch)
         self._job.check(int(self._planned.sizes.max(initial=0)) * (2 if pairs or preload else 1))
@@ -151,7 +152,8 @@ class Loader:
         if not self._resuming and 0 < self._handed == len(self):
             self.set_epoch(self.epoch + 1)
         self._handed, self._resuming = self._handed if self._resuming else 0, False
-        self.stats = Stats()
+        # Afresh, since a dataset in a bucket cannot fork once this process has read from one.
+        self.stats, self._staffing = Stats(), staff(self._job, *self._asked_staffing)
         batches = self._pass(self._plan, self._handed, self.stats)
         self._passes.add(batches)
         next(batches)

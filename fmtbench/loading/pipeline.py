@@ -61,7 +61,12 @@ class Pipeline:
         """Yields None once the workers are up, and then each batch from number `first` on."""
         with ExitStack() as stack:
             staffing, schedule = self._staffing, self._plan.schedule
-            self._workers = Workers(self._job, staffing.workers, staffing.executor == "process")
+            self._workers = Workers(
+                self._job,
+                staffing.workers,
+                staffing.executor == "process",
+                self._job.dataset.forkable,
+            )
             stack.callback(self._workers.close)
             calls = self._loads(first) if schedule is None else self._finishes(schedule, first)
             batches = self._in_order(calls)

@@ -63,7 +63,8 @@ class Planner:
         if self.traits.streams is not None and roams:
             raise UnsupportedError(
                 "This reader can only stream, so it cannot follow a global shuffle or a sampler, "
-                "or look for pairs. Use shuffle='block', or open the dataset with reader='direct'."
+                "or look for pairs. Use shuffle='block', or the direct reader on a dataset that "
+                "has byte ranges, as `fmtbench convert` makes."
             )
 
     def plan(self, epoch: int) -> Plan:

@@ -33,7 +33,9 @@ def staff(job: Job, workers: int | None, executor: str) -> Staffing:
         # Two threads that only decode rarely meet at the GIL, and they start sooner and copy less.
         small = small and bool(processes.usable_cores() > 2 or job.steps or job.resize)
         bound = traits.holds_gil or job.runs_user_code or small
-        executor = "process" if bound and processes.can_fork() else "thread"
+        executor = (
+            "process" if bound and processes.can_fork() and job.dataset.forkable else "thread"
+        )
     if workers is None:
         ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         workers = min(MOST_WORKERS, max(1, processes.usable_cores() // ranks_here))

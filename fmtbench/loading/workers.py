@@ -28,13 +28,15 @@ _PATIENCE_SECONDS = 5.0
 
 
 class Workers:
-    def __init__(self, job: Any, count: int, use_processes: bool) -> None:
+    def __init__(self, job: Any, count: int, use_processes: bool, forkable: bool = True) -> None:
         self._threads: list[_Thread] = []
         self._children: list[_Child] = []
         self.close = weakref.finalize(self, _stop, self._threads, self._children, os.getpid())
         try:
             # All forks come before the first thread.
-            self._children.extend(_Child(job) for _ in range(count if use_processes else 0))
+            self._children.extend(
+                _Child(job, forkable) for _ in range(count if use_processes else 0)
+            )
             for child in self._children:
                 child.connect()
             targets = self._children if use_processes else [_Local(job)] * count
@@ -115,8 +117,8 @@ class _Thread(threading.Thread):
 
 
 class _Child:
-    def __init__(self, job: Any) -> None:
-        context = processes.context()
+    def __init__(self, job: Any, forkable: bool) -> None:
+        context = processes.context(forkable)
         ours, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(job, theirs), daemon=True)
         try:

@@ -69,6 +69,26 @@ def scatter(points: Sequence[tuple[str, str, float, float]], across: str, up: st
     return _svg(figure)
 
 
+def lines(
+    series: Mapping[str, Mapping[int, Estimate]], across: str, up: str, ceiling: float | None
+) -> str:
+    """`ceiling` is of the first series."""
+    figure, axes = _canvas(4.4)
+    for number, (name, points) in enumerate(series.items()):
+        style = {"color": COLOURS[number], "marker": _MARKERS[number], "label": printable(name)}
+        axes.plot([*points], [point.median for point in points.values()], **style)  # type: ignore[arg-type]
+    top = max(point.median for points in series.values() for point in points.values())
+    if ceiling and ceiling < 3 * top:
+        axes.axhline(ceiling, color=COLOURS[0], linestyle=":", label="its storage ceiling")
+        top = max(top, ceiling)
+    axes.set(xticks=sorted({x for points in series.values() for x in points}), ylim=(0, 1.08 * top))
+    axes.set_xlabel(across, color=_INK)
+    axes.set_ylabel(up, color=_INK)
+    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
+    _legend(figure)
+    return _svg(figure)
+
+
 def _short(value: float) -> str:
     for suffix, size in (("M", 1e6), ("k", 1e3)):
         if value >= size:

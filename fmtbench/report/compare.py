@@ -6,7 +6,15 @@ from typing import Any
 from fmtbench.bench.results import Results
 from fmtbench.bench.summary import Row, cautions, rows_of
 from fmtbench.report.document import Cell, Document, Number, Part, Section, Table, Text
-from fmtbench.report.wording import cache_state, copy_name, data_line, gain, rate, storage_name
+from fmtbench.report.wording import (
+    cache_state,
+    copy_name,
+    crowd,
+    data_line,
+    gain,
+    rate,
+    storage_name,
+)
 
 _Key = tuple[str, ...]
 
@@ -14,7 +22,11 @@ _Key = tuple[str, ...]
 def _rows(results: Results) -> dict[_Key, Row]:
     return {
         (
-            *(storage_name(row.storage), cache_state(row), row.case.shuffle),
+            *(
+                storage_name(row.storage) + crowd(row.case.clients),
+                cache_state(row),
+                row.case.shuffle,
+            ),
             *(copy_name(row), row.case.reader, str(row.case.reuse)),
         ): row
         for row in rows_of(results, results.cases)

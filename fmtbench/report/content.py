@@ -9,6 +9,7 @@ from fmtbench.bench.summary import FLAGS, Group, Row, cautions, groups_of, rows_
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.report import charts, explanation
+from fmtbench.report.clients import clients
 from fmtbench.report.decision import decision
 from fmtbench.report.document import (
     Cell,
@@ -27,6 +28,7 @@ from fmtbench.report.wording import (
     by_copy,
     cache_state,
     copy_name,
+    crowd,
     data_line,
     gain,
     group_name,
@@ -42,6 +44,7 @@ def report_of(results: Results) -> Document:
         decision(results),
         _speeds(groups),
         _failures(results),
+        clients(results),
         explanation.accelerator(results),
         explanation.gains(groups),
         _reuse(groups),
@@ -169,7 +172,13 @@ def _case_cells(row: Row) -> list[Cell]:
     case, fresh, trial = row.case, row.fresh, row.case.trials[0]
     options = "".join(f", {name}={value}" for name, value in case.options.items())
     return [
-        *(storage_name(row.storage), cache_state(row), case.shuffle, copy_name(row), case.reader),
+        *(
+            storage_name(row.storage) + crowd(case.clients),
+            cache_state(row),
+            case.shuffle,
+            copy_name(row),
+            case.reader,
+        ),
         number(case.reuse),
         number(fresh.median, rate),
         Number(fresh.low, f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"),

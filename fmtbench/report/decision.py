@@ -36,6 +36,7 @@ def _verdict(advice: Advice) -> str:
     if not advice.converts and advice.compared_formats:
         what = "Do not convert. Read the folder"
     speed = f"{rate(choice.fresh.median)} samples/s {case.page_cache}"
+    speed += f" from {case.clients} clients in all" if case.clients > 1 else ""
     if baseline and baseline is not choice:
         ratio = times(choice.fresh.median / baseline.fresh.median)
         tie = choice.fresh.ties_with(baseline.fresh)
@@ -161,6 +162,8 @@ def convert_command(advice: Advice, results: Results) -> str | None:
     if advice.choice.copy.conversion_seconds is None:
         return None
     flags = {"format": case.format, "encoding": case.encoding} | _image_settings(results)
+    if case.format == "pickle" and results.settings.get("pickle_protocol") is not None:
+        flags["pickle-protocol"] = results.settings["pickle_protocol"]
     words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
     return shlex.join(["fmtbench", "convert", _source(results), "data", *words])
 
@@ -179,6 +182,7 @@ def python_lines(advice: Advice, results: Results) -> str:
     else:
         path = advice.choice.copy.path or _source(results)
         loading |= {"size": data.size} if data.size else {}
+        opening |= results.settings["source_options"]
     if case.reader == "library":
         executor = "thread" if trial.executor == "thread" else "process"
         loading |= {"workers": trial.workers, "executor": executor}

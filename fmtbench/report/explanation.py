@@ -16,6 +16,7 @@ from fmtbench.report.wording import (
     READERS,
     by_copy,
     copy_name,
+    crowd,
     gain,
     group_name,
     rate,
@@ -99,8 +100,12 @@ def trade_offs(results: Results) -> Section:
     for storage in results.storages:
         rows = [row for row in measured if row.storage == storage and row.ok and row.is_plain]
         rows = [row for row in rows if row.case.page_cache == "cold"] or rows
+        rows = [row for row in rows if row.case.clients == max(r.case.clients for r in rows)]
         if rows:
-            parts.append(Heading(f"{storage_name(storage)}, {rows[0].case.page_cache}"))
+            case = rows[0].case
+            parts.append(
+                Heading(f"{storage_name(storage)}{crowd(case.clients)}, {case.page_cache}")
+            )
             for title, unit, figure in (
                 ("shuffle quality", "% of stored neighbours kept, beyond a true shuffle", _kept),
                 ("size", "MB on disk", lambda row: row.copy.bytes_on_disk / 1e6),

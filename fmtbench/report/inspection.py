@@ -13,7 +13,7 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes
-from fmtbench.dataset.stored import ConvertedDataset, StoredDataset
+from fmtbench.dataset.stored import ContainerDataset, StoredDataset
 from fmtbench.report.document import Cell, Heading, Part, Table, Text, number
 
 SHEET_SAMPLES = 96
@@ -36,8 +36,10 @@ def facts_of(dataset: StoredDataset) -> dict[str, Any]:
         "classes": dataset.classes,
         "class_counts": counts,
         "sample_bytes": dataset.traits.stored_bytes,
+        "reader": dataset.reader,
+        "notes": list(dataset.notes),
     }
-    if isinstance(dataset, ConvertedDataset):
+    if isinstance(dataset, ContainerDataset):
         manifest = dataset.manifest
         facts |= {
             "parts": len(manifest.parts),
@@ -65,6 +67,7 @@ def parts_of(facts: dict[str, Any]) -> list[Part]:
         Text(f"{size}."),
         Table(["field", "kind", "dtype", "shape", "encoding"], fields),
     ]
+    parts += [Text(note, "caution") for note in facts["notes"]]
     classes: list[list[Cell]] = [
         [number(label), name, number(count)]
         for label, (name, count) in enumerate(

@@ -79,6 +79,9 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "bytes_on_disk": row.copy.bytes_on_disk,
         "conversion_s": row.copy.conversion_seconds,
         "too_small": is_too_small(results),
+        "clients": case.clients,
+        "slowest_client_per_s": row.slowest_client,
+        "over_http": row.storage.over_http,
     }
 
 

@@ -13,12 +13,18 @@ READERS = ("library", "direct")
 
 
 def storage_name(storage: StorageInfo) -> str:
-    return f"{storage.name} (emulated)" if storage.emulated else storage.name
+    how = "emulated over HTTP" if storage.over_http else "emulated"
+    return f"{storage.name} ({how})" if storage.emulated else storage.name
 
 
 def group_name(group: Group) -> str:
     later = "" if group.cache == NO_CACHE else f", a later epoch with the cache {group.cache}"
-    return f"{storage_name(group.storage)}, {group.page_cache}, {group.shuffle} shuffle{later}"
+    where = f"{storage_name(group.storage)}{crowd(group.clients)}"
+    return f"{where}, {group.page_cache}, {group.shuffle} shuffle{later}"
+
+
+def crowd(clients: int) -> str:
+    return f", {clients} clients" if clients > 1 else ""
 
 
 def cache_state(row: Row) -> str:

@@ -22,11 +22,17 @@ class Source(ABC):
     # Files that were found and not taken, counted by reason.
     left_out: Counter[str]
     thread_safe = True
+    # Whether a process on another machine could read it.
+    portable = True
     # The colour mode to convert to, unless another is asked for.
     mode = "rgb"
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def forkable(self) -> bool:
+        return True
 
     def check_masks(self, index: int, sample: dict[str, Any]) -> None:
         """Resizing would hide a mask that belongs to another image, or lies on its side."""

@@ -53,6 +53,10 @@ class ObjectSource(Source):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
             self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), "rgb")
 
+    @property
+    def forkable(self) -> bool:
+        return bool(getattr(self._dataset, "forkable", True))
+
     def _item(self, index: int) -> dict[str, Any]:
         try:
             return named(self._dataset[int(self._indices[index])])

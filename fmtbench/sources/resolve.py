@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from fmtbench.sources.table import Table
 from fmtbench.sources.walk import Walk
 
 PathLike = str | os.PathLike[str]
+# For another tool's dataset: our name of each field, and theirs.
+FieldMap = str | Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class SourceOptions:
     masks: PathLike | None = None
     root: PathLike | None = None
     charset: str | None = None
+    fields: FieldMap | None = None
 
 
 def tables_of(
@@ -60,6 +63,8 @@ def _splits(
 ) -> dict[str, Table]:
     if not path.exists():
         raise SourceError(f"{path} does not exist. Give a folder of images, or a list file.")
+    if options.fields is not None:
+        raise UsageError(f"--fields is for another tool's dataset, and {path} is not one.")
     if not path.is_dir():
         if named_as_file(path.name):
             raise SourceError(f"{path} is one file. Give a folder of them, or a list file.")

@@ -78,7 +78,7 @@ class Walk:
             if entry.name.startswith("."):
                 return self._leave("hidden folder")
             return self._leave("link loop") if linked and self._loops(entry.path) else "folder"
-        if entry.is_file() and (named_as_sample or _holds_an_image(entry.path, suffix)):
+        if entry.is_file() and (named_as_sample or holds_an_image(entry.path, suffix)):
             return "file"
         return self._leave(f"{suffix} file" if suffix else "file with no extension")
 
@@ -93,7 +93,7 @@ class Walk:
         return ""
 
 
-def _holds_an_image(path: str, suffix: str) -> bool:
+def holds_an_image(path: str, suffix: str) -> bool:
     """Downloads often lack their extension. Annotation files come by the million: skip those."""
     if suffix in (".txt", ".xml", ".json", ".csv"):
         return False

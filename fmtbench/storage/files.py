@@ -1,4 +1,4 @@
-"""The direct reader's engine: byte ranges of many files, merged, with many requests in flight."""
+"""Byte ranges of files, with many requests in flight, or from a mapping when they are cached."""
 
 import io
 import os
@@ -6,24 +6,22 @@ import resource
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
-import numpy as np
-
-from fmtbench.core.columns import Array, offsets_of, runs
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.manifest import damaged, sha256_of
-from fmtbench.storage.gather import gather
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
 from fmtbench.storage.mounts import mount_of
+from fmtbench.storage.ranges import Ranged, Span
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Wide enough to bridge tar headers and LMDB's page padding, which share pages with the samples.
-MERGE_GAP = 8192
 # The kernel silently cuts a longer hint, at about 1 MB.
 HINT_BYTES = 512 * 1024
 # Opening a file cannot be hinted, so opens overlap on this many threads.
@@ -31,6 +29,7 @@ OPEN_THREADS = 32
 # Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
 QUIET_READS = 6
 MAX_FILE_BYTES = 1 << 30
+STREAM_BUFFER = 1 << 20
 
 
 class Disk:
@@ -47,6 +46,20 @@ class Disk:
     def warm(self) -> bool:
         return self.local and self._quiet_reads >= QUIET_READS
 
+    @property
+    def forkable(self) -> bool:
+        """Whether a fork made just now could read from it."""
+        return True
+
+    def name_of(self, path: Path | str) -> str:
+        return str(path)
+
+    def read(self, path: str) -> bytes:
+        return read_whole(path)
+
+    def ranged(self, paths: Sequence[str], sizes: Sequence[int]) -> Ranged:
+        return RangedFiles(self, paths, sizes)
+
     def _marks(self) -> tuple[int, int]:
         status = os.stat(self._witness or "")
         return status.st_size, status.st_mtime_ns
@@ -59,6 +72,10 @@ class Disk:
             raise DatasetError(
                 f"{self._witness.parent} was replaced while it was open. Open it again."
             )
+
+    def open(self, path: Path) -> BinaryIO:
+        """For reading from start to end."""
+        return open(path, "rb", buffering=STREAM_BUFFER)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -109,9 +126,7 @@ def read_whole(path: str) -> bytes:
         raise unreadable(path, error) from error
 
 
-class RangedFiles:
-    """Reads ranges of a fixed set of files. Safe across threads, forks and pickling."""
-
+class RangedFiles(Ranged):
     def __init__(self, disk: Disk, paths: Sequence[str], sizes: Sequence[int]) -> None:
         self.disk = disk
         self._paths = paths
@@ -123,25 +138,11 @@ class RangedFiles:
         self._files.clear()
         self._mapping.clear()
 
-    def read_rows(self, ranges: Array, length: int) -> Array:
-        """Ranges of one length, as the rows of a new uint8 array."""
-        with self.disk.watching():
-            buffer, starts = self._read(ranges["file"], ranges["offset"], ranges["length"])
-            return gather(buffer, starts, length)
-
-    def read_bytes(self, ranges: Array) -> list[bytes]:
-        with self.disk.watching():
-            buffer, starts = self._read(ranges["file"], ranges["offset"], ranges["length"])
-            view, stops = buffer.data, starts + ranges["length"]
-            spans = zip(starts.tolist(), stops.tolist(), strict=True)
-            return [view[start:stop].tobytes() for start, stop in spans]
-
-    def _read(self, files: Array, offsets: Array, lengths: Array) -> tuple[Array, Array]:
-        """A buffer, and where each range starts in it."""
+    def _read(self, ranges: Array) -> tuple[Array, Array]:
         # Only local files are ever warm: a mapped file that fails would kill the process.
         if self.disk.warm and len(self._paths) <= MAX_FILES:
-            return self._locate_mapped(files, offsets)
-        return self._read_merged(files, offsets, lengths)
+            return self._locate_mapped(ranges["file"], ranges["offset"])
+        return super()._read(ranges)
 
     def _locate_mapped(self, files: Array, offsets: Array) -> tuple[Array, Array]:
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
@@ -153,36 +154,19 @@ class RangedFiles:
                 mapping.include(file, self._paths[file])
         return mapping.bytes, mapping.starts[files] + offsets
 
-    def _read_merged(self, files: Array, offsets: Array, lengths: Array) -> tuple[Array, Array]:
-        order = np.lexsort((offsets, files))
-        files, offsets = files[order].astype(np.int64), offsets[order]
-        ends = offsets + lengths[order]
-        opens_span = np.ones(len(order), bool)
-        opens_span[1:] = (files[1:] != files[:-1]) | (offsets[1:] - ends[:-1] > MERGE_GAP)
-        firsts, span_of = np.flatnonzero(opens_span), np.cumsum(opens_span) - 1
-        places = offsets_of(np.maximum.reduceat(ends, firsts) - offsets[firsts])
-        buffer = np.empty(places[-1], np.uint8)
-        starts = np.empty(len(order), np.int64)
-        starts[order] = places[span_of] + offsets - offsets[firsts][span_of]
-
-        view, edges = buffer.data, places.tolist()
-        spans = [
-            (at, view[edges[n] : edges[n + 1]]) for n, at in enumerate(offsets[firsts].tolist())
-        ]
-        groups = [(int(files[firsts[a]]), spans[a:b]) for a, b in runs(files[firsts], step=0)]
+    def _fill(self, spans: list[Span]) -> None:
+        groups = [(file, [*own]) for file, own in groupby(spans, itemgetter(0))]
         if all(file in self._files for file, _ in groups):
             self._fetch(groups)
         else:
             self.disk.each(lambda group: self._fetch([group]), groups)
-        return buffer, starts
 
-    def _fetch(self, groups: Sequence[tuple[int, list[tuple[int, memoryview]]]]) -> None:
-        """Ask for every span before waiting for any."""
+    def _fetch(self, groups: Sequence[tuple[int, list[Span]]]) -> None:
         for step in (_hint, _fill):
             for file, spans in groups:
                 try:
                     handle = self._open(file)
-                    for offset, target in spans:
+                    for _, offset, target in spans:
                         step(handle.fileno(), offset, target)
                 except EOFError:
                     raise damaged(self._paths[file], "it was truncated") from None

@@ -1,0 +1,87 @@
+"""A conversion whose output is a bucket.
+
+Each shard is uploaded as soon as it is written, so only its receipt stays on this machine. A
+bucket has no renaming. Instead, new shards are numbered on from those of an earlier dataset,
+which stays whole until its index and manifest are replaced.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fmtbench.conversion.staging import SKIPPED, STAGING, Staging, check_names, is_our_name
+from fmtbench.core.errors import DatasetError, StorageError
+from fmtbench.core.index import INDEX
+from fmtbench.core.manifest import MANIFEST, Manifest
+from fmtbench.core.urls import Place, Url
+from fmtbench.storage.bucket import Bucket, NoSuchObjectError
+from fmtbench.storage.engine import aside
+from fmtbench.storage.home import cache_home
+
+
+class BucketStaging(Staging):
+    def __init__(self, out: Url) -> None:
+        out.require_writable()
+        super().__init__(cache_home() / "uploads" / hashlib.sha256(out.encode()).hexdigest()[:32])
+        self.out = out
+        self._targets: list[Bucket] = []
+
+    def manifest_at(self, target: Place) -> Manifest | None:
+        return aside(_manifest, Bucket(Url(target)))
+
+    def check(self, target: Place, overwrite: bool) -> None:
+        names = {name.partition("/")[0] for name in aside(Bucket(Url(target)).listing)}
+        # What an unfinished conversion has uploaded is no dataset yet, and may go.
+        check_names(target, names, overwrite or (STAGING in names and MANIFEST not in names))
+
+    def first_shard(self, targets: Sequence[Place]) -> int:
+        manifests = filter(None, map(self.manifest_at, targets))
+        numbers = (re.findall(r"\d+", part.name) for each in manifests for part in each.parts)
+        return 1 + max((int(found[0]) for found in numbers if found), default=-1)
+
+    def claim(self, targets: Sequence[Place]) -> None:
+        self._targets = [Bucket(Url(target)) for target in targets]
+        aside(_mark, self._targets)
+
+    def is_published(self, staged: Path, target: Place) -> bool:
+        return (staged / MANIFEST).exists() and Manifest.read(staged) == self.manifest_at(target)
+
+    def publish(self, staged: Path, target: Place) -> None:
+        aside(_publish, staged, Bucket(Url(target)))
+
+    def clear(self) -> None:
+        super().clear()
+        # Should the store be out of reach, the marks stay, and the next conversion there sweeps.
+        with suppress(StorageError):
+            if self._targets:
+                aside(_sweep, self._targets)
+
+
+def _manifest(bucket: Bucket) -> Manifest | None:
+    with suppress(NoSuchObjectError, DatasetError):
+        return Manifest.parse(bucket.read(MANIFEST), bucket.url / MANIFEST)
+    return None
+
+
+def _mark(buckets: Sequence[Bucket]) -> None:
+    for bucket in buckets:
+        bucket.put(STAGING, b"The shards beside this file are being written by fmtbench.\n")
+
+
+def _publish(staged: Path, bucket: Bucket) -> None:
+    for name in (SKIPPED, INDEX, MANIFEST):
+        if (staged / name).exists():
+            bucket.put(name, staged / name)
+
+
+def _sweep(buckets: Sequence[Bucket]) -> None:
+    """Removes the shards that no manifest lists: an earlier dataset's, or an abandoned one's."""
+    for bucket in buckets:
+        manifest = _manifest(bucket)
+        listed = (
+            {MANIFEST, *(file.name for file in manifest.files + manifest.notes)} if manifest else ()
+        )
+        ours = [name for name in bucket.listing() if is_our_name(name.partition("/")[0])]
+        bucket.delete([*(name for name in ours if name not in listed), STAGING])

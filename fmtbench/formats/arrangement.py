@@ -1,0 +1,43 @@
+"""How stored numbers are brought to the layout of their field."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fmtbench.core.columns import Array
+
+# Each is the axes of one sample, as it is stored and as it is delivered.
+AS_IS, FROM_PLANES, FROM_BGR_PLANES, TO_PLANES = "", "CHW to HWC", "BGR CHW to HWC", "HWC to CHW"
+ADD_CHANNEL, TO_SCALAR = "HW to HWC", "one to scalar"
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    # As stored, with its byte order. A side that differs between samples is -1.
+    dtype: str
+    shape: tuple[int, ...]
+    turn: str = AS_IS
+
+    def of_bytes(self, rows: Array) -> Array:
+        return self.applied(rows.view(self.dtype).reshape(len(rows), *self.shape))
+
+    def applied(self, samples: Array) -> Array:
+        if not samples.dtype.isnative:
+            samples = samples.astype(samples.dtype.newbyteorder("="))
+        if self.turn in (FROM_PLANES, FROM_BGR_PLANES):
+            planes = [*samples.swapaxes(0, 1)]
+            # Several times as quick as copying a transposed view.
+            return np.stack(planes[::-1] if self.turn == FROM_BGR_PLANES else planes, -1)
+        if self.turn == TO_PLANES:
+            return np.ascontiguousarray(samples.transpose(0, 3, 1, 2))
+        if self.turn == ADD_CHANNEL:
+            return samples[..., None]
+        return samples[:, 0] if self.turn == TO_SCALAR else samples
+
+    @property
+    def delivered(self) -> tuple[int, ...]:
+        shape = self.shape
+        planes = (*shape[1:], *shape[:1])
+        shapes = {FROM_PLANES: planes, FROM_BGR_PLANES: planes, ADD_CHANNEL: (*shape, 1)}
+        shapes |= {TO_PLANES: (*shape[-1:], *shape[:-1]), TO_SCALAR: ()}
+        return shapes.get(self.turn, shape)

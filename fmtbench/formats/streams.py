@@ -1,0 +1,96 @@
+"""Library readers for files that can be read only from their start."""
+
+import os
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.errors import UnsupportedError
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Field
+from fmtbench.formats.base import StreamReader, dense_column
+from fmtbench.storage.files import Disk
+
+Record = dict[str, Any]
+
+# A framework's iterator crashes or hangs if it is destroyed in a fork, so a fork keeps them all.
+_cursors: "weakref.WeakSet[Cursor]" = weakref.WeakSet()
+_kept: "list[Cursor]" = []
+os.register_at_fork(before=lambda: _kept.extend(_cursors), after_in_parent=_kept.clear)
+# The process in which each framework started its threads.
+_started_in: dict[str, int] = {}
+
+
+class Cursor:
+    """A place in one stream. Going back means starting again."""
+
+    def __init__(self, start: Callable[[], Iterator[Record]]) -> None:
+        self._start = start
+        self._lock = threading.Lock()
+        self._record: Record | None = None
+        self._row = -1
+        _cursors.add(self)
+
+    def __call__(self, rows: Array) -> list[Record]:
+        with self._lock:
+            return [self._at(row) for row in rows.tolist()]
+
+    def _at(self, row: int) -> Record:
+        if row < self._row or self._record is None:
+            self._records, self._row = self._start(), -1
+        while self._row < row:
+            self._record = None  # Should the read fail, the next one starts afresh.
+            self._record = next(self._records, None)
+            if self._record is None:
+                raise EOFError("it ends before its last sample")
+            self._row += 1
+        assert self._record is not None
+        return self._record
+
+
+def framework(module: str) -> Any:
+    if _started_in.get(module, os.getpid()) != os.getpid():
+        raise UnsupportedError(
+            f"{module} cannot be used in a fork of a process that has started it. Use "
+            "fmtbench.Loader, or give torch's DataLoader multiprocessing_context='spawn'."
+        )
+    try:
+        imported = import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"This format's library reader is {module.partition('.')[0]}, which is not installed. "
+            "Install it, or use the direct reader, which needs no framework."
+        ) from error
+    _started_in[module] = os.getpid()
+    return imported
+
+
+class FrameworkReader(StreamReader[Cursor]):
+    """Through a framework that fmtbench does not depend on, and that has threads of its own."""
+
+    package: ClassVar[str]
+
+    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
+        super().__init__(folder, manifest, disk)
+        framework(self.package)
+
+    @property
+    def forkable(self) -> bool:
+        """Their thread pools do not survive a fork."""
+        return False
+
+    @abstractmethod
+    def stored(self, field: Field, value: Any) -> Any:
+        """The bytes that fmtbench stored, from the framework's value."""
+
+    def read_part(self, handle: Cursor, rows: Array) -> Columns:
+        records, columns = handle(rows), {}
+        for name, field in self.fields.items():
+            values = [self.stored(field, record[name]) for record in records]
+            columns[name] = dense_column(field, values) if field.dense else objects(values)
+        return columns

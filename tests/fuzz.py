@@ -1,0 +1,100 @@
+"""The parsers written here, each with sound files to start from. Damage must give fmtbench.Error.
+
+`python tests/fuzz.py NAME [libFuzzer's flags]` runs one under atheris, and `make fuzz` runs all.
+test_fuzz.py runs a quick, seeded version.
+"""
+
+import contextlib
+import os
+import struct
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+TARGETS = ("records", "protobuf", "tar", "lmdb", "pickle", "mindrecord", "list")
+_LISTS = [
+    b"a.png 0 1.5 2\nb c.png 1 3 4\n",
+    b'path;label;x\r\n"a.png";cat;1,5\r\nb c.png;dog;2\r\n',
+    "\ufeff# a title\nimage\tmask\na.png\ta.png\n".encode("utf-16-le"),
+    b"data/a.h5\na.h5\n",
+]
+
+
+def seeds(name, folder):
+    """Also puts into `folder` the files that a list names."""
+    import others
+
+    from fmtbench.formats import mindrecord
+
+    if name == "list":
+        for image in ("a.png", "b c.png"):
+            (folder / image).write_bytes(others.png(others.PIXELS[0]))
+        others.WRITERS["hdf5"][0](folder / "a.h5")
+        return _LISTS
+    kinds = {"records": "tfrecord", "protobuf": "tfrecord", "tar": ("tar", "tgz")}.get(name, name)
+    usual = mindrecord.HEADER_BYTES, mindrecord.PAGE_BYTES
+    mindrecord.HEADER_BYTES, mindrecord.PAGE_BYTES = 1024, 1024
+    found = []
+    for number, kind in enumerate(kind for kind in others.WRITERS if kind.startswith(kinds)):
+        # The other version's tree is walked by the library, which trusts it.
+        if kind != "lmdb of version 1":
+            path = others.WRITERS[kind][0](folder / f"seed-{number}")
+            found.append(
+                max(path.iterdir(), key=_is_data).read_bytes()
+                if path.is_dir()
+                else path.read_bytes()
+            )
+    mindrecord.HEADER_BYTES, mindrecord.PAGE_BYTES = usual
+    if name == "protobuf":
+        example = found[0][12 : 12 + struct.unpack_from("<Q", found[0])[0]]
+        return [example, others.datum(1, others.PLANES[0].tobytes(), others.PLANES[0].shape)]
+    return found
+
+
+def _is_data(path):
+    return path.suffix != ".db", path.name != "lock.mdb", path.name
+
+
+def attempt(name, folder, data):
+    """Whether the data opened and read. Any other outcome than that or fmtbench.Error raises."""
+    import fmtbench
+    from fmtbench.formats.caffe import parse_datum
+    from fmtbench.formats.tfrecord import checksum
+
+    if name == "protobuf":
+        with contextlib.suppress(ValueError):  # Its callers name the file.
+            parse_datum(data)
+        # With sound checksums, or no change would get past them.
+        length = struct.pack("<Q", len(data))
+        data = length + checksum(length) + data + checksum(data)
+    # A new file, since the last may still be mapped.
+    (folder / "input").unlink(missing_ok=True)
+    (folder / "input").write_bytes(data)
+    try:
+        with warnings.catch_warnings(action="ignore"), fmtbench.open(folder / "input") as dataset:
+            dataset[0], dataset[-1]
+    except fmtbench.Error:
+        return False
+    return True
+
+
+def main(name, *flags):
+    import atheris
+    import torch  # noqa: F401 (before the instrumenting begins, which it would slow)
+
+    with atheris.instrument_imports(include=["fmtbench"]):
+        import fmtbench.dataset.opening  # noqa: F401
+        from fmtbench.foreign import lmdb, mindrecord, tfrecord, webdataset  # noqa: F401
+
+    os.environ["XDG_CACHE_HOME"] = os.devnull
+    # libFuzzer ends the process itself, so the caller gives a TMPDIR to remove afterwards.
+    folder, corpus = Path(tempfile.mkdtemp()), Path(tempfile.mkdtemp())
+    for number, seed in enumerate(seeds(name, folder)):
+        (corpus / str(number)).write_bytes(seed)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], lambda data: attempt(name, folder, data))
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

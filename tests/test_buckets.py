@@ -1,0 +1,252 @@
+"""Against a real SeaweedFS, directly and through a relay that injects faults."""
+
+import csv
+import itertools
+import os
+import subprocess
+import time
+import traceback
+import uuid
+from datetime import timedelta
+
+import pytest
+import torch
+from helpers import command, make_photos, run_python, snapshot
+from servers import KEY, SECRET, WEED, FaultyRelay, s3_environment, seaweedfs
+
+import fmtbench
+from fmtbench.core.urls import Url
+from fmtbench.formats import EVERY_FORMAT
+from fmtbench.storage import engine
+from fmtbench.storage.bucket import Bucket
+
+pytestmark = pytest.mark.skipif(not WEED, reason="SeaweedFS (weed) is not installed")
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("weed")) as port, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3_environment(port).items():
+            patch.setenv(name, value)
+        yield port
+
+
+@pytest.fixture
+def url(port):
+    return Url(f"s3://data/{uuid.uuid4().hex}")
+
+
+@pytest.fixture(scope="module")
+def uploaded(port, photos):
+    fmtbench.convert(photos, "s3://data/all", formats=EVERY_FORMAT, encoding="raw", shards=3)
+    return Url("s3://data/all")
+
+
+@pytest.fixture
+def relay(port, monkeypatch):
+    quick = {"init_backoff": timedelta(seconds=0.001), "max_backoff": timedelta(seconds=0.01)}
+    monkeypatch.setitem(engine.RETRIES, "backoff", quick | {"base": 2})
+    with FaultyRelay(port) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.server_port}")
+        yield relay
+        relay.shutdown()
+
+
+def epoch(dataset, **settings):
+    settings = {"batch_size": 16, "shuffle": False, "device": "cpu"} | settings
+    return list(fmtbench.Loader(dataset, **settings))
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def assert_discreet(text):
+    assert not any(secret in text for secret in (KEY, SECRET, "127.0.0.1")), text
+
+
+@pytest.mark.parametrize("name", EVERY_FORMAT)
+def test_every_format_reads_as_it_does_from_a_disk(uploaded, converted, name):
+    local = fmtbench.open(converted("raw") / name)
+    dataset = fmtbench.open(uploaded / name)
+    assert (dataset.fingerprint, dataset.keys) == (local.fingerprint, local.keys)
+    for shuffle in ("global", "block"):
+        assert_same(epoch(dataset, shuffle=shuffle), epoch(local, shuffle=shuffle))
+    if name in ("hdf5", "pickle", "webdataset", "zarr"):
+        assert_same(epoch(fmtbench.open(uploaded / name, "library")), epoch(local))
+    else:
+        with pytest.raises(fmtbench.UnsupportedError, match="cannot read from a bucket"):
+            fmtbench.open(uploaded / name, "library")
+
+
+def test_plain_http_inspect_verify_and_converting_back(cli, uploaded, converted, port, tmp_path):
+    expected = epoch(fmtbench.open(converted("raw") / "hdf5"))
+    assert_same(epoch(fmtbench.open(f"http://127.0.0.1:{port}/data/all/hdf5")), expected)
+    assert "61 samples" in cli("inspect", uploaded / "lmdb").out
+    assert cli("verify", uploaded / "zarr").out.endswith(": ok\n")
+    assert (
+        cli("convert", uploaded / "lmdb", tmp_path, "--format", "hdf5", "--keep-order").status == 0
+    )
+    assert_same(epoch(fmtbench.open(tmp_path / "hdf5")), expected)
+    assert "such as s3://data/all/hdf5" in cli("inspect", uploaded).err
+    assert_discreet(Bucket(uploaded / "hdf5").read("fmtbench.json").decode())
+
+
+def test_forks_work_until_the_parent_has_read_and_never_hang(uploaded):
+    code = """if True:
+        import sys, torch, fmtbench
+        dataset = fmtbench.open(sys.argv[1])
+        def forked():
+            return len(list(torch.utils.data.DataLoader(dataset, batch_size=32, num_workers=1)))
+        loader = fmtbench.Loader(dataset, transform=lambda sample, rng: sample, workers=1)
+        print(forked(), len(list(loader)), loader.executor)
+        dataset[0]
+        print(len(list(loader)), loader.executor)
+        try:
+            forked()
+        except fmtbench.StorageError as error:
+            print("spawn" in str(error))
+    """
+    assert run_python(code, uploaded / "hdf5") == "2 1 process\n1 thread\nTrue\n"
+
+
+def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photos):
+    fmtbench.convert(photos, url, formats="hdf5", encoding="raw", shards=2)
+    puts = [path.rpartition("/")[2] for method, path, _ in relay.requests if method == "PUT"]
+    assert puts[-2:] == ["fmtbench-index.npz", "fmtbench.json"]
+    assert sorted(Bucket(url / "hdf5").listing()) == sorted(set(puts) - {".fmtbench-partial"})
+    dataset = fmtbench.open(url / "hdf5")
+    relay.requests.clear()
+    epoch(dataset, batch_size=61)
+    assert len(relay.requests) == 2
+
+
+def test_overwriting_keeps_the_earlier_dataset_whole_until_the_end(cli, url, tmp_path):
+    photos = make_photos(tmp_path / "photos", 9)
+    arguments = ("convert", photos, url, "--format", "zarr", "--shards", 3, "--keep-order")
+    assert cli(*arguments).status == 0
+    first, before = fmtbench.open(url / "zarr"), Bucket(url / "zarr").listing()
+    assert "--overwrite" in cli(*arguments).err
+    (photos / "cat" / "z.jpg").write_text("not an image")
+    assert "z.jpg" in cli(*arguments, "--overwrite", "--size", 8).err
+    assert Bucket(url / "zarr").listing() == before
+    assert "Skipped 1" in cli(*arguments, "--overwrite", "--size", 8, "--on-error", "skip").out
+    assert fmtbench.open(url / "zarr")[0]["image"].shape == (3, 8, 8)
+    assert not any(
+        name.startswith("shard") for name in before.keys() & Bucket(url / "zarr").listing()
+    )
+    with pytest.raises(fmtbench.StorageError, match="404"):
+        first[0]
+
+
+def test_somebodys_objects_are_never_replaced(cli, url, photos):
+    Bucket(url / "webdataset").put("shard-00000.tar", b"mine")
+    assert (
+        "did not make" in cli("convert", photos, url, "--format", "webdataset", "--overwrite").err
+    )
+    assert Bucket(url).read("webdataset/shard-00000.tar") == b"mine"
+
+
+def test_an_upload_that_fails_resumes(relay, url, photos, converted):
+    settings = {"formats": "lmdb", "encoding": "raw", "shards": 3, "workers": 1}
+    relay.fault = lambda method, path: "503" if method == "PUT" and "00002" in path else None
+    with pytest.raises(fmtbench.StorageError, match=r"Cannot write s3://.*503"):
+        fmtbench.convert(photos, url, **settings)
+    with pytest.raises(fmtbench.DatasetError, match="There is no"):
+        fmtbench.open(url / "lmdb")
+    relay.fault, relay.requests = lambda *_: None, []
+    fmtbench.convert(photos, url, resume=True, **settings)
+    assert sum(method == "PUT" and "shard" in path for method, path, _ in relay.requests) == 1
+    assert_same(epoch(fmtbench.open(url / "lmdb")), epoch(fmtbench.open(converted("raw") / "lmdb")))
+
+
+def test_a_listing_of_several_pages(relay, url, port, monkeypatch):
+    with monkeypatch.context() as direct:
+        direct.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        bucket = Bucket(url)
+        bucket.each(lambda number: bucket.put(str(number), b""), range(1005))
+    assert (len(Bucket(url).listing()), len(relay.requests)) == (1005, 2)
+
+
+@pytest.mark.parametrize("fault", ["503", "reset", "short"])
+@pytest.mark.parametrize(("name", "reader"), [("lmdb", "direct"), ("webdataset", "library")])
+def test_passing_faults_leave_the_data_right(relay, uploaded, converted, fault, name, reader):
+    faults = itertools.cycle([fault, None, None])
+    relay.fault = lambda *_: next(faults)
+    assert_same(
+        epoch(fmtbench.open(uploaded / name, reader), workers=0),
+        epoch(fmtbench.open(converted("raw") / name)),
+    )
+    assert any(spoilt and "shard" in path for _, path, spoilt in relay.requests)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("503", "503"), ("reset", "connection"), ("short", "cut short"), ("no range", "ignores byte")],
+)
+@pytest.mark.parametrize(("name", "reader"), [("lmdb", "direct"), ("hdf5", "library")])
+def test_lasting_faults_are_clear_errors(relay, uploaded, fault, words, name, reader):
+    dataset = fmtbench.open(uploaded / name, reader)
+    relay.fault = lambda method, path: fault if "shard" in path else None
+    with pytest.raises(
+        fmtbench.StorageError, match=f"s3://data/all/{name}/shard.*{words}"
+    ) as caught:
+        epoch(dataset, batch_size=4, workers=0)
+    assert_discreet("".join(traceback.format_exception(caught.value)))
+
+
+def test_a_server_that_falls_silent(relay, uploaded, monkeypatch):
+    monkeypatch.setitem(engine.CLIENT, "read_timeout", "50ms")
+    relay.fault = lambda *_: time.sleep(0.3)
+    with pytest.raises(fmtbench.StorageError, match="in time"):
+        fmtbench.open(uploaded / "hdf5")
+
+
+def test_an_object_that_changes_while_it_is_open(url, photos):
+    fmtbench.convert(photos, url, formats="hdf5", size=8, shards=1)
+    dataset, bucket = fmtbench.open(url / "hdf5"), Bucket(url / "hdf5")
+    bucket.put("shard-00000.h5", bytes(len(bucket.read("shard-00000.h5"))))
+    with pytest.raises(fmtbench.DatasetError, match="replaced while it was open"):
+        dataset[0]
+    bucket.put("shard-00000.h5", b"short")
+    with pytest.raises(fmtbench.DatasetError, match=r"shard-00000\.h5 is damaged"):
+        fmtbench.open(url / "hdf5")
+
+
+def test_credentials(cli, uploaded, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    refused = cli("inspect", uploaded / "hdf5")
+    assert (refused.status, "403" in refused.err) == (1, True)
+    in_url = cli("inspect", f"s3://{KEY}:{SECRET}@data/all/hdf5")
+    assert in_url.status == 2
+    assert_discreet(refused.err + in_url.err)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert "no credentials" in cli("inspect", uploaded / "hdf5").err
+    (tmp_path / "keys").write_text(
+        f"[lab]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}"
+    )
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    assert cli("inspect", uploaded / "hdf5").status == 0
+
+
+def test_a_bucket_as_the_storage_of_a_run(url, photos, tmp_path):
+    Bucket(url).put("mine", b"mine")
+    options = (
+        "--repeats 1 --seconds 0.01 --reuse 1 --format lmdb --shuffle block --encoding original"
+    )
+    arguments = command(
+        "run", photos, *options.split(), "--storage", f"lab={url}", "--out", tmp_path
+    )
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    with open(tmp_path / "results.csv") as file:
+        rows = {(row["format"], row["reader"]): row for row in csv.DictReader(file)}
+    assert "cannot read from a bucket" in rows.pop(("lmdb", "library"))["status"]
+    assert [(r["status"], float(r["storage_mb_per_s"]) > 0) for r in rows.values()] == [
+        ("ok", True)
+    ] * 2
+    assert_discreet(result.stdout + result.stderr + str(snapshot(tmp_path)))
+    assert list(Bucket(url).listing()) == ["mine"]

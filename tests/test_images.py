@@ -120,3 +120,31 @@ def test_too_many_pixels_are_refused_from_the_header(folder, tmp_path):
     (folder / "huge.png").write_bytes(data)
     with pytest.raises(fmtbench.SourceError, match=r"huge\.png.*limit of 178,?956,?970 pixels"):
         fmtbench.convert(folder, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str
+)
+@pytest.mark.parametrize("size", [60, 11])
+def test_a_jpeg_that_is_decoded_only_as_far_as_its_crop_gives_the_same_pixels(
+    tmp_path, options, size
+):
+    noise = np.random.default_rng(0).integers(0, 256, (333, 250, 3), dtype=np.uint8)
+    for number in range(24):
+        save(tmp_path / f"{number}.jpg", Image.fromarray(noise), **options)
+    crop = fmtbench.transforms.RandomResizedCrop(size)
+    direct, library = (
+        next(iter(fmtbench.Loader(fmtbench.open(tmp_path, reader), transform=crop, workers=0)))
+        for reader in ("direct", "library")
+    )
+    assert (direct["image"] == library["image"]).all()
+
+
+def test_one_odd_jpeg_in_a_batch_of_like_ones(tmp_path):
+    for number in range(4):
+        save(tmp_path / f"{number}.jpg", picture(number, 16, 16))
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    save(tmp_path / "2.jpg", picture(2, 16, 16), exif=exif)
+    direct, library = (list(fmtbench.open(tmp_path, reader)) for reader in ("direct", "library"))
+    assert all((a["image"] == b["image"]).all() for a, b in zip(direct, library, strict=True))

@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fmtbench
 from fmtbench.core.index import RANGE
+from fmtbench.emulator.disk import EmulatedDisk
+from fmtbench.emulator.profiles import Profile
 from fmtbench.storage import pagecache
 from fmtbench.storage.files import Disk, RangedFiles
 from fmtbench.storage.gather import gather
@@ -94,3 +97,23 @@ def test_a_large_gather_also_works_in_a_fork():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.mount
+def test_reading_ahead_saves_requests_only_where_all_will_fit_and_be_wanted(many, monkeypatch):
+    def requests(samples=None, **settings):
+        profile = Profile(0, None, None, "block")
+        with (
+            EmulatedDisk(many, profile) as disk,
+            fmtbench.open(disk.path / "webdataset") as dataset,
+        ):
+            loader = fmtbench.Loader(dataset, batch_size=8, workers=0, **settings)
+            loader.truncate(samples)
+            assert [batch["label"].tolist() for batch in loader]
+            return disk.counters().requests
+
+    plain = requests(read_ahead=False)
+    assert requests() < plain / 5
+    assert requests(400) == requests(400, read_ahead=False)
+    monkeypatch.setattr("fmtbench.storage.files.spare_memory", lambda: 1_000_000)
+    assert requests() == plain

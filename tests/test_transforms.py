@@ -60,9 +60,8 @@ def test_fusing_decodes_less_and_changes_little(masked, monkeypatch):
     real, heights = simplejpeg.decode_jpeg, []
 
     def watched(*arguments, **options):
-        pixels = real(*arguments, **options)
-        heights.append(len(pixels))
-        return pixels
+        heights.append(len(options["buffer"]))
+        return real(*arguments, **options)
 
     monkeypatch.setattr(simplejpeg, "decode_jpeg", watched)
     settings = {"transform": T.RandomResizedCrop(16, scale=(0.5, 1)), "workers": 0}

@@ -232,6 +232,8 @@ def _loader(order: Order, dataset: Dataset, caching: dict[str, Any]) -> Loader |
             workers=setup.workers,
             executor=setup.executor,
             device=order.device,
+            # It pays only where all the data fits in memory, which a sample of it would fake.
+            read_ahead=False,
             **caching,
         )
     loader.truncate(order.samples)

@@ -92,6 +92,10 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     ) -> Columns:
         """What `read` gave, as arrays. `framings` cut and resize the pictures of each sample."""
 
+    def reading_ahead(self) -> Self:
+        """The same samples, for one pass that will take most of them in no useful order."""
+        return self
+
     def close(self) -> None:
         """Let go of open files. The dataset stays usable, and opens them again when it must."""
 

@@ -1,14 +1,13 @@
 """Datasets on storage: a reader for the bytes, and the rules that decode them."""
 
+import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, stack
@@ -19,7 +18,7 @@ from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.formats.base import Reader
 from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
-from fmtbench.images import codec
+from fmtbench.images import codec, jpeg
 from fmtbench.sources.table import Table
 from fmtbench.storage.files import Disk
 
@@ -69,8 +68,8 @@ class StoredDataset(Dataset):
             column = columns[name]
             if field.dense and (framings is None or not field.picture):
                 decoded[name] = column
-            elif self._decodes_in_place(field) and framings is None:
-                decoded[name] = self._decode_in_place(field, indices, column)
+            elif framings is None and (alike := self._decode_alike(field, column)) is not None:
+                decoded[name] = alike
             else:
                 each = zip(indices, column, framings or repeat(None), strict=False)
                 values = (self._decode(field, *arguments) for arguments in each)
@@ -85,18 +84,15 @@ class StoredDataset(Dataset):
         except codec.DecodeError as error:
             raise self._undecodable(field.name, index, str(error)) from error
 
-    def _decodes_in_place(self, field: Field) -> bool:
-        own_jpeg = field.encoding == "jpeg" and field.mode == "rgb" and field.shape is not None
-        return own_jpeg and self._reader.fast_decoding
+    def _decode_alike(self, field: Field, column: Array) -> Array | None:
+        if field.mode == "rgb" and field.shape and self._reader.fast_decoding:
+            return jpeg.decode_alike(column, field.shape)
+        return None
 
-    def _decode_in_place(self, field: Field, indices: Array, column: Array) -> Array:
-        images = np.empty((len(column), *(field.shape or ())), np.uint8)
-        for index, data, image in zip(indices, column, images, strict=True):
-            try:
-                codec.decode_own_jpeg(data, image)
-            except codec.DecodeError as error:
-                raise self._undecodable(field.name, index, str(error)) from error
-        return images
+    def reading_ahead(self) -> Self:
+        ahead = copy.copy(self)
+        ahead._reader = self._reader.reading_ahead()
+        return ahead
 
     def close(self) -> None:
         self._reader.close()

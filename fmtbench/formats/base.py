@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -102,6 +102,9 @@ class Reader(ABC):
     @abstractmethod
     def read(self, indices: Array) -> Columns:
         """The stored values of these samples, in this order, in arrays that the caller owns."""
+
+    def reading_ahead(self) -> Self:
+        return self
 
     def close(self) -> None:  # noqa: B027
         """Let go of open files. A later read opens them again."""

@@ -1,6 +1,8 @@
 """The direct reader: one for every format, since the index says where the bytes are."""
 
+import copy
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +39,11 @@ class DirectReader(Reader):
         if field.name in self._arrangements:
             return self._arrangements[field.name].of_bytes(rows)
         return np.ndarray((len(rows), *(field.shape or ())), field.dtype, rows)
+
+    def reading_ahead(self) -> Self:
+        ahead = copy.copy(self)
+        ahead._files = self._files.reading_ahead()
+        return ahead
 
     def close(self) -> None:
         self._files.close()

@@ -14,6 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, cause
 from fmtbench.core.schema import MODES, Field
+from fmtbench.images import jpeg
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.images.geometry import View, fitted
 
@@ -21,7 +22,7 @@ from fmtbench.images.geometry import View, fitted
 FILE_TYPES = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
 MAX_PIXELS = 178_956_970  # Pillow's own limit
 JPEG_QUALITY = 90
-_JPEG, _NPY = b"\xff\xd8\xff", b"\x93NUMPY"
+_JPEG, _NPY = jpeg.SIGNATURE, b"\x93NUMPY"
 _PICTURE = re.compile(
     rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|BM....\0{4}..\0\0"
     rb"|II\*\0|MM\0\*|P[1-6]\s+[\d#]+[\d\s]|\0\0\0\x0cjP  |\xff\x4f\xff\x51",
@@ -88,16 +89,6 @@ def frame(value: Array, field: Field, framing: Framing | None) -> Array:
     return framing(*value.shape[:2]).apply(value, nearest=field.kind == "mask")
 
 
-def decode_own_jpeg(data: bytes, out: Array) -> None:
-    """Decode straight into `out` an RGB JPEG that `encode` wrote: upright, and of known size."""
-    try:
-        shape = simplejpeg.decode_jpeg(data, buffer=out).shape
-    except ValueError as error:
-        raise DecodeError(cause(error)) from error
-    if shape != out.shape:
-        raise DecodeError(f"its shape is {shape}, not {out.shape}")
-
-
 def open_image(data: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(data), formats=FILE_TYPES)
     if image.width * image.height > MAX_PIXELS:
@@ -121,19 +112,15 @@ def _view(framing: Framing | None, height: int, width: int, orientation: int) ->
 
 def _decode_jpeg(data: bytes, mode: str, framing: Framing | None) -> Array | None:
     """None leaves the file to Pillow."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
-            return None
-        orientation = orientation_of(open_image(data)) if b"Exif\0\0" in data else 1
-        view = _view(framing, height, width, orientation)
-        reduction = view.reduction if view else 1
-        reduced = {"min_height": -(-height // reduction), "min_width": -(-width // reduction)}
-        pixels = simplejpeg.decode_jpeg(data, **(reduced if reduction > 1 else {}))
-    except (ValueError, KeyError) as error:
-        # Pillow would fill the lost part with gray and say nothing.
-        if re.search("premature end|bad (Huffman|arithmetic) code", str(error), re.IGNORECASE):
-            raise ValueError(f"it is truncated or corrupt ({error})") from error
+    found = jpeg.size_and_colours(data)
+    if found is None or found[0] * found[1] > MAX_PIXELS:
+        return None
+    height, width, _ = found
+    orientation = orientation_of(open_image(data)) if jpeg.has_exif(data) else 1
+    view = _view(framing, height, width, orientation)
+    rows = view.box[0] + view.box[2] if view and orientation == 1 else height
+    pixels = jpeg.decode_top(data, (height, width), rows, view.reduction if view else 1)
+    if pixels is None:
         return None
     if mode != "rgb":
         pixels = image_pixels(Image.fromarray(pixels), mode)
@@ -221,6 +208,8 @@ def colour_type(data: bytes) -> str:
     """What a file that has decoded holds: one of the modes, or "cmyk", "palette", "alpha"."""
     if data.startswith(_NPY):
         return "array"
+    if data.startswith(_JPEG) and (found := jpeg.size_and_colours(data)):
+        return "gray" if found[2] == "Gray" else "rgb"
     image = open_image(data)
     if image.has_transparency_data:
         return "alpha"

@@ -83,7 +83,11 @@ def _antialiased(image: Array, size: tuple[int, int]) -> Array:
 
 
 def _flipped(picture: Array, axis: int) -> Array:
-    # Several times as quick as copying a reversed view, which moves one byte at a time.
+    # Copying a reversed view moves one byte at a time, and these are many times as quick.
+    if picture.dtype == np.uint8 and picture.ndim == 3:
+        batch = torch.from_numpy(plain(picture))[None].permute(0, 3, 1, 2)
+        flipped: Array = batch.flip(2 + axis)[0].permute(1, 2, 0).numpy()
+        return flipped
     return picture.take(np.arange(picture.shape[axis])[::-1], axis)
 
 

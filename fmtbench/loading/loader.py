@@ -72,6 +72,7 @@ class Loader:
         executor: str = "auto",
         device: str | int | torch.device = "auto",
         memory_format: torch.memory_format = torch.channels_last,
+        read_ahead: bool = True,
     ) -> None:
         for value, kind in ((reuse, Reuse), (cache, Cache), (pairs, Pairs)):
             if not isinstance(value, kind | None):
@@ -83,7 +84,7 @@ class Loader:
                 "do not run. Use batch_transform."
             )
         self.dataset, self.device = dataset, resolve(device)
-        self.epoch, self.stats = 0, Stats()
+        self.epoch, self.stats, self._read_ahead = 0, Stats(), read_ahead
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
         reuse = ring_settings(reuse, order, source.traits)
@@ -163,7 +164,7 @@ class Loader:
         if self._preloaded is not None:
             run = self._preloaded.run(plan, first, stats)
         else:
-            run = Pipeline(self._job, plan, self._staffing, stats).run(
+            run = Pipeline(self._job_for(plan, first), plan, self._staffing, stats).run(
                 first, copier_for(self.device)
             )
         epoch, sizes = plan.dice.epoch, plan.sizes.tolist()
@@ -182,6 +183,14 @@ class Loader:
                 yield batch
         if self.stats is stats and self.epoch == epoch:
             self.set_epoch(epoch + 1)
+
+    def _job_for(self, plan: Plan, first: int) -> Job:
+        dataset, left = self._job.dataset, 1 - first / max(1, len(plan.sizes))
+        most = left * len(plan.fetch.indices) > len(dataset) / 2
+        scattered = self._planner.shuffle == "global" or self._planner.sampler is not None
+        if self._read_ahead and most and scattered:
+            return replace(self._job, dataset=dataset.reading_ahead())
+        return self._job
 
     def truncate(self, samples: int | None) -> None:
         """Fetch only this many samples an epoch, for a quick trial. None undoes it."""

@@ -1,5 +1,6 @@
 """Byte ranges of files, with many requests in flight, or from a mapping when they are cached."""
 
+import copy
 import io
 import os
 import resource
@@ -9,13 +10,14 @@ from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.manifest import damaged, sha256_of
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
+from fmtbench.storage.memory import spare_memory
 from fmtbench.storage.mounts import mount_of
 from fmtbench.storage.ranges import Ranged, Span
 
@@ -24,6 +26,8 @@ R = TypeVar("R")
 
 # The kernel silently cuts a longer hint, at about 1 MB.
 HINT_BYTES = 512 * 1024
+# Reading ahead takes whole blocks of this size, if the files fit in this share of spare memory.
+AROUND_BYTES, AHEAD_SHARE = 256 * 1024, 0.25
 # Opening a file cannot be hinted, so opens overlap on this many threads.
 OPEN_THREADS = 32
 # Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
@@ -133,6 +137,16 @@ class RangedFiles(Ranged):
         self._sizes = sizes
         self._files: Handles[io.FileIO] = Handles()
         self._mapping: Handles[Mapping] = Handles()
+        # When reading ahead: the blocks that have been asked for, by file and number.
+        self._asked: set[tuple[int, int]] | None = None
+
+    def reading_ahead(self) -> Self:
+        """Where the page cache can keep it all, a sample's neighbours will be wanted in time."""
+        if sum(self._sizes) > AHEAD_SHARE * spare_memory():
+            return self
+        ahead = copy.copy(self)
+        ahead._asked = set()
+        return ahead
 
     def close(self) -> None:
         self._files.clear()
@@ -162,16 +176,27 @@ class RangedFiles(Ranged):
             self.disk.each(lambda group: self._fetch([group]), groups)
 
     def _fetch(self, groups: Sequence[tuple[int, list[Span]]]) -> None:
-        for step in (_hint, _fill):
+        for step in (self._hint, _fill):
             for file, spans in groups:
                 try:
                     handle = self._open(file)
-                    for _, offset, target in spans:
-                        step(handle.fileno(), offset, target)
+                    step(handle.fileno(), spans)
                 except EOFError:
                     raise damaged(self._paths[file], "it was truncated") from None
                 except OSError as error:
                     raise unreadable(self._paths[file], error) from error
+
+    def _hint(self, descriptor: int, spans: list[Span]) -> None:
+        for file, offset, target in spans:
+            start, stop = offset, offset + len(target)
+            if self._asked is not None:
+                first, last = start // AROUND_BYTES, (stop - 1) // AROUND_BYTES
+                if (file, first) in self._asked and (file, last) in self._asked:
+                    continue
+                self._asked.update([(file, first), (file, last)])
+                start, stop = first * AROUND_BYTES, (last + 1) * AROUND_BYTES
+            for at in range(start, stop, HINT_BYTES) if hasattr(os, "posix_fadvise") else ():
+                os.posix_fadvise(descriptor, at, min(HINT_BYTES, stop - at), os.POSIX_FADV_WILLNEED)
 
     def _open(self, file: int) -> io.FileIO:
         def opened() -> io.FileIO:
@@ -192,16 +217,10 @@ class _RandomAccessFile(io.FileIO):
         self.close()
 
 
-def _hint(descriptor: int, offset: int, target: memoryview) -> None:
-    if hasattr(os, "posix_fadvise"):
-        for done in range(0, len(target), HINT_BYTES):
-            length = min(HINT_BYTES, len(target) - done)
-            os.posix_fadvise(descriptor, offset + done, length, os.POSIX_FADV_WILLNEED)
-
-
-def _fill(descriptor: int, offset: int, target: memoryview) -> None:
-    while len(target):
-        count = os.preadv(descriptor, [target], offset)
-        if count == 0:
-            raise EOFError
-        target, offset = target[count:], offset + count
+def _fill(descriptor: int, spans: list[Span]) -> None:
+    for _, offset, target in spans:
+        while len(target):
+            count = os.preadv(descriptor, [target], offset)
+            if count == 0:
+                raise EOFError
+            target, offset = target[count:], offset + count

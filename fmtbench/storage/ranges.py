@@ -1,7 +1,7 @@
 """What the direct reader needs of any storage: byte ranges, merged into few requests."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -50,6 +50,9 @@ class Ranged(ABC):
         targets = map(view.__getitem__, map(slice, edges, edges[1:]))
         self._fill([*zip(files[firsts].tolist(), offsets[firsts].tolist(), targets, strict=True)])
         return buffer, starts
+
+    def reading_ahead(self) -> Self:
+        return self
 
     @abstractmethod
     def _fill(self, spans: list[Span]) -> None:

@@ -1,0 +1,88 @@
+"""The quick ways to decode a JPEG. They give the pixels that Pillow does."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+
+import numpy as np
+import simplejpeg
+
+from fmtbench.core.columns import Array
+
+SIGNATURE = b"\xff\xd8\xff"
+_BASELINE, _PROGRESSIVE, _SCAN, _RESTARTS, _EXIF = 0xC0, 0xC2, 0xDA, 0xDD, 0xE1
+# Colour is smoothed across rows of blocks, so the last one decoded differs from the whole's.
+_SPARE_ROWS = 32
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each one before the pixels."""
+    at = 2
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _SCAN:
+        end = at + 1 if data[at + 1] == 0xFF else at + 2 + (data[at + 2] << 8 | data[at + 3])
+        yield data[at + 1], at, end
+        at = end
+
+
+def has_exif(data: bytes) -> bool:
+    return any(marker == _EXIF for marker, _, _ in _segments(data))
+
+
+def size_and_colours(data: bytes) -> tuple[int, int, str] | None:
+    """None is for a file that is left to Pillow."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    return (height, width, colours) if colours in ("YCbCr", "Gray") else None
+
+
+def decode_top(data: bytes, size: tuple[int, int], rows: int, reduction: int) -> Array | None:
+    """RGB at 1/`reduction` scale, of which only the first `rows` rows of the whole need be right.
+
+    Most of the time goes into reading the bits, which cannot be skipped but can be stopped early:
+    the decoder is told that the picture is shorter than it is. None leaves the file to Pillow.
+    """
+    height, width = size
+    pixels, rows = (
+        np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8),
+        rows + _SPARE_ROWS,
+    )
+    starts = {marker: at for marker, at, _ in _segments(data)} if rows < height else {}
+    if cut := _BASELINE in starts and _RESTARTS not in starts:
+        at, height = starts[_BASELINE] + 5, rows
+        data = b"".join([data[:at], struct.pack(">H", rows), memoryview(data)[at + 2 :]])
+    least = {"min_height": -(-height // reduction), "min_width": pixels.shape[1]}
+    try:
+        simplejpeg.decode_jpeg(data, buffer=pixels, **(least if reduction > 1 else {}))
+    except (ValueError, KeyError) as error:
+        # Pillow would fill the lost part with gray and say nothing.
+        if re.search("premature end|bad (Huffman|arithmetic) code", str(error), re.IGNORECASE):
+            raise ValueError(f"it is truncated or corrupt ({error})") from error
+        # The rows that were not wanted are found left over, once the others are done.
+        if not (cut and "extraneous bytes before marker 0xd9" in str(error)):
+            return None
+    return pixels
+
+
+def decode_alike(files: Sequence[bytes] | Array, shape: tuple[int, ...]) -> Array | None:
+    """A batch in one array, with no Python between its files, so that threads rarely wait.
+
+    None unless all are sound, and begin as the first does, which is upright and of this shape.
+    """
+    first = files[0]
+    found = size_and_colours(first) if first.startswith(SIGNATURE) else None
+    if found is None or (*found[:2], 3) != shape or has_exif(first):
+        return None
+    ends = (end for marker, _, end in _segments(first) if marker in (_BASELINE, _PROGRESSIVE))
+    if not all(map(bytes.startswith, files, repeat(first[: next(ends, len(first))]))):
+        return None
+    images = np.empty((len(files), *shape), np.uint8)
+    # The defaults, up to `buffer`.
+    options = map(repeat, ("RGB", False, False, 0, 0, 1))
+    try:
+        list(map(simplejpeg.decode_jpeg, files, *options, list(images)))
+    except (ValueError, KeyError):
+        return None
+    return images

@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Other people's frameworks run with no network but loopback, since some call out by default.
+OFFLINE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up; exec "$$@"' sh
+FUZZ_SECONDS ?= 60
 
-.PHONY: setup demo test lint benchmark
+.PHONY: setup demo test lint benchmark interop fuzz peers stacks
 
 setup: .venv/installed
 
@@ -26,3 +29,43 @@ lint: setup
 
 benchmark: setup
 	$(BIN)/pytest benchmarks --timeout 0
+
+fuzz: setup
+	$(BIN)/pip install --quiet atheris
+	scratch=$$(mktemp -d) && trap 'rm -rf $$scratch' EXIT && \
+	for target in records protobuf tar lmdb pickle mindrecord list; do \
+	  TMPDIR=$$scratch $(BIN)/python tests/fuzz.py $$target -max_total_time=$(FUZZ_SECONDS) \
+	    -timeout=10 -rss_limit_mb=2048 -malloc_limit_mb=512 -verbosity=0 -print_final_stats=1 || exit 1; \
+	done
+
+# Their pins conflict with ours and with each other's, so each has an environment of its own.
+NEEDS_tensorflow := tensorflow-cpu==2.22.0 pytest pytest-timeout hypothesis --editable .
+NEEDS_mindspore := mindspore==2.10.0 pytest pytest-timeout hypothesis --editable .
+NEEDS_ffcv := ffcv==1.0.2 pillow
+NEEDS_dali := nvidia-dali-cuda120 pillow
+NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.0 pylance
+TORCH_streaming := 2.14.1
+
+.venvs/%/installed:
+	$(PYTHON) -m venv .venvs/$*
+	.venvs/$*/bin/pip install --quiet torch==$(or $(TORCH_$*),2.13.0)
+	.venvs/$*/bin/pip install --quiet $(NEEDS_$*)
+	touch $@
+
+interop: .venvs/tensorflow/installed .venvs/mindspore/installed
+	$(OFFLINE) .venvs/tensorflow/bin/pytest interop/test_tensorflow.py
+	$(OFFLINE) .venvs/tensorflow/bin/pytest tests/test_conformance.py tests/test_foreign.py \
+	  tests/test_corpus.py tests/test_docs.py -k 'tfrecord or tensorflow'
+	$(OFFLINE) .venvs/mindspore/bin/pytest interop/test_mindspore.py
+	$(OFFLINE) .venvs/mindspore/bin/pytest tests/test_conformance.py tests/test_foreign.py \
+	  tests/test_corpus.py tests/test_docs.py -k 'mindrecord or mindspore'
+
+peers: setup .venvs/ffcv/installed .venvs/dali/installed .venvs/streaming/installed
+	$(BIN)/python benchmarks/compare_peers.py
+
+stacks: setup
+	PYTHONPATH=tests $(BIN)/python benchmarks/compare_stacks.py
+
+# report-demo, report-puzzle, report-training and report-scale each write their folder of reports/.
+report-%: setup
+	PYTHONPATH=tests $(BIN)/python benchmarks/report_$*.py

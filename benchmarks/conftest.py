@@ -27,7 +27,7 @@ def alternate(benchmark):
             warmup_rounds=warm_up,
         )
         figures = {name: values[-rounds:] for name, values in figures.items()}
-        benchmark.extra_info.update({name: median(values) for name, values in figures.items()})
+        benchmark.extra_info.update(figures)
         return figures
 
     return run

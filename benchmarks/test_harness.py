@@ -45,12 +45,19 @@ def with_probe(folder):
 
 @pytest.mark.skipif(not shutil.which("fio"), reason="fio is not installed")
 @pytest.mark.parametrize("name", ["nfs-1g", "ebs-gp3", "slow-cloud"])
-def test_probe_agrees_with_fio(benchmark, target, tmp_path, name):
+def test_probe_agrees_with_fio(alternate, target, tmp_path, name):
     write_probe_files(tmp_path)
     with EmulatedDisk(tmp_path, PROFILES[name]) as disk:
-        ours, theirs = benchmark.pedantic(partial(with_probe, disk.path)), with_fio(disk.path)
-    for what in ours:
-        target(what, [ours[what]], theirs[what], at_least=0.85, at_most=1.15)
+        rivals = {"probe": partial(with_probe, disk.path), "fio": partial(with_fio, disk.path)}
+        ours, theirs = alternate(rivals, warm_up=0).values()
+    for what in ours[0]:
+        target(
+            what,
+            [each[what] for each in ours],
+            [each[what] for each in theirs],
+            at_least=0.85,
+            at_most=1.15,
+        )
 
 
 def cold_rate(case, samples):

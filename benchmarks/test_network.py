@@ -10,7 +10,7 @@ import fmtbench
 from fmtbench.bench.check import check_counts
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT
 from fmtbench.storage import pagecache
 
 DISK = PROFILES["ebs-gp3"]
@@ -22,7 +22,9 @@ def cold_epoch(name, samples, shuffle, times=1):
     pagecache.load(pagecache.files_under(path))
     with EmulatedDisk(path, DISK) as disk, fmtbench.open(disk.path) as dataset:
         reuse = fmtbench.Reuse(times, capacity=4096)
-        loader = fmtbench.Loader(dataset, shuffle=shuffle, reuse=reuse, device="cpu")
+        loader = fmtbench.Loader(
+            dataset, shuffle=shuffle, reuse=reuse, device="cpu", read_ahead=False
+        )
         loader.truncate(samples)
         before, start = disk.counters(), perf_counter()
         batches = [batch["index"].numpy() for batch in loader]
@@ -37,20 +39,20 @@ def figure(what, *arguments):
     return cold_epoch(*arguments)[what]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EVERY_FORMAT)
 def test_block_shuffle_fills_the_link(alternate, target, name):
     rates = alternate({"bytes": partial(figure, "bytes", name, 20_000, "block")}, 3, warm_up=0)
     target("of the link", rates["bytes"], DISK.bandwidth, at_least=0.9)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EVERY_FORMAT)
 def test_global_shuffle_reaches_the_iops_cap(alternate, target, name):
     # Samples and not requests, which a wasteful reader could fill the cap with.
     rates = alternate({"samples": partial(figure, "samples", name, 5_000, "global")}, 3, warm_up=0)
     target("of the cap", rates["samples"], DISK.iops, at_least=0.85)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EVERY_FORMAT)
 def test_reuse_multiplies_a_saturated_link(alternate, target, name):
     rivals = {f"reuse {n}": partial(figure, "samples", name, 20_000, "block", n) for n in (4, 1)}
     rates = alternate(rivals, 3, warm_up=0)

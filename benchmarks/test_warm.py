@@ -1,18 +1,16 @@
 """The direct reader on cached data, with the Loader's defaults."""
 
-import mmap
 from functools import partial
-from time import perf_counter
 
 import numpy as np
 import pytest
 import torch
-from workloads import converted, epoch_rate, source
+from workloads import bare_gather, converted, epoch_rate, source
 
 import fmtbench
 from fmtbench.bench.baseline import BaselineLoader
 from fmtbench.core.processes import usable_cores
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT
 from fmtbench.storage import pagecache
 
 COUNT, SAMPLE_BYTES, BATCH = 40_000, 64 * 64 * 3, 128
@@ -31,22 +29,10 @@ def folder():
 
 
 @pytest.fixture(scope="module")
-def bare_gather(tmp_path_factory):
-    """One fancy index for each batch into one mapped file of the same size, and nothing else."""
-    path, rng = tmp_path_factory.mktemp("bare") / "pixels", np.random.default_rng(0)
-    path.write_bytes(rng.bytes(COUNT * SAMPLE_BYTES))
-    with open(path, "rb") as file:
-        pixels = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
-    path.unlink()
-    windows = np.lib.stride_tricks.sliding_window_view(pixels, SAMPLE_BYTES)
-
-    def rate():
-        start = perf_counter()
-        offsets = rng.permutation(COUNT) * SAMPLE_BYTES
-        count = sum(len(windows[offsets[at : at + BATCH]]) for at in range(0, COUNT, BATCH))
-        return count / (perf_counter() - start)
-
-    return rate
+def bare(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bare") / "pixels"
+    path.write_bytes(np.random.default_rng(0).bytes(COUNT * SAMPLE_BYTES))
+    return bare_gather(path)
 
 
 def ours(workload, name):
@@ -55,14 +41,14 @@ def ours(workload, name):
     return partial(epoch_rate, fmtbench.Loader(fmtbench.open(path), device="cpu"))
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_w1(alternate, target, folder, bare_gather, name):
-    rates = alternate({"ours": ours("W1", name), "folder": folder, "bare": bare_gather})
+@pytest.mark.parametrize("name", EVERY_FORMAT)
+def test_w1(alternate, target, folder, bare, name):
+    rates = alternate({"ours": ours("W1", name), "folder": folder, "bare": bare})
     target("against the folder", rates["ours"], rates["folder"], at_least=20)
     target("against a bare gather", rates["ours"], rates["bare"], at_least=0.5)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EVERY_FORMAT)
 def test_w2(alternate, target, folder, name):
     rates = alternate({"ours": ours("W2", name), "folder": folder})
     target("against the folder", rates["ours"], rates["folder"], at_least=3)

@@ -1,9 +1,12 @@
 """The data that benchmarks read, and how they time it."""
 
+import mmap
 import shutil
 import tomllib
 from pathlib import Path
 from time import perf_counter
+
+import numpy as np
 
 import fmtbench
 from fmtbench.sources.synthetic import Recipe, generate
@@ -30,8 +33,24 @@ def source(name):
 def converted(workload, name):
     images, settings, _ = WORKLOADS[workload]
     if not (GENERATED / workload / name).exists():
-        fmtbench.convert(source(images), GENERATED / workload, overwrite=True, **settings)
+        fmtbench.convert(source(images), GENERATED / workload, formats=name, **settings)
     return GENERATED / workload / name
+
+
+def bare_gather(path, sample_bytes=64 * 64 * 3):
+    """One fancy index for each batch into one mapped file, on one core, and nothing else."""
+    with open(path, "rb") as file:
+        pixels = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, sample_bytes)
+    total, rng = len(pixels) // sample_bytes, np.random.default_rng(0)
+
+    def rate():
+        start = perf_counter()
+        offsets = rng.permutation(total) * sample_bytes
+        count = sum(len(windows[offsets[at : at + 128]]) for at in range(0, total, 128))
+        return count / (perf_counter() - start)
+
+    return rate
 
 
 def epoch_rate(loader):

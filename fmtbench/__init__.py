@@ -69,6 +69,8 @@ def __getattr__(name: str) -> Any:
         return import_module("fmtbench.transforms")
     if name not in _HOMES:
         raise AttributeError(f"module 'fmtbench' has no attribute {name!r}")
+    if _HOMES[name] != "core.errors":
+        import_module("fmtbench.core.errors").require_posix()
     return getattr(import_module(f"fmtbench.{_HOMES[name]}"), name)
 
 

@@ -162,6 +162,28 @@ def test_an_upload_that_fails_resumes(relay, url, photos, converted):
     assert_same(epoch(fmtbench.open(url / "lmdb")), epoch(fmtbench.open(converted("raw") / "lmdb")))
 
 
+def test_resuming_never_publishes_shards_that_have_gone(relay, url, photos):
+    settings = {"formats": "hdf5", "shards": 3, "workers": 1}
+    relay.fault = lambda method, path: "503" if method == "PUT" and "00002" in path else None
+    with pytest.raises(fmtbench.StorageError):
+        fmtbench.convert(photos, url, **settings)
+    relay.fault = lambda *_: None
+    Bucket(url).delete(["hdf5/shard-00000.h5"])
+    with pytest.raises(fmtbench.DatasetError, match="now missing"):
+        fmtbench.convert(photos, url, resume=True, **settings)
+    assert "hdf5/fmtbench.json" not in Bucket(url).listing()
+
+
+def test_an_outage_is_not_a_sample_to_skip(relay, uploaded, tmp_path):
+    def after_the_first_look(*_):
+        relay.fault = lambda *_: "503"
+
+    with pytest.raises(fmtbench.StorageError, match="503"):
+        fmtbench.convert(
+            uploaded / "hdf5", tmp_path, on_error="skip", progress=after_the_first_look
+        )
+
+
 def test_a_listing_of_several_pages(relay, url, port, monkeypatch):
     with monkeypatch.context() as direct:
         direct.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
@@ -219,7 +241,7 @@ def test_credentials(cli, uploaded, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     refused = cli("inspect", uploaded / "hdf5")
     assert (refused.status, "403" in refused.err) == (1, True)
-    in_url = cli("inspect", f"s3://{KEY}:{SECRET}@data/all/hdf5")
+    in_url = cli("inspect", f"s3://{KEY}:{SECRET}/x@data/all/hdf5")
     assert in_url.status == 2
     assert_discreet(refused.err + in_url.err)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")

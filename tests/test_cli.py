@@ -1,5 +1,8 @@
 import os
 import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 from helpers import make_photos, run_python, snapshot
@@ -102,3 +105,23 @@ def test_help_has_an_example(cli, name):
 def test_help_imports_nothing_heavy():
     code = "import sys, fmtbench.cli; print({'torch', 'numpy', 'PIL'} & {*sys.modules})"
     assert run_python(code) == "set()\n"
+
+
+def test_windows_gets_a_message(cli, photos, monkeypatch):
+    monkeypatch.setattr("fmtbench.core.errors.sys", SimpleNamespace(platform="win32"))
+    assert_one_message(cli("inspect", photos), 2, "WSL")
+
+
+@pytest.mark.parametrize(("words", "expected"), [("co", "convert"), ("run --stor", "--storage")])
+def test_bash_completes(words, expected):
+    script = f"""
+        source <(_FMTBENCH_COMPLETE=source_bash fmtbench)
+        COMP_WORDS=(fmtbench {words}) COMP_CWORD={len(words.split())}
+        _fmtbench_completion fmtbench
+        echo "${{COMPREPLY[@]}}"
+    """
+    path = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    found = subprocess.run(
+        ["bash", "-c", script], env=os.environ | path, capture_output=True, text=True
+    )
+    assert found.stdout.split() == [expected], found.stderr

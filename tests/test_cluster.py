@@ -48,7 +48,7 @@ def test_any_executor(photos, converted, tmp_path):
     with ThreadPoolExecutor(2) as executor:
         fmtbench.convert(photos, tmp_path / "a", encoding="raw", shards=3, executor=executor)
         assert_like(tmp_path / "a", converted("raw"))
-        with pytest.raises(fmtbench.UsageError, match="from its start"):
+        with pytest.raises(fmtbench.UsageError, match="no byte ranges"):
             fmtbench.convert(
                 WRITERS["tgz"][0](tmp_path / "b.tgz"), tmp_path / "c", executor=executor
             )

@@ -2,36 +2,41 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from helpers import run_python
 
 import fmtbench
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    found = re.findall(rf"(<!-- needs .* -->\n)?```{language}\n((?s:.*?))```", page.read_text())
-    return [code for needs, code in found if not needs]
+    """Those that can run here. A comment before one names what else it needs."""
+    found = re.findall(rf"(?:<!-- needs (.*) -->\n)?```{language}\n((?s:.*?))```", page.read_text())
+    return [
+        code for needs, code in found if not needs or (needs.isidentifier() and find_spec(needs))
+    ]
 
 
 @pytest.fixture(scope="module")
 def home(photos, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "photos").symlink_to(photos)
-    fmtbench.convert(photos, home / "data", size=64)
+    fmtbench.convert(photos, home / "data", formats=EVERY_FORMAT, size=64)
     return home
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EVERY_FORMAT)
 def test_each_format_opens_in_its_own_library_with_fmtbench_absent(home, name):
-    (code,) = [
-        each for each in blocks(ROOT / "docs/formats.md", "python") if f"data/{name}/" in each
-    ]
+    page = ROOT / "docs/formats.md"
+    assert f"data/{name}/" in page.read_text()
+    runnable = (each for each in blocks(page, "python") if f"data/{name}/" in each)
+    code = next(runnable, None) or pytest.skip("its framework is not installed")
     absent = "import sys; sys.modules['fmtbench'] = None\n"
     printed = run_python(
         f"{absent}{code}print(label, image.shape, image.tobytes().hex())", cwd=home
@@ -55,6 +60,25 @@ def test_the_commands_of_converting(cli, photos, tmp_path, monkeypatch):
     (tmp_path / "photos").symlink_to(photos)
     for line in "".join(blocks(ROOT / "docs/converting.md", "sh")).splitlines():
         assert cli(*shlex.split(line)[1:]).status == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_its_flags(cli, page):
+    for name, rest in re.findall(
+        r"^(?:.* )?fmtbench (\w+) (.*)", "".join(_shell(page)), re.MULTILINE
+    ):
+        known = cli(name, "--help").out
+        assert all(flag in known for flag in re.findall(r"--[\w-]+", rest)), rest
+
+
+def _shell(page):
+    return re.findall(r"```sh\n((?s:.*?))```", page.read_text())
+
+
+def test_the_api_page_names_all_that_is_public():
+    page = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/loading.md").read_text()
+    for name in (*fmtbench.__all__, *fmtbench.transforms.__all__):
+        assert re.search(rf"`(fmtbench\.)?{name}\b", page), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import readers_of
 
 import fmtbench
 from fmtbench.conversion.verify import damage_in
@@ -24,6 +25,26 @@ def test_datasets_of_version_1(tmp_path, name, reader):
         assert torch.equal(sample["image"], torch.arange(48).reshape(3, 4, 4).byte() + number)
         assert torch.equal(sample["vector"], torch.arange(40.0) * number)
         assert sample["label"] == number % 2
+
+
+@pytest.mark.filterwarnings("ignore:.*have no byte ranges")
+@pytest.mark.parametrize("name", ["tfrecord", "mindrecord", "caffe", "pickle"])
+def test_more_datasets_of_version_1(tmp_path, name):
+    """The pickle is of protocol 0."""
+    shutil.unpack_archive(FIXTURES / "more-datasets-1.zip", tmp_path)
+    assert damage_in(tmp_path / name) == []
+    for reader in readers_of(name):
+        dataset = fmtbench.open(tmp_path / name, reader)
+        assert (dataset.classes, sorted(dataset.keys)) == (["even", "odd"], list("01234"))
+        for number, sample in zip(map(int, dataset.keys), dataset, strict=True):
+            assert torch.equal(sample["image"], torch.arange(192).reshape(3, 8, 8).byte() + number)
+            assert name == "caffe" or torch.equal(sample["vector"], torch.arange(40.0) * number)
+            assert sample["label"] == number % 2
+
+
+def test_results_of_version_1_with_clients(cli):
+    result = cli("report", FIXTURES / "results-1-clients.json")
+    assert (result.status, "each client" in result.out) == (0, True)
 
 
 def test_results_of_version_1(cli, tmp_path):

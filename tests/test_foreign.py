@@ -241,7 +241,7 @@ def test_what_makes_no_tensor_is_refused_with_what_it_holds(tmp_path):
 
 
 def test_an_image_folder_with_an_archive_in_it_is_still_one(tmp_path):
-    save(tmp_path / "cats" / "a.png", picture(0))
+    save(tmp_path / "cats/a/b/c/d/e.png", picture(0))
     write_pickle(tmp_path / "labels.pkl", [1, 2])
     assert fmtbench.open(tmp_path).format == "folder"
     assert "another tool's dataset" in refusal(tmp_path, fmtbench.UsageError, fields="image=x")
@@ -300,3 +300,58 @@ def test_run_measures_it_as_it_is(cli, tmp_path):
         rows = [(row["format"], row["reader"], row["status"]) for row in csv.DictReader(file)]
     assert rows == [("hdf5", "library", "ok"), ("hdf5", "direct", "ok")]
     assert "fields='image=a'" in result.out
+
+
+@pytest.mark.parametrize(
+    "labels", [LABELS, LABELS[:, None], LABELS.tolist()], ids=["flat", "N x 1", "list"]
+)
+def test_a_pickled_pair_of_images_and_labels(tmp_path, labels):
+    dataset = fmtbench.open(write_pickle(tmp_path / "a", (PIXELS[..., 0].copy(), labels)))
+    assert (dataset.labels.tolist(), dataset[5]["image"].shape) == (LABELS.tolist(), (1, 8, 10))
+
+
+def test_columns_of_other_lengths_never_vanish(tmp_path):
+    short = write_pickle(tmp_path / "a", {"images": PIXELS, "labels": LABELS[1:]})
+    assert "11 values of labels" in refusal(short)
+    both = {
+        "x_train": PIXELS[:8],
+        "y_train": LABELS[:8],
+        "x_test": PIXELS[8:],
+        "y_test": LABELS[8:],
+    }
+    assert "x_train or x_test" in refusal(write_pickle(tmp_path / "b", both))
+    assert_the_samples(
+        fmtbench.open(tmp_path / "b", fields="image=x_test,label=y_test"), slice(8, None)
+    )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["TrainData1.h5", "TrainData2.h5", "testset.h5"],
+        ["a_train.h5", "b_train.h5", "a_test.h5"],
+        ["train_a.h5", "x/train.h5", "test.h5"],
+        ["train_test/train-0.h5", "train_test/train-1.h5", "train_test/test-0.h5"],
+    ],
+)
+def test_the_advised_pattern_holds_one_split(tmp_path, monkeypatch, names):
+    monkeypatch.chdir(tmp_path)
+    for name in names:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        labels = {} if name == names[2] else {"label": [b"ant", b"bee"] * 6}
+        write_hdf5(tmp_path / "in" / name, {"data": PIXELS} | labels)
+    assert len(fmtbench.open(refusal("in").partition("such as ")[2][:-1])) == 2 * COUNT
+    assert fmtbench.convert("in", "out", formats="lmdb").count == 3 * COUNT
+
+
+def test_files_that_would_read_as_less_than_they_should(tmp_path):
+    write_hdf5(tmp_path / "a1.h5", {"data": PIXELS})
+    (tmp_path / "a2.h5").touch()
+    assert "a2.h5 is damaged" in refusal(tmp_path)
+    write_hdf5(tmp_path / "a2.h5", {"other": LABELS})
+    assert "a2.h5 has no data" in refusal(tmp_path)
+    layout = h5py.VirtualLayout(PIXELS.shape, "u1")
+    layout[:] = h5py.VirtualSource("gone.h5", "data", PIXELS.shape)
+    with h5py.File(tmp_path / "a2.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    assert "from another file" in refusal(tmp_path)

@@ -43,7 +43,7 @@ def tamper(monkeypatch, change):
 
 
 def test_a_sound_trial(order):
-    result = trial.run_trial(order)
+    result, _ = trial.run_trial(order)
     assert (result.fresh, result.delivered, result.epochs, result.cached_share) == (48, 96, 1, 0)
     assert result.storage_bytes >= 48 * 16 * 16 * 3
     trial.verify(order)
@@ -83,7 +83,7 @@ def test_an_eviction_that_does_nothing(order, monkeypatch):
     # Where the kernel will not say what is cached, the bytes read still tell.
     monkeypatch.setattr(trial.pagecache, "evict", lambda paths: None)
     with pytest.raises(CheckError, match="came from storage"):
-        trial.run_trial(order)
+        trial.check_bytes(order, trial.run_trial(order)[0])
 
 
 def test_each_trial_has_a_process_of_its_own_that_may_hang_or_crash():

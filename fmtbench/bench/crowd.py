@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fmtbench.bench.check import CheckError
 from fmtbench.bench.launcher import TrialError, Word, together
 from fmtbench.bench.results import Trial
 from fmtbench.bench.team import Team
-from fmtbench.bench.trial import Order, least_bytes, run_client
+from fmtbench.bench.trial import Order, check_bytes, run_trial
 from fmtbench.emulator.disk import Emulated, EmulatedDisk, EmulatedStore
 from fmtbench.emulator.shaper import Counters
 from fmtbench.storage import pagecache
@@ -31,7 +32,7 @@ def attempt(order: Order, timeout: float, team: Team | None) -> Trial:
             return words
 
         if team is None:
-            outcomes = together(run_client, orders, timeout, exchange)
+            outcomes = together(run_trial, orders, timeout, exchange)
         else:
             outcomes = team.attempt(orders, timeout, at_meeting)
     read = np.concatenate([indices for _, indices in outcomes])
@@ -39,7 +40,12 @@ def attempt(order: Order, timeout: float, team: Team | None) -> Trial:
         raise TrialError("failed check: two clients delivered the same sample")
     trial = _combined([trial for trial, _ in outcomes])
     # The clients meet as the clock starts, as it stops, and to give their results.
-    return _as_served(trial, order, *readings[-3:-1]) if readings else trial
+    trial = _as_served(trial, *readings[-3:-1]) if readings else trial
+    try:
+        check_bytes(order, trial)
+    except CheckError as error:
+        raise TrialError(f"failed check: {error}") from error
+    return trial
 
 
 @contextmanager
@@ -71,10 +77,8 @@ def _combined(trials: Sequence[Trial]) -> Trial:
     )
 
 
-def _as_served(trial: Trial, order: Order, before: Counters, after: Counters) -> Trial:
+def _as_served(trial: Trial, before: Counters, after: Counters) -> Trial:
     served, intended = after.bytes - before.bytes, after.intended_seconds - before.intended_seconds
-    if served < least_bytes(order, trial):
-        raise TrialError(f"failed check: not cold: only {served:,} bytes came from storage")
     return replace(
         trial,
         storage_bytes=served,

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -10,7 +11,14 @@ from pathlib import Path
 
 from fmtbench.bench.probing import probe_storage
 from fmtbench.bench.results import StorageInfo
-from fmtbench.bench.scratch import BUCKET_NOTE, PREFIX, empty_bucket, require_space, scratch_folder
+from fmtbench.bench.scratch import (
+    BUCKET_NOTE,
+    PREFIX,
+    empty_bucket,
+    leave_for_later,
+    require_space,
+    scratch_folder,
+)
 from fmtbench.bench.storages import Storage
 from fmtbench.bench.subjects import Data
 from fmtbench.core.errors import Error, StorageError, cause
@@ -32,6 +40,16 @@ def why_unavailable(storage: Storage) -> str | None:
             except StorageError as error:
                 return str(error)
     return None
+
+
+def why_unsupported(storage: Storage, data: Data) -> str | None:
+    over_http = storage.over_http or isinstance(storage.path, Url)
+    foreign = any(subject.catalog for subject in data.subjects)
+    return (
+        "another tool's dataset cannot be read over HTTP; convert it"
+        if over_http and foreign
+        else None
+    )
 
 
 def with_fallback(storage: Storage) -> Storage:
@@ -74,7 +92,11 @@ def _scratch_bucket(parent: Url) -> Iterator[Bucket]:
         try:
             yield bucket
         finally:
-            empty_bucket(bucket.url)
+            try:
+                empty_bucket(bucket.url)
+            except StorageError as error:
+                leave_for_later(folder)
+                warnings.warn(f"{error} The next run on a bucket will try again.", stacklevel=1)
 
 
 def describe(storage: Storage, data: Data, local: Path) -> StorageInfo:

@@ -16,7 +16,7 @@ from fmtbench.bench.launcher import TrialError, in_fresh_process
 from fmtbench.bench.machine import describe_machine, library_versions
 from fmtbench.bench.measure import PATIENCE_SECONDS, Measurement, Progress
 from fmtbench.bench.origin import origin_of
-from fmtbench.bench.placing import describe, place, why_unavailable, with_fallback
+from fmtbench.bench.placing import describe, place, why_unavailable, why_unsupported, with_fallback
 from fmtbench.bench.results import (
     NOT_RUN,
     OK,
@@ -83,7 +83,7 @@ class Run:
             for storage in self.storages:
                 progress(f"Preparing {storage.name}", 0, 0)
                 results.storages.append(describe(storage, data, local))
-                if reason := why_unavailable(storage):
+                if reason := why_unsupported(storage, data) or why_unavailable(storage):
                     for result in (r for c, r in cases if c.storage is storage and not r.trials):
                         result.status = f"unavailable: {reason}"
                 else:

@@ -50,6 +50,11 @@ def _remove_abandoned(parent: Path) -> None:
             shutil.rmtree(path.parent)
 
 
+def leave_for_later(folder: Path) -> None:
+    """A copy of a scratch folder that nobody has locked counts as abandoned."""
+    shutil.copytree(folder, f"{folder}-left")
+
+
 def empty_bucket(url: Url) -> None:
     if url.rpartition("/")[2].startswith(PREFIX):
         bucket = Bucket(url)

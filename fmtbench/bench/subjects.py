@@ -53,10 +53,8 @@ class Subject:
             return FolderDataset(replace(self.table, root=root), self.fields, reader, disk)
         if self.catalog is None:
             dataset = ConvertedDataset(place, reader, options)
-        elif isinstance(place, Path):
-            dataset = ForeignDataset(replace(self.catalog, root=place), reader)
         else:
-            raise UnsupportedError("another tool's dataset cannot be read over HTTP; convert it")
+            dataset = ForeignDataset(replace(self.catalog, root=Path(place)), reader)
         if strictly and dataset.reader != reader:
             raise UnsupportedError("its samples have no byte ranges for the direct reader")
         return dataset

@@ -10,7 +10,7 @@ from typing import Any
 from torch import distributed
 
 from fmtbench.bench.launcher import TrialError, Word, together
-from fmtbench.bench.trial import Order, Outcome, run_client
+from fmtbench.bench.trial import Order, Outcome, run_trial
 from fmtbench.core.errors import WorkerError
 
 # The others wait for as long as rank 0 takes to make the data. A rank that dies closes its
@@ -81,4 +81,4 @@ class Team:
                 distributed.all_gather_object(everyone, words[0], self._in_trial)
             return everyone
 
-        return together(run_client, [orders[self.rank]], timeout, exchange)
+        return together(run_trial, [orders[self.rank]], timeout, exchange)

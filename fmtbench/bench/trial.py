@@ -75,14 +75,11 @@ class Order:
 Outcome = tuple[Trial, Array]
 
 
-def run_trial(order: Order) -> Trial:
-    return run_client(order)[0]
-
-
-def run_client(order: Order) -> Outcome:
+def run_trial(order: Order) -> Outcome:
     case, warm = order.case, order.case.page_cache == "warm"
     if order.shares_machine and case.clients > 1:
         os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
+    received.detach()
     counter = received.total if isinstance(order.data, Url) else bytes_read
     with _cache_for(order) as caching:
         cached = _set_cache(order)
@@ -174,17 +171,19 @@ def _set_cache(order: Order) -> float | None:
     return pagecache.evict(files(order.data))
 
 
-def least_bytes(order: Order, trial: Trial) -> float:
-    """What a trial must have had from storage. Half, since its samples may be small ones."""
-    from_storage = order.case.page_cache == "cold" and order.case.cache == NO_CACHE
-    return from_storage * trial.fresh * order.case.subject.sample_bytes / 2
+def check_bytes(order: Order, trial: Trial) -> None:
+    """Of all the clients together, since those of one machine may read ahead for each other."""
+    case = order.case
+    counted = isinstance(order.data, Url) or case.storage.profile or mount_of(order.data).local
+    from_storage = case.page_cache == "cold" and case.cache == NO_CACHE
+    # Half, because the samples that were read may be smaller than the mean.
+    too_few = trial.storage_bytes < trial.fresh * case.subject.sample_bytes / 2
+    if from_storage and (counted or trial.cached_share is None) and too_few:
+        raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
 
 
 def _check_cache(order: Order, trial: Trial) -> None:
     cached = trial.cached_share
-    # The emulator counts for itself. Clients of one machine may read ahead for each other.
-    alone = order.case.storage.profile is None and order.case.clients == 1
-    counted = isinstance(order.data, Url) or cached is None or mount_of(order.data).local
     if order.case.page_cache == "warm":
         if cached is not None and cached < 1 - CACHE_TOLERANCE:
             raise CheckError(f"not warm: only {cached:.0%} of the data stayed cached")
@@ -193,8 +192,6 @@ def _check_cache(order: Order, trial: Trial) -> None:
             f"not cold: {cached:.0%} of the data stayed cached after eviction. It is in memory "
             "(tmpfs) or another program has it mapped; use a disk, or --page-cache warm"
         )
-    elif alone and counted and trial.storage_bytes < least_bytes(order, trial):
-        raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
 
 
 @contextmanager

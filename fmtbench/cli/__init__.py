@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fmtbench.cli import convert, inspect, probe, report, run, verify
-from fmtbench.core.errors import Error, UsageError
+from fmtbench.core.errors import Error, UsageError, require_posix
 from fmtbench.core.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -54,6 +54,7 @@ def main() -> None:
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
     try:
+        require_posix()
         app(prog_name="fmtbench")
     except (Error, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)

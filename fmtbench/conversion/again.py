@@ -1,5 +1,6 @@
 """A dataset on storage as the source of another."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
+from fmtbench.core.errors import StorageError
+from fmtbench.core.units import show_bytes
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.dataset.subset import Subset
@@ -19,18 +22,28 @@ _READ_AT_ONCE = 64
 class _Unpacked(Subset):
     """Conversion takes samples in a random order, so a stream is first put in a nameless file."""
 
-    def __init__(self, whole: Dataset, beside: Path) -> None:
+    def __init__(self, whole: Dataset) -> None:
         super().__init__(whole, np.arange(len(whole)))
-        home = next(folder for folder in (beside, *beside.absolute().parents) if folder.is_dir())
+        self._reads: CachedReads | None = None
+
+    def unpack(self, home: Path) -> None:
+        if self._reads is not None:
+            return
+        needed, free = len(self) * self.traits.stored_bytes, shutil.disk_usage(home).free
+        if needed > free:
+            raise StorageError(
+                f"{home} has {show_bytes(free)} of free space, and unpacking the source needs "
+                f"about {show_bytes(needed)}. Free some."
+            )
         with tempfile.TemporaryDirectory(
             "", ".fmtbench-", home, ignore_cleanup_errors=True
         ) as folder:
-            self._reads = CachedReads(whole, Cache(folder=folder))
-        for indices in np.split(self.indices, range(_READ_AT_ONCE, len(whole), _READ_AT_ONCE)):
+            self._reads = CachedReads(self.whole, Cache(folder=folder))
+        for indices in np.split(self.indices, range(_READ_AT_ONCE, len(self), _READ_AT_ONCE)):
             self.read(indices)
 
     def read(self, indices: Array) -> Columns:
-        return self._reads.read(indices)[0]
+        return self._reads.read(indices)[0] if self._reads else self.whole.read(indices)
 
 
 class ConvertedSource(ObjectSource):
@@ -41,8 +54,12 @@ class ConvertedSource(ObjectSource):
     def __init__(self, dataset: ContainerDataset, room: Path) -> None:
         """`room` is where a copy may go, for a dataset that is slow to read out of order."""
         self.portable = dataset.manifest.ranged and dataset.traits.streams is None
-        super().__init__(dataset if self.portable else _Unpacked(dataset, room))
-        self.name = str(dataset.path)
+        super().__init__(dataset if self.portable else _Unpacked(dataset))
+        self.name, self._room = str(dataset.path), room
+
+    def make_ready(self) -> None:
+        if not self.portable:
+            self._dataset.unpack(self._room)
 
     def in_files(self, name: str) -> bool:
         field = self._dataset.fields[name]

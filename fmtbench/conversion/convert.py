@@ -87,7 +87,8 @@ def convert(
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")
     place = place_of(out)
-    staging = BucketStaging(place) if isinstance(place, Url) else Staging(place)
+    elsewhere = executor is not None or scheduler is not None
+    staging = BucketStaging(place, elsewhere) if isinstance(place, Url) else Staging(place)
     options = SourceOptions(classes, columns, masks, root, charset, fields)
     with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
         splits, notes = _splits(source, options, mode, staging.folder.parent)

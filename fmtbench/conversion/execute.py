@@ -83,6 +83,8 @@ def _locally(job: _Job, workers: int) -> Iterator[_Runner]:
     # Workers that have no shard of their own decode for those that have.
     shareable = all(plan.source.thread_safe for plan in plans)
     job.threads = -(-workers // count) if shareable else 1
+    for plan in plans:
+        plan.source.make_ready()
     uploads = not isinstance(plans[0].out, Path)
     forks = (
         processes.can_fork() and plans[0].source.forkable and (not uploads or engine.is_unused())
@@ -95,7 +97,7 @@ def _locally(job: _Job, workers: int) -> Iterator[_Runner]:
 def _elsewhere(job: _Job, executor: Executor) -> Iterator[_Runner]:
     for source in (plan.source for plan, _ in job.tasks if not plan.source.portable):
         raise UsageError(
-            f"{source.name} can only be read from its start, so it cannot be shared out. "
+            f"{source.name} has no byte ranges to read by, so it cannot be shared out. "
             "Convert it without a scheduler or an executor."
         )
     yield lambda task: executor.submit(write_shard, job.shard(task)), len(job.tasks)
@@ -126,9 +128,8 @@ def execute(
                 progress(earlier + int(job.done.sum()), total)
         finally:
             job.stopped = True
-            if isinstance(workers, Executor):
-                # Those that have begun cannot be stopped, and would write behind the clean-up.
-                wait([future for future in running if not future.cancel()], 60)
+            for future in running if isinstance(workers, Executor) else ():
+                future.cancel()
 
 
 def _result(future: Future[Finished]) -> Finished:

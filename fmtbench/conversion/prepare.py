@@ -37,6 +37,8 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
     try:
         sample = source.sample(index)
     except Error as error:
+        if not source.blames_sample(error):
+            raise
         raise BadSampleError(str(error)) from error
     for name in stored:
         value = sample[name]

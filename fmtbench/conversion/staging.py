@@ -127,7 +127,11 @@ class Staging:
 
 def remove(path: Path) -> None:
     if path.is_dir():
-        shutil.rmtree(path)
+        # A task on an executor cannot be stopped, and may put files there as they are removed.
+        for _ in range(3):
+            shutil.rmtree(path, ignore_errors=True)
+        if path.exists():
+            shutil.rmtree(path)
     else:
         path.unlink()
 

@@ -169,6 +169,9 @@ class Transaction:
             except ShapeVariesError as error:
                 name, split = error.args
                 plans = [p.with_varying(name) if p.split == split else p for p in plans]
+                if not isinstance(self.staging.out, Path):
+                    # New names, since a task that was given up may yet upload under the old ones.
+                    plans = [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
                 self._start_afresh(plans)
 
     def _check_space(self, plans: Sequence[Plan]) -> None:

@@ -22,10 +22,11 @@ from fmtbench.storage.home import cache_home
 
 
 class BucketStaging(Staging):
-    def __init__(self, out: Url) -> None:
+    def __init__(self, out: Url, stragglers: bool) -> None:
+        """`stragglers` is whether tasks may go on uploading after the conversion has failed."""
         out.require_writable()
         super().__init__(cache_home() / "uploads" / hashlib.sha256(out.encode()).hexdigest()[:32])
-        self.out = out
+        self.out, self._stragglers = out, stragglers
         self._targets: list[Bucket] = []
 
     def manifest_at(self, target: Place) -> Manifest | None:
@@ -50,13 +51,14 @@ class BucketStaging(Staging):
 
     def publish(self, staged: Path, target: Place) -> None:
         aside(_publish, staged, Bucket(Url(target)))
+        self._stragglers = False
 
     def clear(self) -> None:
         super().clear()
         # Should the store be out of reach, the marks stay, and the next conversion there sweeps.
         with suppress(StorageError):
             if self._targets:
-                aside(_sweep, self._targets)
+                aside(_sweep, self._targets, self._stragglers)
 
 
 def _manifest(bucket: Bucket) -> Manifest | None:
@@ -71,12 +73,19 @@ def _mark(buckets: Sequence[Bucket]) -> None:
 
 
 def _publish(staged: Path, bucket: Bucket) -> None:
+    listing = bucket.listing()
+    for file in Manifest.read(staged).files:
+        if file.name != INDEX and listing.get(file.name, [None])[0] != file.size:
+            raise DatasetError(
+                f"{bucket.url / file.name} was uploaded earlier, and is now missing or changed. "
+                "Start again, with --overwrite and without --resume."
+            )
     for name in (SKIPPED, INDEX, MANIFEST):
         if (staged / name).exists():
             bucket.put(name, staged / name)
 
 
-def _sweep(buckets: Sequence[Bucket]) -> None:
+def _sweep(buckets: Sequence[Bucket], keep_marks: bool) -> None:
     """Removes the shards that no manifest lists: an earlier dataset's, or an abandoned one's."""
     for bucket in buckets:
         manifest = _manifest(bucket)
@@ -84,4 +93,6 @@ def _sweep(buckets: Sequence[Bucket]) -> None:
             {MANIFEST, *(file.name for file in manifest.files + manifest.notes)} if manifest else ()
         )
         ours = [name for name in bucket.listing() if is_our_name(name.partition("/")[0])]
-        bucket.delete([*(name for name in ours if name not in listed), STAGING])
+        bucket.delete(
+            [*(name for name in ours if name not in listed), *[STAGING] * (not keep_marks)]
+        )

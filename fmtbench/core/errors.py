@@ -1,5 +1,6 @@
 """Expected failures. Each message names the file, the cause and the way out."""
 
+import sys
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -43,6 +44,11 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
 def require_whole(what: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise UsageError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_posix() -> None:
+    if sys.platform == "win32":
+        raise UnsupportedError("fmtbench does not run on Windows itself. Use it under WSL 2.")
 
 
 def cause(error: BaseException) -> str:

@@ -25,8 +25,12 @@ def spreadsheet_text(text: str) -> str:
 
 
 def pattern_for(names: Sequence[str]) -> str:
-    """The one name, or what they all begin with and a star."""
-    return names[0] if len(names) == 1 else f"{os.path.commonprefix(names)}*"  # noqa: RUF071
+    """The one name, or a star between what they all begin and end with."""
+    if len(names) == 1:
+        return names[0]
+    start = os.path.commonprefix(names)  # noqa: RUF071
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])  # noqa: RUF071
+    return f"{start}*{end[::-1]}"
 
 
 def names_in(value: str | Iterable[str]) -> tuple[str, ...]:

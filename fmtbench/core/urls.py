@@ -36,7 +36,8 @@ def place_of(given: str | os.PathLike[str]) -> Place:
         return Path(given)
     require_choice("kind of URL", match[1], SCHEMES)
     # The message must not repeat it.
-    if "@" in match.string.partition("://")[2].partition("/")[0] or re.search("[?#]", match.string):
+    has_password = ":" in match[2] and "@" in match.string
+    if "@" in match[2] or has_password or re.search("[?#]", match.string):
         raise UsageError(
             "A URL may not hold a user, a password or a query, since it goes into messages and "
             "reports. Give credentials through the environment, as AWS_ACCESS_KEY_ID and so on."

@@ -30,12 +30,14 @@ def catalogs_of(
     catalogs = {
         name: _in_mode(catalog_of(found, options.fields), mode) for name, found in splits.items()
     }
-    named = {tuple(catalog.manifest.classes) for catalog in catalogs.values()}
-    if options.classes is None and len(named) == 1:
+    named = {tuple(catalog.manifest.classes) for catalog in catalogs.values()} - {()}
+    if options.classes is None and len(named) <= 1:
         return catalogs
     given = options.classes or sorted({name for classes in named for name in classes})
     classes = class_names(given, options.charset)
-    return {name: with_classes(catalog, classes) for name, catalog in catalogs.items()}
+    # A test split often has no labels.
+    labelled = [name for name, catalog in catalogs.items() if "label" in catalog.manifest.fields]
+    return catalogs | {name: with_classes(catalogs[name], classes) for name in labelled or catalogs}
 
 
 def _in_mode(catalog: Catalog, mode: str | None) -> Catalog:

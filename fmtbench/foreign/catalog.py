@@ -99,7 +99,9 @@ def _assembled(
     own_counts = tuple(survey.count for survey in surveys.values() if survey.count) or None
     chosen = naming.choose(found.pattern, columns, own_counts, given)
     counts = columns[next(iter(chosen.values()))].counts
-    parts = [Part(name, count) for name, count in zip(surveys, counts, strict=True) if count]
+    parts = [Part(name, count) for name, count in zip(surveys, counts, strict=True)]
+    for part in (part for part in parts if not part.count):
+        raise ValueError(f"{part.name} has no {next(iter(chosen.values()))}, as the others have")
     fields, index, bindings, classes, notes = {}, Columns(), {}, list[str](), list[str]()
     for name, theirs in chosen.items():
         column = columns[theirs]

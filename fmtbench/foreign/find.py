@@ -41,7 +41,11 @@ class Found:
 
     @property
     def pattern(self) -> str:
-        return pattern_for([*map(str, self.paths)])
+        """One that opens these files and no other part."""
+        names = [*map(str, self.paths)]
+        pattern = pattern_for(names)
+        others = {*glob.glob(pattern)} - {*names}
+        return "{" + ",".join(names) + "}" if any(kind_of(Path(n)) for n in others) else pattern
 
 
 def foreign_splits(paths: Sequence[PathLike], charset: str | None = None) -> dict[str, Found]:
@@ -107,9 +111,17 @@ def _recognised(paths: list[Path]) -> list[Part]:
     kinds = {path: kind_of(path) for path in paths if path.name not in META_FILES}
     families = {_family(path) for path, part in kinds.items() if part}
     for path in (path for path, part in kinds.items() if not part and _family(path) in families):
-        if path.is_dir() or path.stat().st_size > _EMPTY_TAR_BYTES or any(path.read_bytes()):
+        if path.is_dir() or not _is_empty(path, {part[0] for part in kinds.values() if part}):
             _required(path)
     return [part for part in kinds.values() if part]
+
+
+def _is_empty(path: Path, formats: set[str]) -> bool:
+    """As a writer leaves a shard that got no samples, and not as a failed download does."""
+    size = path.stat().st_size
+    if not size:
+        return formats == {"tfrecord"}
+    return formats == {"webdataset"} and size <= _EMPTY_TAR_BYTES and not any(path.read_bytes())
 
 
 def _family(path: Path) -> str:
@@ -124,7 +136,7 @@ def _natural(path: Path) -> list[str]:
 
 def _of_folder(folder: Path) -> list[Part]:
     others, images = list[Path](), 0
-    for path in _entries(folder, depth=3):
+    for path in _entries(folder, set()):
         if named_as_file(path) or holds_an_image(path, os.path.splitext(path)[1].lower()):
             if (images := images + 1) == _ENOUGH_IMAGES:
                 return []
@@ -137,8 +149,11 @@ def _of_folder(folder: Path) -> list[Part]:
     return _recognised(sorted(others, key=_natural))
 
 
-def _entries(folder: Path, depth: int) -> Iterator[str]:
+def _entries(folder: Path, entered: set[str]) -> Iterator[str]:
     """Files, and the folders that are one part each."""
+    if (real := os.path.realpath(folder)) in entered:
+        return
+    entered.add(real)
     try:
         entries = os.scandir(folder)
     except OSError:  # Scanning it for images reports this.
@@ -149,8 +164,8 @@ def _entries(folder: Path, depth: int) -> Iterator[str]:
                 continue
             if entry.is_file() or (entry.is_dir() and kind_of(Path(entry.path))):
                 yield entry.path
-            elif entry.is_dir() and depth and not is_dataset(Path(entry.path)):
-                yield from _entries(Path(entry.path), depth - 1)
+            elif entry.is_dir() and not is_dataset(Path(entry.path)):
+                yield from _entries(Path(entry.path), entered)
 
 
 def _of_list(path: Path, charset: str | None) -> list[Part]:
@@ -186,9 +201,12 @@ def _by_split(folder: Path, paths: list[Path]) -> dict[str, list[Path]]:
     """Training on the test set by accident would be worse than any error."""
     splits = defaultdict[str, list[Path]](list)
     for path in paths:
-        name = str(path.relative_to(folder)).lower()
+        # The name that is nearest to the file counts.
         named = (
-            s for s, word in _SPLITS.items() if re.search(f"(?<![a-z])({word})(?![a-z])", name)
+            split
+            for name in reversed(path.relative_to(folder).parts)
+            for split, word in _SPLITS.items()
+            if re.search(f"(?<![a-z])({word})(set|data|dataset|images)?(?![a-z])", name.lower())
         )
         splits[next(named, "")].append(path)
     if len(splits) == 1:

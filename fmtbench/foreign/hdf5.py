@@ -19,8 +19,10 @@ class Hdf5Kind(ArrayKind):
         found: dict[str, Any] = {}
         open_file(path).visititems(found.__setitem__)
         arrays = {name: each for name, each in found.items() if isinstance(each, h5py.Dataset)}
-        for name in (name for name, array in arrays.items() if array.external):
-            raise ValueError(f"its {name} takes its bytes from another file, which could be any")
+        for name in (name for name, array in arrays.items() if array.external or array.is_virtual):
+            raise ValueError(
+                f"its {name} takes its bytes from another file, which could be any or none"
+            )
         return arrays
 
     def take(self, array: Any, rows: Array) -> Array:

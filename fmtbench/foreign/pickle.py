@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.foreign.base import Kind, Rows, Wanted, by_name
+from fmtbench.foreign.base import Kind, Rows, Wanted
 from fmtbench.foreign.survey import Gatherer, Piece, Survey
 from fmtbench.formats.streams import Record
 from fmtbench.formats.unpickle import load_foreign
@@ -17,28 +17,32 @@ from fmtbench.formats.unpickle import load_foreign
 META_FILES = ("batches.meta", "meta")
 
 
-def _records(batch: Any) -> list[Record]:
-    if isinstance(batch, list) and len(batch) == 2 and all(map(_is_column, batch)):
-        batch = dict(zip(("image", "label"), batch, strict=True))
+def _columns(batch: Any) -> tuple[dict[str, Any], int | None]:
+    """With the count, if it is a list of samples. Columns of a dict may differ in length."""
     if isinstance(batch, np.ndarray):
-        batch = {"image": batch}
+        return {"image": batch}, None
+    if isinstance(batch, list) and _is_images_and_labels(batch):
+        return dict(zip(("image", "label"), batch, strict=True)), None
     if isinstance(batch, list):
-        return [*map(_record, batch)]
+        columns = defaultdict[str, list[Any]](list)
+        for name, value in (item for sample in batch for item in _record(sample).items()):
+            columns[name].append(value)
+        return columns, len(batch)
     if not isinstance(batch, dict):
         raise ValueError(f"it holds a {type(batch).__name__}, and no samples")
-    columns = {name: v for name, v in batch.items() if isinstance(v, list) or np.ndim(v) > 0}
-    lengths = [len(column) for column in columns.values()]
-    # Beside the columns there may be a mean image, or the names of the classes.
-    count = (
-        len(columns["data"]) if "data" in columns else max(lengths, key=lengths.count, default=0)
+    found = {n: v for n, v in batch.items() if (isinstance(v, list) or np.ndim(v) > 0) and len(v)}
+    if "data" in found:
+        sizes = found.pop("image_sizes", [None] * len(found["data"]))
+        found["data"] = [_planes(*each) for each in zip(found["data"], sizes, strict=True)]
+    return found, None
+
+
+def _is_images_and_labels(batch: list[Any]) -> bool:
+    if len(batch) != 2 or not isinstance(batch[0], np.ndarray):
+        return False
+    return 0 < np.ndim(batch[1]) <= max(2, batch[0].ndim - 1) and (
+        len(batch[0]) == len(batch[1]) and batch[0].shape != np.shape(batch[1])
     )
-    columns = {name: column for name, column in columns.items() if len(column) == count}
-    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return [*map(_with_planes, records)]
-
-
-def _is_column(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim in (1, 4)
 
 
 def _record(sample: Any) -> Record:
@@ -53,16 +57,15 @@ def _record(sample: Any) -> Record:
     return {"image": image} | dict(zip(names, rest, strict=True))
 
 
-def _with_planes(record: Record) -> Record:
+def _planes(row: Any, size: list[int] | None) -> Any:
     """CIFAR's `data` is three planes in one row, which are square unless it says otherwise."""
-    row = record.get("data")
     if isinstance(row, list) and all(isinstance(n, int) and 0 <= n < 256 for n in row):
         row = np.array(row, np.uint8)
     if isinstance(row, np.ndarray) and (row.ndim, row.dtype) == (1, np.uint8):
-        size = record.pop("image_sizes", None) or [math.isqrt(len(row) // 3)] * 2
+        size = size or [math.isqrt(len(row) // 3)] * 2
         if len(row) and 3 * math.prod(size) == len(row):
-            record["data"] = row.reshape(3, *size)
-    return record
+            return row.reshape(3, *size)
+    return row
 
 
 class PickleKind(Kind):
@@ -73,9 +76,10 @@ class PickleKind(Kind):
 
     def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
         data = path.read_bytes()
-        records, gatherers = _records(load_foreign(data)), defaultdict[str, Gatherer](Gatherer)
-        for record in records:
-            for name, value in record.items():
+        (columns, count), gatherers = _columns(load_foreign(data)), dict[str, Gatherer]()
+        for name, column in columns.items():
+            gatherers[name] = Gatherer()
+            for value in column:
                 gatherers[name].add(value, Piece("", data, numbers[path], 0), parses=False)
         classes = {}
         for meta in self.files(path)[1:]:
@@ -83,11 +87,11 @@ class PickleKind(Kind):
                 if key.endswith("label_names"):
                     texts = (n.decode() if isinstance(n, bytes) else str(n) for n in names)
                     classes[key.replace("label_names", "labels")] = [*texts]
-        return Survey({n: each.column() for n, each in gatherers.items()}, len(records), classes)
+        return Survey({n: each.column() for n, each in gatherers.items()}, count, classes)
 
     def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
-        records = _records(load_foreign(path.read_bytes()))
-        return lambda rows: by_name([records[row] for row in rows.tolist()], wanted)
+        columns, _ = _columns(load_foreign(path.read_bytes()))
+        return lambda rows: {name: [columns[name][row] for row in rows.tolist()] for name in wanted}
 
 
 KIND = PickleKind()

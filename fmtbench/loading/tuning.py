@@ -13,7 +13,8 @@ MOST_WORKERS = 32
 REMOTE_WORKERS = 6
 # Threads that only read: one asks while one waits. More just contend for the GIL.
 COPY_WORKERS = 2
-# Below this many bytes of pixels, decoding is too short to make up for taking turns at the GIL.
+# Threads start sooner and copy less than processes, until they want the GIL this much of the time.
+CROWDED = 0.6
 SMALL_IMAGE_BYTES = 100_000
 
 
@@ -23,25 +24,27 @@ class Staffing:
     executor: str
 
 
+def _gil_share(job: Job) -> float:
+    """Of a sample's time. docs/performance.md has the measurements."""
+    sizes = [field.nbytes for field in job.dataset.fields.values() if field.picture]
+    if 0 < max(sizes, default=0) < SMALL_IMAGE_BYTES:
+        return 0.41 if job.steps or job.resize else 0.21
+    return 0.28 if job.steps else 0.12
+
+
 def staff(job: Job, workers: int | None, executor: str) -> Staffing:
     require_choice("executor", executor, ("auto", "thread", "process"))
-    traits = job.dataset.traits
-    computes = job.fetch_computes or job.finish_computes
+    require_whole("workers", 0 if workers is None else workers, 0)
+    dataset, computes = job.dataset, job.fetch_computes or job.finish_computes
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cores = min(MOST_WORKERS, max(1, processes.usable_cores() // ranks_here))
     if executor == "auto":
-        sizes = [field.nbytes for field in job.dataset.fields.values() if field.picture]
-        small = computes and 0 < max(sizes, default=0) < SMALL_IMAGE_BYTES
-        # Two threads that only decode rarely meet at the GIL, and they start sooner and copy less.
-        small = small and bool(processes.usable_cores() > 2 or job.steps or job.resize)
-        bound = traits.holds_gil or job.runs_user_code or small
-        executor = (
-            "process" if bound and processes.can_fork() and job.dataset.forkable else "thread"
-        )
+        busy = cores if workers is None else min(workers, cores)
+        crowded = computes and busy * _gil_share(job) > CROWDED
+        bound = dataset.traits.holds_gil or job.runs_user_code or crowded
+        executor = "process" if bound and processes.can_fork() and dataset.forkable else "thread"
     if workers is None:
-        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        workers = min(MOST_WORKERS, max(1, processes.usable_cores() // ranks_here))
-        if executor == "thread" and not computes:
-            workers = COPY_WORKERS
-        if not traits.local:
+        workers = COPY_WORKERS if executor == "thread" and not computes else cores
+        if not dataset.traits.local:
             workers = max(workers, REMOTE_WORKERS)
-    require_whole("workers", workers, 0)
     return Staffing(int(workers), executor)

@@ -87,9 +87,13 @@ def _saturation(rows: list[Row], results: Results) -> str:
 
 
 def _projection(advice: Advice, results: Results) -> str:
+    if advice.choice.case.page_cache == "warm":
+        return ""
     step, ceiling = results.settings.get("step_time"), ceilings_of(advice.choice, results).storage
     appetite = results.data.batch_size / step if step else REFERENCE_APPETITE
     basis = "your --step-time" if step else "ResNet-50 on an H100; give yours with --step-time"
+    # A probe from one machine can fall short of what several reach together.
+    ceiling = ceiling if ceiling and ceiling >= 0.95 * advice.choice.fresh.median else None
     supply = ceiling or advice.choice.fresh.median
     source = "ceiling" if ceiling else "measured total, since its ceiling is not known,"
     fed = supply / appetite

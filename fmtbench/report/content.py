@@ -227,7 +227,8 @@ def _method(results: Results) -> Section:
         "server, a drive or a hypervisor are out of reach.",
         "The baseline is the folder's files, decoded by Pillow under torch's DataLoader. Library "
         "readers use the format's own library and Pillow, with the best workers and options of a "
-        "short search. Direct readers use the Loader's defaults. Loose files are always shuffled "
+        "short search. Direct readers use the Loader's defaults, but do not read ahead, so that "
+        "their figures hold for data that is larger than memory. Loose files are always shuffled "
         f"globally. Block shuffle and reuse mix within {results.data.ring_samples:,} samples.",
         "Every sample of every reader was checked once. In each trial, the number of times that "
         "each sample came and the content of some batches were checked, outside the timed part.",

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, Self
 
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import SourceError
+from fmtbench.core.errors import Error, SourceError, StorageError
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import size_of
 
@@ -33,6 +33,13 @@ class Source(ABC):
     @property
     def forkable(self) -> bool:
         return True
+
+    def make_ready(self) -> None:  # noqa: B027
+        """Called once before samples are read in a random order."""
+
+    def blames_sample(self, error: Error) -> bool:
+        """Whether this error in reading is one sample's own, so that it may be skipped."""
+        return not isinstance(error, StorageError)
 
     def check_masks(self, index: int, sample: dict[str, Any]) -> None:
         """Resizing would hide a mask that belongs to another image, or lies on its side."""

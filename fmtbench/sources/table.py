@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, take
+from fmtbench.core.errors import Error
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
@@ -39,6 +40,9 @@ class Table(Source):
 
     def path(self, name: str, index: int) -> str:
         return os.path.join(self.root, self.paths[name][index])
+
+    def blames_sample(self, error: Error) -> bool:
+        return os.path.isdir(self.root)
 
     def in_files(self, name: str) -> bool:
         return name in self.paths

@@ -35,6 +35,10 @@ class Meter:
     """Bytes received by this process and its forks, which each add to a place of their own."""
 
     def __init__(self) -> None:
+        self.detach()
+
+    def detach(self) -> None:
+        """Count afresh, apart from the process that this one was forked from."""
         self._counts = np.frombuffer(mmap.mmap(-1, 8 * 4096), np.int64)
         self._locks: Handles[threading.Lock] = Handles()
 

@@ -1,0 +1,310 @@
+"""fmtbench beside its peers: `make peers`. docs/performance.md has the method."""
+
+import argparse
+import json
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from time import perf_counter, sleep
+
+import numpy as np
+import peer_table
+import simplejpeg
+import torch
+from PIL import Image
+from workloads import GENERATED, bare_gather, source
+
+from fmtbench.bench import quality
+from fmtbench.bench.machine import describe_machine
+from fmtbench.emulator.disk import EmulatedDisk
+from fmtbench.emulator.profiles import PROFILES
+from fmtbench.formats import FORMATS
+from fmtbench.storage import pagecache
+
+HOME = GENERATED / "peers"
+# The environment of each, within --environments.
+PEERS = {
+    "ffcv": "ffcv",
+    "litdata": "streaming",
+    "mosaic": "streaming",
+    "lance": "streaming",
+    "dali": "dali",
+}
+SCENARIOS = [
+    *(f"{workload} warm" for workload in ("W1", "W2", "W3", "W4")),
+    "W1 ssd",
+    *(f"{workload} {profile}" for workload in ("W1", "W2") for profile in ("nfs-1g", "ebs-gp3")),
+    "W1 convert",
+]
+QUIET = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "PYTHONPATH": f"{Path(__file__).parents[1]}:{Path(__file__).with_name('peers')}",
+}
+
+
+@contextmanager
+def served(python, module, log):
+    """With no network but loopback, since some of them call out."""
+    private = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
+    arguments = [*private, "sh", "-c", 'ip link set lo up; exec "$@"', "sh", python]
+    arguments += [Path(__file__).with_name("peers") / "serve.py", f"with_{module}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "text": True}
+    with subprocess.Popen(arguments, env=os.environ | QUIET, **pipes) as process:
+
+        def ask(method, **arguments):
+            print(json.dumps([method, arguments], default=str), file=process.stdin, flush=True)
+            return json.loads(
+                process.stdout.readline() or sys.exit(f"{module} failed: see {log.name}")
+            )
+
+        yield ask
+
+
+class Images:
+    """A workload's files in one shuffled order, which every contender stores."""
+
+    def __init__(self, workload):
+        self.name, self.raw = {"W4": "W3"}.get(workload, workload), workload == "W1"
+        found = sorted(source("photographs" if self.name == "W3" else "thumbnails").glob("*/*"))
+        self.files = [found[place] for place in np.random.default_rng(0).permutation(len(found))]
+        self.classes = np.unique([file.parent.name for file in self.files], return_inverse=True)[1]
+        self.folder = HOME / self.name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.listing = HOME / f"{self.name}.txt"
+        self.listing.write_text("\n".join(map(str, self.files)))
+
+    def psnr(self, batch, positions):
+        """The median, from Pillow's decoding and antialiased bilinear. 99 stands for identical."""
+        batch = batch.transpose(0, 2, 3, 1) if batch.shape[1] == 3 else batch
+        errors = []
+        for image, position in zip(batch, positions, strict=True):
+            exact = Image.open(self.files[position]).resize(
+                image.shape[:2], Image.Resampling.BILINEAR
+            )
+            errors.append(np.mean(np.square(image - np.asarray(exact, float))))
+        return min(99, 10 * np.log10(255**2 / max(median(errors), 1e-9)))
+
+
+@dataclass
+class Entry:
+    name: str
+    # "global" or "partial" for a loader, and empty for anything else.
+    shuffle: str
+    measure: object
+    rates: list = field(default_factory=list)
+    facts: dict = field(default_factory=dict)
+
+
+def convert(ask, images, out, options):
+    for stale in (out, out.with_suffix(".done")):
+        shutil.rmtree(stale, ignore_errors=True)
+    seconds = ask("convert", listing=images.listing, out=out, raw=images.raw, **options)
+    out.with_suffix(".done").mkdir()
+    return len(images.files) / seconds
+
+
+def evict(ask, path):
+    # Reads that an epoch left under way can land after the first try.
+    for _ in range(20):
+        ask("unmap", folder=str(path.resolve()))
+        if pagecache.evict(pagecache.files_under(path)) < 0.02:
+            return
+        sleep(0.1)
+    sys.exit(f"{path} stays cached")
+
+
+def loading(name, ask, images, scenario, root):
+    """An entry for each of its orders, with the best of its settings."""
+    workload, where = scenario.split()
+    path, described = root / name.replace(" ", "-"), ask("describe")
+
+    def epoch(order, settings, **options):
+        if where == "warm":
+            pagecache.load(pagecache.files_under(path))
+        else:
+            pagecache.load(
+                pagecache.files_under(images.folder / path.name) if where != "ssd" else ()
+            )
+            evict(ask, path)
+        return ask("epoch", path=path, workload=workload, order=order, settings=settings, **options)
+
+    def briefly(order, settings):
+        return epoch(order, settings, seconds=0.7)["steady_rate"]
+
+    def whole(entry, order):
+        with tempfile.NamedTemporaryFile(suffix=".npy") as first:
+            keep = None if "psnr" in entry.facts else first.name
+            found = epoch(order, entry.facts["settings"], keep=keep)
+            batches = [np.array(batch) for batch in found["batches"]]
+            if keep:
+                entry.facts["psnr"] = (
+                    None if workload == "W4" else images.psnr(np.load(keep), batches[0])
+                )
+        delivered = np.concatenate(batches)
+        entry.facts["distinct"] = len(np.unique(delivered)) / len(images.files)
+        entry.facts["classes"] = quality.diversity(batches, images.classes)
+        entry.facts["neighbours"] = quality.neighbours(batches, len(images.files))
+        return len(delivered) / found["seconds"]
+
+    for order, shuffle in described["orders"].items():
+        if where == "warm" and shuffle == "partial" and len(described["orders"]) > 1:
+            continue
+        # The search also leaves compiling and the like out of what is timed.
+        settings = max(described["settings"], key=partial(briefly, order))
+        entry = Entry(f"{name}, {order}", shuffle, None, facts={"settings": settings})
+        entry.measure = partial(whole, entry, order)
+        yield entry
+
+
+def bare_decoding(files):
+    """simplejpeg from memory into one buffer, in a process for each core."""
+    contents, cores, forking = (
+        [file.read_bytes() for file in files],
+        os.cpu_count(),
+        get_context("fork"),
+    )
+
+    def decode(barrier, share):
+        targets = [*np.empty((128, 64, 64, 3), np.uint8)]
+        share = [bytes(bytearray(data)) for data in share]
+        barrier.wait()
+        for place, data in enumerate(share):
+            simplejpeg.decode_jpeg(data, buffer=targets[place % 128])
+        barrier.wait()
+
+    def rate():
+        barrier = forking.Barrier(cores + 1)
+        workers = [
+            forking.Process(target=decode, args=(barrier, contents[n::cores])) for n in range(cores)
+        ]
+        for worker in workers:
+            worker.start()
+        barrier.wait()
+        start = perf_counter()
+        barrier.wait()
+        seconds = perf_counter() - start
+        for worker in workers:
+            worker.join()
+        return len(contents) / seconds
+
+    return rate
+
+
+def ceilings(scenario, images):
+    """What the machine can do with no loader, in samples a second."""
+    workload, where = scenario.split()
+    files = [*pagecache.files_under(images.folder / "fmtbench-hdf5")]
+
+    def in_sequence():
+        """As fio would: 1 MiB at a time, eight deep, past the page cache."""
+        places = [(f, at) for f in files for at in range(0, os.path.getsize(f), 1 << 20)]
+
+        def read(share):
+            buffers = [mmap.mmap(-1, 1 << 20)]
+            handles = {file: os.open(file, os.O_RDONLY | os.O_DIRECT) for file in files}
+            for file, at in share:
+                os.preadv(handles[file], buffers, at)
+            for handle in handles.values():
+                os.close(handle)
+
+        start = perf_counter()
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(read, (places[first::8] for first in range(8))))
+        return len(images.files) / (perf_counter() - start)
+
+    if scenario == "W1 warm":
+        with tempfile.NamedTemporaryFile(dir=HOME) as pixels:
+            pixels.writelines(map(Path.read_bytes, map(Path, files)))
+            pixels.flush()
+            os.fsync(pixels.fileno())
+            gather = bare_gather(pixels.name)
+        yield Entry("bare gather", "", lambda: max(gather(), gather()))
+    if workload == "W2":
+        yield Entry("bare decoding", "", bare_decoding(images.files))
+    if where == "ssd":
+        yield Entry("reading in sequence", "", in_sequence)
+
+
+def measured(scenario, contenders, rounds):
+    (workload, where), entries = scenario.split(), []
+    images = Images(workload)
+    with ExitStack() as stack:
+        root = images.folder
+        if where in PROFILES:
+            root = stack.enter_context(EmulatedDisk(root, PROFILES[where])).path
+        for name, (ask, options) in contenders.items():
+            out = images.folder / name.replace(" ", "-")
+            converting = partial(convert, ask, images, out, options)
+            stack.callback(ask, "forget")
+            if where == "convert":
+                pagecache.load(images.files)
+                entries.append(Entry(name, "", converting))
+                continue
+            if not out.with_suffix(".done").exists():
+                converting()
+            entries += loading(name, ask, images, scenario, root)
+            size = sum(map(os.path.getsize, pagecache.files_under(out)))
+            for entry in (each for each in entries if each.name.startswith(f"{name},")):
+                entry.facts["sample_bytes"] = size / len(images.files)
+        entries += ceilings(scenario, images) if where != "convert" else []
+        peers = [entry for entry in entries if entry.name.partition(",")[0] in PEERS]
+        for number in range(rounds):
+            for entry in entries:
+                # A peer at under a third of a like one's rate cannot be the best, and takes long.
+                like = [
+                    e
+                    for e in peers
+                    if number and e.shuffle == entry.shuffle and "ffcv" not in e.name
+                ]
+                if not (entry in like and 3 * entry.rates[0] < max(e.rates[0] for e in like)):
+                    entry.rates.append(entry.measure())
+    return {e.name: {"shuffle": e.shuffle, "rates": e.rates} | e.facts for e in entries}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--environments", type=Path, default=Path(".venvs"))
+    parser.add_argument("--out", type=Path, default=Path("reports/peers"))
+    parser.add_argument(
+        "--only", action="append", choices=SCENARIOS, help="Keeps the rest of --out."
+    )
+    given = parser.parse_args()
+    HOME.mkdir(parents=True, exist_ok=True)
+    given.out.mkdir(parents=True, exist_ok=True)
+    file = given.out / "results.json"
+    results = json.loads(file.read_text()) if given.only and file.exists() else {"scenarios": {}}
+    with ExitStack() as stack, open(HOME / "peers.log", "w") as log:
+        ours = stack.enter_context(served(sys.executable, "fmtbench", log))
+        contenders = {f"fmtbench {name}": (ours, {"format": name}) for name in FORMATS}
+        for name, environment in PEERS.items():
+            python = given.environments / environment / "bin/python"
+            contenders[name] = (stack.enter_context(served(python, name, log)), {})
+        results["machine"] = describe_machine(torch.device("cpu"))
+        results["versions"] = {
+            n.split()[0]: ask("describe")["version"] for n, (ask, _) in contenders.items()
+        }
+        for scenario in given.only or SCENARIOS:
+            rounds = 5 if scenario.split()[1] in ("warm", "ssd") else 2
+            results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
+            print(
+                scenario,
+                {name: round(median(each["rates"])) for name, each in found.items()},
+                flush=True,
+            )
+            file.write_text(json.dumps(results, indent=1) + "\n")
+    (given.out / "report.md").write_text(peer_table.markdown(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Block shuffle from a real SeaweedFS on loopback, against plain parallel downloads."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+
+import pytest
+from obstore.store import from_url
+from servers import WEED, s3_environment, seaweedfs
+from workloads import converted, epoch_rate
+
+import fmtbench
+from fmtbench.formats import FORMATS
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("weed")) as port, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3_environment(port).items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.mark.skipif(not WEED, reason="SeaweedFS (weed) is not installed")
+@pytest.mark.parametrize("name", FORMATS)
+def test_block_shuffle_against_downloads(alternate, target, server, name):
+    url, path = f"s3://data/{name}", converted("W1", name)
+    store = from_url(url, client_options={"allow_http": True})
+    files = [str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()]
+    for file in files:
+        store.put(file, path / file)
+    dataset = fmtbench.open(url)
+
+    def download(file):
+        return sum(map(len, store.get(file).stream(1 << 20)))
+
+    def downloads():
+        """Whole objects, eight at a time, with their bytes thrown away."""
+        start = perf_counter()
+        with ThreadPoolExecutor(8) as pool:
+            assert sum(pool.map(download, files)) > dataset.manifest.size
+        return len(dataset) / (perf_counter() - start)
+
+    loader = fmtbench.Loader(dataset, shuffle="block", device="cpu")
+    rates = alternate({"ours": lambda: epoch_rate(loader), "downloads": downloads})
+    target("against downloads", rates["ours"], rates["downloads"], at_least=0.8)

@@ -112,6 +112,15 @@ def test_forks_work_until_the_parent_has_read_and_never_hang(uploaded):
     assert run_python(code, uploaded / "hdf5") == "2 1 process\n1 thread\nTrue\n"
 
 
+def test_a_program_that_uses_obstore_itself(uploaded):
+    code = """if True:
+        import sys, fmtbench, obstore.store
+        obstore.store.from_url(sys.argv[1], client_options={"allow_http": True}).get("fmtbench.json")
+        print(len(fmtbench.open(sys.argv[1])))
+    """
+    assert run_python(code, uploaded / "hdf5") == "61\n"
+
+
 def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photos):
     fmtbench.convert(photos, url, formats="hdf5", encoding="raw", shards=2)
     puts = [path.rpartition("/")[2] for method, path, _ in relay.requests if method == "PUT"]

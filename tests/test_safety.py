@@ -17,7 +17,7 @@ from fmtbench.conversion.staging import SKIPPED, STAGING
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core.manifest import MANIFEST, Manifest
 from fmtbench.core.schema import ENCODINGS
-from fmtbench.formats import FORMATS
+from fmtbench.formats import EVERY_FORMAT, FORMATS
 
 DAMAGE = {
     "cut": lambda data: data[: len(data) * 6 // 10],
@@ -265,7 +265,7 @@ def test_verify_names_every_bad_shard(cli, converted, tmp_path):
     assert result.status == 1
     assert "shard-00000.h5 is missing" in result.out
     assert "shard-00002.h5 is truncated" in result.out
-    assert result.out.count(": ok") == 4
+    assert result.out.count(": ok") == len(EVERY_FORMAT) - 1
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -326,7 +326,7 @@ def test_inspect(cli, converted, tmp_path):
     sheet = tmp_path / "sheet.png"
     for _ in range(2):
         result = cli("inspect", converted("raw"), "--sheet", sheet)
-        assert (result.status, result.out.count("24x32x3")) == (0, 5)
+        assert (result.status, result.out.count("24x32x3")) == (0, len(EVERY_FORMAT))
     assert sheet.stat().st_size > 10_000
     save(sheet, picture(0))
     assert "did not write it" in cli("inspect", converted("raw"), "--sheet", sheet).err

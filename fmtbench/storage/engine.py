@@ -4,6 +4,7 @@ import configparser
 import multiprocessing
 import os
 import re
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
@@ -34,8 +35,16 @@ _FROM_PROFILE = {
     "region": "AWS_REGION AWS_DEFAULT_REGION",
     "endpoint_url": "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_ENDPOINT",
 }
-# The process that obstore's threads run in. In a fork of it, every request would hang.
-_started_in: list[int] = []
+# Set in a fork of a process that had loaded obstore. Its threads are gone, and a request would hang.
+_orphaned: list[bool] = []
+
+
+def is_unused() -> bool:
+    """By its import, since the program may use obstore itself."""
+    return "obstore" not in sys.modules
+
+
+os.register_at_fork(after_in_child=lambda: _orphaned.append(not is_unused()))
 
 
 def require_obstore(purpose: str) -> None:
@@ -43,27 +52,22 @@ def require_obstore(purpose: str) -> None:
         raise StorageError(f"{purpose} needs obstore. Install fmtbench with its extra: .[s3]")
 
 
-def is_unused() -> bool:
-    return not _started_in
-
-
 def store_at(url: Url) -> Any:
     from obstore.store import from_url
 
-    if _started_in not in ([], [os.getpid()]):
+    if any(_orphaned):
         raise StorageError(
-            f"Cannot read {url} in a fork of a process that has read from a bucket itself. Use "
+            f"Cannot read {url} in a fork of a process that has used obstore itself. Use "
             "fmtbench.Loader, or give torch's DataLoader multiprocessing_context='spawn'."
         )
     settings: dict[str, Any] = {"client_options": CLIENT, "retry_config": RETRIES}
     settings |= {"config": _aws_settings(url)} if url.scheme == "s3" else {}
-    _started_in[:] = [os.getpid()]
     return from_url(str(url), **settings)
 
 
 def aside(action: Callable[..., T], *arguments: Any) -> T:
     """In a short-lived process where that keeps this one free to fork workers later."""
-    if _started_in or not processes.can_fork():
+    if not is_unused() or not processes.can_fork():
         return action(*arguments)
     forking = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(1, forking, processes.end_with_parent) as pool:

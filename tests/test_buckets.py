@@ -115,7 +115,8 @@ def test_forks_work_until_the_parent_has_read_and_never_hang(uploaded):
 def test_a_program_that_uses_obstore_itself(uploaded):
     code = """if True:
         import sys, fmtbench, obstore.store
-        obstore.store.from_url(sys.argv[1], client_options={"allow_http": True}).get("fmtbench.json")
+        store = obstore.store.from_url(sys.argv[1], client_options={"allow_http": True})
+        store.get("fmtbench.json")
         print(len(fmtbench.open(sys.argv[1])))
     """
     assert run_python(code, uploaded / "hdf5") == "61\n"

@@ -35,7 +35,7 @@ _FROM_PROFILE = {
     "region": "AWS_REGION AWS_DEFAULT_REGION",
     "endpoint_url": "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_ENDPOINT",
 }
-# Set in a fork of a process that had loaded obstore. Its threads are gone, and a request would hang.
+# Set in a fork of a process that had loaded obstore, where every request would hang.
 _orphaned: list[bool] = []
 
 

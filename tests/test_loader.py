@@ -1,3 +1,4 @@
+import copyreg
 import gc
 import os
 import signal
@@ -183,7 +184,10 @@ def test_an_error_in_a_worker_reaches_the_caller(dataset, pool, reuse):
     assert resources() == before
 
 
-def test_an_error_that_cannot_be_pickled_still_arrives(dataset):
+def test_an_error_that_cannot_be_pickled_still_arrives(dataset, monkeypatch):
+    # Importing Dask teaches pickle every exception.
+    monkeypatch.delitem(copyreg.dispatch_table, PickyError, raising=False)
+
     def failing(sample, rng):
         raise PickyError("salt", "pepper")
 

@@ -102,8 +102,14 @@ def _child(action: Callable[[Any], Any], argument: Any, line: Connection) -> Non
     processes.end_with_parent()
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
     _launcher.append(line)
+    # Ctrl-C may have ended the launcher while this process was starting.
+    with contextlib.suppress(ConnectionError):
+        line.send(_outcome(action, argument))
+
+
+def _outcome(action: Callable[[Any], Any], argument: Any) -> Word:
     try:
-        line.send(Word(action(argument), done=True))
+        return Word(action(argument), done=True)
     except Exception as error:
         kinds: dict[type, str] = {
             UnsupportedError: "unsupported",
@@ -113,4 +119,4 @@ def _child(action: Callable[[Any], Any], argument: Any, line: Connection) -> Non
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         # DataLoader puts a worker's whole traceback into the message.
         reason = reason.strip().splitlines()[-1] if "Traceback" in reason else reason
-        line.send(Word(failure=f"{kinds.get(type(error), 'failed')}: {reason}"))
+        return Word(failure=f"{kinds.get(type(error), 'failed')}: {reason}")

@@ -114,7 +114,7 @@ def reason_of(error: BaseException) -> str:
     known = {
         "non-partial": "the server ignores byte ranges",
         "requested .* got|content-range": "the server sent another range than was asked for",
-        "timed out": "the server did not answer in time",
+        "timed ?out": "the server did not answer in time",
         "body": "the server's answer was cut short",
         "not found": "there is no such object",
     }

@@ -142,6 +142,7 @@ def main(scratch, stack):
             for (way, name), sides in rates.items():
                 for mount, side in zip(mounts, sides, strict=True):
                     side.append(trial(mount, data, name, *WAYS[way]))
+                print(title, way, name, *(side[-1] for side in sides), sep=", ", flush=True)
         sections.append(section(title, rates))
     publish("stacks", "The emulator against real storage", "make stacks", sections)
 

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing import get_context
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -152,10 +153,7 @@ class _Spoiler(BaseHTTPRequestHandler):
 SFTP_SERVER = shutil.which("sftp-server", path="/usr/lib/openssh:/usr/libexec/openssh:/usr/libexec")
 
 
-@contextmanager
-def sshfs(folder, mountpoint, latency=0.0, bandwidth=float("inf")):
-    """The real client and the real server, joined by a link that delays and paces each answer."""
-    ours, theirs = socket.socketpair()
+def _link(client, server, latency, bandwidth):
     answers = SimpleQueue()
 
     def pump(source, action):
@@ -163,18 +161,26 @@ def sshfs(folder, mountpoint, latency=0.0, bandwidth=float("inf")):
             while data := source.recv(1 << 18):
                 action(data)
 
-    def deliver(client):
-        link_free = 0.0
-        with suppress(OSError):
-            while answer := answers.get():
-                link_free = max(answer[0] + latency, link_free) + len(answer[1]) / bandwidth
-                time.sleep(max(0.0, link_free - time.perf_counter()))
-                client.sendall(answer[1])
+    for job in (
+        (client, server.sendall),
+        (server, lambda data: answers.put((time.perf_counter(), data))),
+    ):
+        threading.Thread(target=pump, args=job, daemon=True).start()
+    link_free = 0.0
+    with suppress(OSError):
+        for ready, data in iter(answers.get, None):
+            link_free = max(ready + latency, link_free) + len(data) / bandwidth
+            time.sleep(max(0.0, link_free - time.perf_counter()))
+            client.sendall(data)
 
-    with ExitStack() as stack:
+
+@contextmanager
+def sshfs(folder, mountpoint, latency=0.0, bandwidth=float("inf")):
+    """The real client and the real server, joined by a link that delays and paces each answer."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs, ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.settimeout(20)
-        stack.enter_context(ours), stack.enter_context(theirs)
         stack.enter_context(running(SFTP_SERVER, stdin=theirs, stdout=theirs))
         options = f"directport={listener.getsockname()[1]},auto_unmount"
         stack.enter_context(
@@ -182,13 +188,13 @@ def sshfs(folder, mountpoint, latency=0.0, bandwidth=float("inf")):
         )
         client = stack.enter_context(listener.accept()[0])
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for job in (
-            lambda: pump(client, ours.sendall),
-            lambda: pump(ours, lambda data: answers.put((time.perf_counter(), data))),
-            lambda: deliver(client),
-        ):
-            threading.Thread(target=job, daemon=True).start()
-        stack.callback(answers.put, None)
+        # A thread would deadlock with a reader that holds the GIL while it waits for the mount.
+        link = get_context("fork").Process(
+            target=_link, args=(client, ours, latency, bandwidth), daemon=True
+        )
+        link.start()
+        stack.callback(link.join)
+        stack.callback(link.kill)
         stack.callback(subprocess.run, ["fusermount3", "-u", "-z", "-q", mountpoint])
         wait_until(lambda: os.path.ismount(mountpoint))
         yield mountpoint

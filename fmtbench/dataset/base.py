@@ -13,6 +13,7 @@ from fmtbench.core.columns import Array, Columns, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Field, Fields
 from fmtbench.images.codec import Framing
+from fmtbench.storage.files import Disk
 
 Sample = dict[str, Any]
 
@@ -38,6 +39,7 @@ class Traits:
     holds_gil: bool = True
     local: bool = True
     mix: Mix | None = None
+    block_bytes: int = Disk.block_bytes
 
 
 class Dataset(torch.utils.data.Dataset[Sample], ABC):

@@ -124,6 +124,7 @@ class Concat(Dataset):
             streams=streams,
             holds_gil=any(traits.holds_gil for traits in each),
             local=all(traits.local for traits in each),
+            block_bytes=max(traits.block_bytes for traits in each),
             mix=None
             if self._weights is None
             else Mix(self._starts, apportion(self._weights, len(self))),

@@ -47,6 +47,7 @@ class StoredDataset(Dataset):
             reader.streams,
             reader.holds_gil,
             reader.disk.local,
+            block_bytes=reader.disk.block_bytes,
         )
 
     @property

@@ -17,7 +17,6 @@ from fmtbench.loading.reuse import Reuse
 
 BatchSize = int | Callable[[int, int], int]
 
-BLOCK_BYTES = 1 << 20
 # Blocks shrink until the ring holds at least this many, or they would not mix.
 LEAST_BLOCKS = 32
 # Enough to occupy the workers of a reader that waits on every sample.
@@ -97,7 +96,7 @@ class Planner:
         if self.shuffle != "block" or self.reuse is None or not self.traits.contiguous:
             return 1
         held = min(self.count, self.reuse.samples(self.held_bytes))
-        block = round(BLOCK_BYTES / max(1, self.traits.stored_bytes))
+        block = round(self.traits.block_bytes / max(1, self.traits.stored_bytes))
         return max(1, min(block, held // LEAST_BLOCKS))
 
     def _whole_order(self, dice: Dice) -> Array:

@@ -26,7 +26,7 @@ R = TypeVar("R")
 # Requests under way in one process. At 20 ms each, these make 3,200 a second.
 REQUESTS = 64
 # A longer range is split, since a store gives each connection only so much.
-REQUEST_BYTES = 8 << 20
+REQUEST_BYTES = 16 << 20
 # obstore retries a request by itself, but not every answer that breaks off.
 _ATTEMPTS = 3
 
@@ -59,6 +59,9 @@ class NoSuchObjectError(StorageError):
 
 class Bucket(Disk):
     """Paths are relative to its URL."""
+
+    # Stores keep objects in chunks of about this size, and some read a whole one for any part.
+    block_bytes = 8 << 20
 
     def __init__(self, url: Url) -> None:
         engine.require_obstore(f"Using {url}")

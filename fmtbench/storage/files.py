@@ -39,6 +39,9 @@ STREAM_BUFFER = 1 << 20
 class Disk:
     """The storage under a folder, and whether its last reads came from the page cache."""
 
+    # A read of this size comes near the storage's whole bandwidth.
+    block_bytes = 1 << 20
+
     def __init__(self, folder: Path, witness: Path | None = None) -> None:
         """`witness` is a file that changes when the folder's data is replaced."""
         self._witness = witness

@@ -25,7 +25,11 @@ class Ranged(ABC):
     def read_rows(self, ranges: Array, length: int) -> Array:
         """Ranges of one length, as the rows of a new uint8 array."""
         with self.disk.watching():
-            return gather(*self._read(ranges), length)
+            buffer, starts = self._read(ranges)
+            # A block with nothing between its samples has arrived as the rows already.
+            if buffer.flags.owndata and np.array_equal(starts, np.arange(0, len(buffer), length)):
+                return buffer.reshape(-1, length)
+            return gather(buffer, starts, length)
 
     def read_bytes(self, ranges: Array) -> list[bytes]:
         with self.disk.watching():

@@ -66,6 +66,12 @@ peers: setup .venvs/ffcv/installed .venvs/dali/installed .venvs/streaming/instal
 stacks: setup
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_stacks.py
 
+# The puzzle is about Python 2's pickles, so it is also timed there.
+.venvs/python2/bin/python:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venvs/python2 --channel conda-forge python=2.7 numpy pillow
+
+report-puzzle: .venvs/python2/bin/python
+
 # report-demo, report-puzzle, report-training and report-scale each write their folder of reports/.
 report-%: setup
 	PYTHONPATH=tests $(BIN)/python benchmarks/report_$*.py

@@ -1,5 +1,6 @@
 """Why pickle batches were 10 times faster on one disk and 4 times slower on another."""
 
+import json
 import pickle
 import shutil
 import subprocess
@@ -36,6 +37,31 @@ LOOSE, DISKS = "loose JPEG files", ("slow-cloud", "SSD, cold", "SSD, cached")
 RUN = (
     "--size 64 --storage network:slow-cloud --format pickle --reader direct --reuse 1 --limit 10240"
 )
+PYTHON_2 = Path(__file__).parents[1] / ".venvs/python2/bin/python"
+IN_PYTHON_2 = """
+import cPickle, glob, json, pickle, sys, timeit, numpy
+from PIL import Image
+
+def loose():
+    return [[numpy.array(Image.open(file)), [0]] for file in glob.glob(sys.argv[1] + "/*")]
+
+with open(sys.argv[2], "wb") as file:
+    pickle.dump(loose(), file)
+ways = [loose] + [lambda m=m: m.load(open(sys.argv[2], "rb")) for m in (pickle, cPickle)]
+print(json.dumps([[timeit.timeit(way, number=1) for way in ways] for _ in range(15)]))
+"""
+
+
+def under_python_2(folder):
+    arguments = [PYTHON_2, "-c", IN_PYTHON_2, folder / LOOSE, folder / "python2.pkl"]
+    rounds = np.array(json.loads(subprocess.check_output(arguments)))
+    names = (LOOSE, "protocol 0, by pickle", "protocol 0, by cPickle")
+    rows = [
+        [name, number(1000 * median(each), "{:.1f} ms"), number(median(rounds[:, 0] / each), times)]
+        for name, each in zip(names, rounds.T, strict=True)
+    ]
+    text = "The same batch from the page cache, with real Python 2.7, over 15 alternating rounds."
+    return Section("Under Python 2", [Text(text), Table(["stored as", "time", "gain"], rows)])
 
 
 def write(folder):
@@ -105,6 +131,7 @@ def main(folder):
     )
     sections = [
         Section("Both halves", [Text(claim), Table(["stored as", "size", *DISKS], halves)]),
+        under_python_2(folder),
         Section(
             "What the advice reaches",
             [Text(advice), Table(["case", "samples/s", "against one at a time"], reached)],

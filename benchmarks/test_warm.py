@@ -41,14 +41,16 @@ def ours(workload, name):
     return partial(epoch_rate, fmtbench.Loader(fmtbench.open(path), device="cpu"))
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-def test_w1(alternate, target, folder, bare, name):
-    rates = alternate({"ours": ours("W1", name), "folder": folder, "bare": bare})
-    target("against the folder", rates["ours"], rates["folder"], at_least=20)
-    target("against a bare gather", rates["ours"], rates["bare"], at_least=0.5)
+def test_w1(alternate, target, folder, bare):
+    formats = {name: ours("W1", name) for name in EVERY_FORMAT}
+    rates = alternate(formats | {"folder": folder, "bare": bare})
+    for name in formats:
+        target(f"{name} against the folder", rates[name], rates["folder"], at_least=20)
+        target(f"{name} against a bare gather", rates[name], rates["bare"], at_least=0.5)
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-def test_w2(alternate, target, folder, name):
-    rates = alternate({"ours": ours("W2", name), "folder": folder})
-    target("against the folder", rates["ours"], rates["folder"], at_least=3)
+def test_w2(alternate, target, folder):
+    formats = {name: ours("W2", name) for name in EVERY_FORMAT}
+    rates = alternate(formats | {"folder": folder})
+    for name in formats:
+        target(f"{name} against the folder", rates[name], rates["folder"], at_least=3)

@@ -23,6 +23,7 @@ from fmtbench.sources.walk import IMAGE_SUFFIXES, is_litter
 # As the library has it, a key ends at the first dot of the file's own name.
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _MOST_UNZIPPED = 256 << 20
+_DAMAGED = "the header of a member is damaged"
 
 
 def _is_sample(name: str) -> bool:
@@ -71,20 +72,23 @@ def _named(members: Mapping[str, Any]) -> dict[str, Any]:
 class _StrictHeader(tarfile.TarInfo):
     """tarfile takes a damaged header for the end of the archive."""
 
+    # Not `frombuf`, which the later patch releases of Python no longer call.
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
-        if len(buf) < tarfile.BLOCKSIZE:
-            raise ValueError("it is truncated")
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
-            header = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError:
-            if any(buf):
-                raise ValueError("the header of a member is damaged") from None
-            raise
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            kind = type(error).__name__
+            if kind == "EOFHeaderError":
+                raise
+            short = kind in ("EmptyHeaderError", "TruncatedHeaderError")
+            raise ValueError("it is truncated" if short else _DAMAGED) from None
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # Records that only describe the next member are read whole.
-        if header.size < 0 or (not header.isreg() and header.size > 1 << 20):
-            raise ValueError("the header of a member is damaged")
-        return header
+        if self.size < 0 or (not self.isreg() and self.size > 1 << 20):
+            raise ValueError(_DAMAGED)
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _members(path: Path) -> Iterator[tuple[str, str, Piece]]:

@@ -75,7 +75,7 @@ def _first_byte(path: Path, slots: int, used: int) -> int:
     return int(offsets[0])
 
 
-class _BucketStore(ObjectStore[Any]):
+class _BucketStore(ObjectStore):  # type: ignore[type-arg]  # Not generic in zarr 3.1.0.
     """zarr's own store for obstore, with fmtbench's messages and its count of bytes."""
 
     def __init__(self, bucket: Bucket) -> None:

@@ -79,6 +79,9 @@ def _stop(threads: "list[_Thread]", children: "list[_Child]", owner: int) -> Non
     for child in children:
         child.process.join(_PATIENCE_SECONDS)
         child.channel.close()
+        # LLVM's OpenMP, as in conda's torch, leaves this behind for each process that is killed.
+        with contextlib.suppress(OSError):
+            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{child.process.pid}_{os.getuid()}")
     threads.clear()
     children.clear()
 

@@ -12,6 +12,8 @@ from fmtbench.core.processes import usable_cores
 # Of decoded pixels, for photographs.
 _SHARE_OF_RAW = {"raw": 1.0, "png": 0.7, "jpeg": 0.2}
 _LEAST_SECONDS, _LEAST_SAMPLES = 0.25, 500
+# Of a budget. A busy machine takes half as long again as the forecast.
+_PLANNED_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def within_budget(
     settings: RunSettings, storages: list[Storage], outline: Outline, seconds: float
 ) -> tuple[RunSettings, Outline]:
     """Shorter trials and fewer samples, by turns, until the forecast fits or both are least."""
-    while Forecast.of(settings, storages, outline).seconds > 0.9 * seconds:
+    while Forecast.of(settings, storages, outline).seconds > _PLANNED_SHARE * seconds:
         shorter = max(min(settings.seconds, _LEAST_SECONDS), 0.8 * settings.seconds)
         fewer = max(min(outline.count, _LEAST_SAMPLES), int(0.8 * outline.count))
         fewer = fewer if outline.decode_seconds else outline.count

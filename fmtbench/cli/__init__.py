@@ -46,6 +46,15 @@ def _root(
     """
 
 
+def _answer_help() -> None:
+    """Parsing the root's options first would load typer's validators, which doubles the wait."""
+    for each in app.registered_commands:
+        if each.callback and sys.argv[1:] == [each.callback.__name__, "--help"]:
+            alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+            alone.command()(each.callback)
+            alone(["--help"], prog_name=f"fmtbench {sys.argv[1]}")
+
+
 def main() -> None:
     # So that a scheduler's SIGTERM cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -55,6 +64,7 @@ def main() -> None:
         multiprocessing.set_start_method("fork", force=True)
     try:
         require_posix()
+        _answer_help()
         app(prog_name="fmtbench")
     except (Error, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)

@@ -133,6 +133,16 @@ def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photo
     assert len(relay.requests) == 2
 
 
+def test_block_shuffle_takes_long_runs_from_a_bucket(relay, url):
+    samples = [(torch.zeros(1 << 16, dtype=torch.uint8), n) for n in range(1024)]
+    fmtbench.convert(samples, url, formats="hdf5", shards=1)
+    dataset = fmtbench.open(url / "hdf5")
+    relay.requests.clear()
+    epoch(dataset, shuffle="block")
+    # Blocks shrink only so far that the ring holds 32. A disk's 1 MB would make 64.
+    assert len(relay.requests) <= 32
+
+
 def test_overwriting_keeps_the_earlier_dataset_whole_until_the_end(cli, url, tmp_path):
     photos = make_photos(tmp_path / "photos", 9)
     arguments = ("convert", photos, url, "--format", "zarr", "--shards", 3, "--keep-order")

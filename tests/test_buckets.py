@@ -7,6 +7,7 @@ import subprocess
 import time
 import traceback
 import uuid
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -17,6 +18,7 @@ from servers import KEY, SECRET, WEED, FaultyRelay, s3_environment, seaweedfs
 import fmtbench
 from fmtbench.core.urls import Url
 from fmtbench.formats import EVERY_FORMAT
+from fmtbench.loading.planner import Planner
 from fmtbench.storage import engine
 from fmtbench.storage.bucket import Bucket
 
@@ -133,14 +135,14 @@ def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photo
     assert len(relay.requests) == 2
 
 
-def test_block_shuffle_takes_long_runs_from_a_bucket(relay, url):
-    samples = [(torch.zeros(1 << 16, dtype=torch.uint8), n) for n in range(1024)]
-    fmtbench.convert(samples, url, formats="hdf5", shards=1)
-    dataset = fmtbench.open(url / "hdf5")
-    relay.requests.clear()
-    epoch(dataset, shuffle="block")
-    # Blocks shrink only so far that the ring holds 32. A disk's 1 MB would make 64.
-    assert len(relay.requests) <= 32
+def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted):
+    def requests(place):
+        """For 1 GiB of samples, with room for half of them."""
+        traits = replace(fmtbench.open(place / "hdf5").traits, stored_bytes=1 << 16)
+        planner = Planner(1 << 14, traits, 0, shuffle="block", batch_size=16)
+        return len(replace(planner, reuse=fmtbench.Reuse(1, 1 << 13)).plan(0).fetch.cuts)
+
+    assert (requests(uploaded), requests(converted("raw"))) == (128, 1024)
 
 
 def test_overwriting_keeps_the_earlier_dataset_whole_until_the_end(cli, url, tmp_path):

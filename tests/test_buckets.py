@@ -139,8 +139,9 @@ def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted):
     def requests(place):
         """For 1 GiB of samples, with room for half of them."""
         traits = replace(fmtbench.open(place / "hdf5").traits, stored_bytes=1 << 16)
-        planner = Planner(1 << 14, traits, 0, shuffle="block", batch_size=16)
-        return len(replace(planner, reuse=fmtbench.Reuse(1, 1 << 13)).plan(0).fetch.cuts)
+        ring = fmtbench.Reuse(1, 1 << 13)
+        planner = Planner(1 << 14, traits, shuffle="block", batch_size=16, reuse=ring)
+        return len(planner.plan(0).fetch.cuts)
 
     assert (requests(uploaded), requests(converted("raw"))) == (128, 1024)
 

@@ -14,6 +14,8 @@ from PIL import Image
 from fmtbench import formats
 
 CLASSES = ["ant", "bee", "cat"]
+# Other programs' files, which may go at any time.
+SHARED_BEFORE = set(os.listdir("/dev/shm"))
 
 
 def picture(seed, height=24, width=32):
@@ -90,7 +92,7 @@ def resources():
     return {
         "threads": {t.name for t in threading.enumerate() if t.name.startswith("fmtbench")},
         "children": {child.pid for child in psutil.Process().children()},
-        "shared": set(os.listdir("/dev/shm")),
+        "shared": set(os.listdir("/dev/shm")) - SHARED_BEFORE,
     }
 
 

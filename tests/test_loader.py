@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -214,6 +215,21 @@ def test_leaving_a_loop_leaves_nothing(dataset, pool, order):
         assert resources() == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("age", [0, 60])
+def test_only_a_workers_own_openmp_file_is_removed(dataset, age):
+    def register(samples):
+        mark = Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+        mark.touch()
+        os.utime(mark, (time.time() - age,) * 2)
+        return mark
+
+    (mark,) = set(Loader(dataset, collate=register, workers=1, executor="process"))
+    try:
+        assert mark.exists() == (age > 0)
+    finally:
+        mark.unlink(missing_ok=True)
 
 
 def test_close_ends_a_pass_whose_workers_are_stuck(dataset):

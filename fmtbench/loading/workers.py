@@ -78,10 +78,7 @@ def _stop(threads: "list[_Thread]", children: "list[_Child]", owner: int) -> Non
             thread.join(max(0.0, deadline - time.monotonic()))
     for child in children:
         child.process.join(_PATIENCE_SECONDS)
-        child.channel.close()
-        # LLVM's OpenMP, as in conda's torch, leaves this behind for each process that is killed.
-        with contextlib.suppress(OSError):
-            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{child.process.pid}_{os.getuid()}")
+        child.clear_up()
     threads.clear()
     children.clear()
 
@@ -123,6 +120,7 @@ class _Child:
     def __init__(self, job: Any, forkable: bool) -> None:
         context = processes.context(forkable)
         ours, theirs = context.Pipe()
+        self._started = time.time()
         self.process = context.Process(target=_serve, args=(job, theirs), daemon=True)
         try:
             self.process.start()
@@ -145,6 +143,15 @@ class _Child:
         with self._alive():
             self.channel.send((method, arguments))
         return self._answer()
+
+    def clear_up(self) -> None:
+        self.channel.close()
+        # LLVM's OpenMP, as in conda's torch, leaves this behind for each process that is killed.
+        # An older one is of another process that had the same number. File times lag the clock.
+        mark = f"/dev/shm/__KMP_REGISTERED_LIB_{self.process.pid}_{os.getuid()}"
+        with contextlib.suppress(OSError):
+            if os.stat(mark).st_mtime > self._started - 0.1:
+                os.unlink(mark)
 
     def _answer(self) -> Any:
         with self._alive():

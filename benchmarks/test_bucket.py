@@ -44,5 +44,5 @@ def test_block_shuffle_against_downloads(alternate, target, server, name):
         return len(dataset) / (perf_counter() - start)
 
     loader = fmtbench.Loader(dataset, shuffle="block", device="cpu")
-    rates = alternate({"ours": lambda: epoch_rate(loader), "downloads": downloads}, rounds=3)
+    rates = alternate({"ours": lambda: epoch_rate(loader), "downloads": downloads}, rounds=7)
     target("against downloads", rates["ours"], rates["downloads"], at_least=0.8)

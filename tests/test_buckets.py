@@ -7,9 +7,11 @@ import subprocess
 import time
 import traceback
 import uuid
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import torch
 from helpers import command, make_photos, run_python, snapshot
@@ -74,8 +76,10 @@ def test_every_format_reads_as_it_does_from_a_disk(uploaded, converted, name):
     local = fmtbench.open(converted("raw") / name)
     dataset = fmtbench.open(uploaded / name)
     assert (dataset.fingerprint, dataset.keys) == (local.fingerprint, local.keys)
-    for shuffle in ("global", "block"):
-        assert_same(epoch(dataset, shuffle=shuffle), epoch(local, shuffle=shuffle))
+    assert_same(epoch(dataset, shuffle="global"), epoch(local, shuffle="global"))
+    # A bucket's blocks are its own, so only the order may differ.
+    [stored], [mixed] = epoch(local, batch_size=61), epoch(dataset, batch_size=61, shuffle="block")
+    assert_same({field: rows[mixed["index"].argsort()] for field, rows in mixed.items()}, stored)
     if name in ("hdf5", "pickle", "webdataset", "zarr"):
         assert_same(epoch(fmtbench.open(uploaded / name, "library")), epoch(local))
     else:
@@ -135,15 +139,32 @@ def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photo
     assert len(relay.requests) == 2
 
 
-def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted):
-    def requests(place):
-        """For 1 GiB of samples, with room for half of them."""
-        traits = replace(fmtbench.open(place / "hdf5").traits, stored_bytes=1 << 16)
-        ring = fmtbench.Reuse(1, 1 << 13)
-        planner = Planner(1 << 14, traits, shuffle="block", batch_size=16, reuse=ring)
-        return len(planner.plan(0).fetch.cuts)
+def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted, url, photos):
+    def runs(place, files=None):
+        """The lengths of the requests for 1 GiB of samples, with room for a quarter of them."""
+        traits = fmtbench.open(place / "hdf5").traits
+        traits = replace(traits, stored_bytes=1 << 16, files=files)
+        ring = fmtbench.Reuse(1, 1 << 12)
+        fetch = Planner(1 << 14, traits, shuffle="block", batch_size=16, reuse=ring).plan(0).fetch
+        assert sorted(fetch.indices) == list(range(1 << 14))
+        return Counter(np.diff(fetch.cuts, append=1 << 14).tolist())
 
-    assert (requests(uploaded), requests(converted("raw"))) == (128, 1024)
+    assert runs(converted("raw")) == {16: 1024}
+    assert runs(uploaded) == {341: 48, 16: 1}
+    assert fmtbench.open(uploaded / "hdf5").traits.files.tolist() == [0, 21, 41, 61]
+    assert runs(uploaded, np.arange(33) * 512) == {256: 64}
+    # Sorted classes need more blocks in the ring to mix.
+    fmtbench.convert(photos, url, formats="hdf5", keep_order=True)
+    assert runs(url) == {128: 128}
+
+
+def test_a_batch_from_a_bucket_is_the_callers_to_change(uploaded):
+    dataset = fmtbench.open(uploaded / "hdf5")
+    expected = epoch(dataset)
+    for batch in epoch(dataset):
+        assert batch["image"].numpy().flags.writeable
+        batch["image"].zero_()
+    assert_same(epoch(dataset), expected)
 
 
 def test_overwriting_keeps_the_earlier_dataset_whole_until_the_end(cli, url, tmp_path):

@@ -20,6 +20,7 @@ from fmtbench import Cache, Loader, Pairs, Reuse
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
 from fmtbench.formats import FORMATS, READERS
+from fmtbench.loading.ring import Ring
 
 
 @pytest.fixture
@@ -80,7 +81,37 @@ def test_memory_stays_within_a_capacity_in_bytes(tmp_path, shuffle, kind):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert 3.2e6 < peak < 4.4e6
+    assert 2.5e6 < peak < 4.4e6
+
+
+def test_the_ring_fills_freed_slots_before_untouched_ones():
+    ring = Ring()
+    ring.begin(100, [])
+    for start in range(0, 500, 10):
+        positions = np.arange(start, start + 10)
+        ring.add(positions, {"value": positions * 3}, np.full(10, 2))
+        for _ in range(2):
+            assert ring.take(positions[::-1])["value"].tolist() == (positions[::-1] * 3).tolist()
+    assert ring.most_held == 10
+
+
+def test_passes_share_a_ring_in_turn_but_never_at_once(dataset):
+    def loader():
+        return Loader(dataset, batch_size=20, shuffle="block", reuse=Reuse(2, 200), device="cpu")
+
+    def assert_right(batch):
+        assert torch.equal(batch["image"], stored[batch["index"]])
+
+    stored = next(iter(Loader(dataset, batch_size=1000, shuffle=False, device="cpu")))["image"]
+    kept, fresh = loader(), loader()
+    first = list(kept)
+    fresh.set_epoch(1)
+    torch.testing.assert_close(list(kept), list(fresh), rtol=0, atol=0)
+    earlier = iter(kept)
+    assert_right(next(earlier))
+    kept.set_epoch(7)
+    for batch in [*kept, *earlier, *first]:
+        assert_right(batch)
 
 
 @pytest.mark.parametrize("max_age", [16, 25, 60])

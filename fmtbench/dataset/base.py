@@ -40,6 +40,10 @@ class Traits:
     local: bool = True
     mix: Mix | None = None
     block_bytes: int = Disk.block_bytes
+    # Blocks shrink until the ring holds at least this many, or they would not mix.
+    least_blocks: int = 32
+    # If blocks should keep within files: the first sample of each file, then the end.
+    files: Array | None = None
 
 
 class Dataset(torch.utils.data.Dataset[Sample], ABC):

@@ -2,17 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fmtbench import formats
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import DatasetError, UnsupportedError, UsageError
 from fmtbench.core.index import INDEX, IndexFile, is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
 from fmtbench.core.urls import WRITABLE, Place, Url
-from fmtbench.dataset.base import no_labels
+from fmtbench.dataset.base import Traits, no_labels
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.formats.direct import DirectReader
 from fmtbench.storage import engine
@@ -49,6 +50,15 @@ class ConvertedDataset(ContainerDataset):
             )
         else:
             self._reader = container.reader(folder, manifest, disk, **options)
+
+    @cached_property
+    def traits(self) -> Traits:
+        if not isinstance(self.path, Url):
+            return super().traits
+        # A bucket needs long blocks, and those of shuffled samples are each a mix already.
+        least = Traits.least_blocks if self.manifest.settings.get("keep_order", True) else 12
+        files = offsets_of([part.count for part in self.manifest.parts])
+        return replace(super().traits, least_blocks=least, files=files)
 
     @cached_property
     def keys(self) -> Sequence[str]:

@@ -69,7 +69,7 @@ class Subset(Dataset):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = self.whole.traits
+        traits = replace(self.whole.traits, files=None)
         if traits.streams is not None:
             return replace(traits, streams=np.unique(np.searchsorted(self.indices, traits.streams)))
         return replace(traits, contiguous=traits.contiguous and self._ascending)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.columns import Array, Columns, objects, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
@@ -36,6 +36,7 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
         if column.dtype == object:
             _require_one_shape(name, column)
             column = np.stack(column.tolist())
+        column = plain(column)
         if fields[name].kind == "image":
             images = torch.from_numpy(column.transpose(0, 3, 1, 2))
             batch[name] = images.contiguous(memory_format=layout)

@@ -25,6 +25,7 @@ from fmtbench.loading.planner import BatchSize, Planner, ring_settings
 from fmtbench.loading.preload import Preloaded
 from fmtbench.loading.randomness import Use
 from fmtbench.loading.reuse import Reuse
+from fmtbench.loading.ring import Ring
 from fmtbench.loading.transforms import Compose, Resize, Transform, checked
 from fmtbench.loading.tuning import staff
 
@@ -122,6 +123,7 @@ class Loader:
         self._preloaded = self._preload() if preload else None
         # Batches of this epoch handed out so far, and whether the next pass goes on from there.
         self._handed, self._resuming = 0, False
+        self._idle_ring: Ring | None = None
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
     def _preload(self) -> Preloaded:
@@ -164,9 +166,7 @@ class Loader:
         if self._preloaded is not None:
             run = self._preloaded.run(plan, first, stats)
         else:
-            run = Pipeline(self._job_for(plan, first), plan, self._staffing, stats).run(
-                first, copier_for(self.device)
-            )
+            run = self._piped(plan, first, stats)
         epoch, sizes = plan.dice.epoch, plan.sizes.tolist()
         with closing(run) as batches:
             yield next(batches)
@@ -183,6 +183,14 @@ class Loader:
                 yield batch
         if self.stats is stats and self.epoch == epoch:
             self.set_epoch(epoch + 1)
+
+    def _piped(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
+        ring, self._idle_ring, staffing = self._idle_ring or Ring(), None, self._staffing
+        pipeline = Pipeline(self._job_for(plan, first), plan, staffing, stats, ring)
+        yield from pipeline.run(first, copier_for(self.device))
+        # Forked workers would each hold on to the old pages while they were written over.
+        if staffing.executor == "thread":
+            self._idle_ring = ring
 
     def _job_for(self, plan: Plan, first: int) -> Job:
         dataset, left = self._job.dataset, 1 - first / max(1, len(plan.sizes))
@@ -244,7 +252,8 @@ class Loader:
         }
 
     def close(self) -> None:
-        """End any pass that is still open. Leaving a loop does this by itself."""
+        """End any pass that is still open, as leaving a loop does, and free the ring's memory."""
+        self._idle_ring = None
         for batches in list(self._passes):
             batches.close()
 

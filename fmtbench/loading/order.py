@@ -93,11 +93,15 @@ def shuffled_runs(starts: Array, lengths: Array, rng: np.random.Generator) -> Ar
     return np.arange(len(shifts)) + shifts
 
 
-def in_requests(indices: Array, request: int, block: int = 1) -> FetchOrder:
-    """Requests of about `request` samples that do not split a block."""
+def in_requests(
+    indices: Array, request: int, block: int = 1, files: Array | None = None
+) -> FetchOrder:
+    """Requests of about `request` samples that do not split a block. `files` start new blocks."""
     if block == 1:
         return FetchOrder(indices, np.arange(0, len(indices), request))
-    starts = np.array([first for first, _ in runs(indices // block, step=0)], np.int64)
+    origins = 0 if files is None else files[np.searchsorted(files, indices, "right") - 1]
+    blocks = indices - (indices - origins) % block
+    starts = np.array([first for first, _ in runs(blocks, step=0)], np.int64)
     return FetchOrder(indices, starts[:: -(-request // block)])
 
 

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns, put, take
+from fmtbench.core.columns import Array, Columns
 from fmtbench.loading.collate import unshared
 from fmtbench.loading.device import Copier
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.plan import Plan
+from fmtbench.loading.ring import Ring
 from fmtbench.loading.schedule import Schedule
 from fmtbench.loading.tuning import Staffing
 from fmtbench.loading.workers import Workers
@@ -50,8 +51,18 @@ class _Call(NamedTuple):
     lane: int | None = None
 
 
+def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
+    for start, stop in pairwise(cuts.tolist()):
+        positions = start + np.flatnonzero(uses[start:stop])
+        if len(positions):
+            yield positions
+
+
 class Pipeline:
-    def __init__(self, job: Job, plan: Plan, staffing: Staffing, stats: Stats) -> None:
+    def __init__(
+        self, job: Job, plan: Plan, staffing: Staffing, stats: Stats, ring: Ring | None = None
+    ) -> None:
+        self._ring = ring or Ring()
         self._job, self._plan, self._staffing, self._stats = job, plan, staffing, stats
         self._depth = 2 * staffing.workers + 1
         small = job.dataset.traits.stored_bytes * plan.sizes.max(initial=0) <= INLINE_BYTES
@@ -68,6 +79,7 @@ class Pipeline:
                 self._job.dataset.forkable,
             )
             stack.callback(self._workers.close)
+            stack.callback(self._ring.end)
             calls = self._loads(first) if schedule is None else self._finishes(schedule, first)
             batches = self._in_order(calls)
             if copier is not None:
@@ -93,16 +105,23 @@ class Pipeline:
             yield _Call("finish", arguments, inline=not self._job.finish_computes)
 
     def _through_ring(self, schedule: Schedule, first: int) -> Iterator[tuple[Array, Columns]]:
-        """A position's slot is its remainder by the ring's size, free once `oldest` has passed."""
-        slots, requests = schedule.slots, self._requests(schedule, first)
-        ring: Columns = {name: np.empty(slots, object) for name in self._job.varying}
+        fetch, uses, slots = self._plan.fetch, self._plan.uses(first), schedule.slots
+        # A request that a step needs must have room. Only long ones have to be cut for that.
+        cuts = np.append(fetch.cuts, schedule.count)
+        overhang = int(np.diff(cuts).max())
+        if slots + overhang > schedule.capacity:
+            cuts, overhang = np.union1d(cuts, schedule.edges), 0
+        ring, requests = self._ring, _requests(cuts, uses)
+        ring.begin(slots + overhang, self._job.varying)
         upcoming = next(requests, None)
         under_way: deque[tuple[Array, Future[Done]]] = deque()
         for step in self._plan.steps(first):
             needed = step.positions.max()
             while True:
                 while upcoming is not None and len(under_way) < self._depth:
-                    if upcoming[-1] >= step.oldest + schedule.capacity:
+                    # There is room where samples have left, by their age or by their last use.
+                    taken = ring.most_held + sum(len(positions) for positions, _ in under_way)
+                    if min(upcoming[-1] - step.oldest, taken + len(upcoming)) >= schedule.capacity:
                         break
                     under_way.append((upcoming, self._fetch(upcoming)))
                     upcoming = next(requests, None)
@@ -114,16 +133,8 @@ class Pipeline:
                 if positions[0] > needed and not early:
                     break
                 under_way.popleft()
-                put(ring, slots, positions % slots, self._wait(future))
-            yield self._plan.fetch.indices[step.positions], take(ring, step.positions % slots)
-
-    def _requests(self, schedule: Schedule, first: int) -> Iterator[Array]:
-        # No request crosses a window's edge, so one that a step needs always has room.
-        wanted = self._plan.wanted(first)
-        for start, stop in pairwise(np.union1d(self._plan.fetch.cuts, schedule.edges).tolist()):
-            positions = start + np.flatnonzero(wanted[start:stop])
-            if len(positions):
-                yield positions
+                ring.add(positions, self._wait(future), uses[positions])
+            yield fetch.indices[step.positions], ring.take(step.positions)
 
     def _fetch(self, positions: Array) -> Future[Done]:
         fetch, start = self._plan.fetch, int(positions[0])

@@ -36,12 +36,18 @@ class Plan:
         steps = islice(self._steps(), first, None)
         return steps if self.pairing is None else self._paired(self.pairing, steps, first)
 
-    def wanted(self, first: int) -> Array:
-        """For each position, whether the batches from number `first` on need it."""
-        wanted = np.full(len(self.fetch.indices), first == 0)
+    def uses(self, first: int) -> Array:
+        """For each position, how many of the batches from number `first` on take it, at most.
+
+        Any sample may be drawn as a partner, so with pairs it is 0 or -1, for any number.
+        """
+        times = self.schedule.times if self.schedule else 1
+        uses = np.full(
+            len(self.fetch.indices), 0 if first else times, np.min_scalar_type(-2 * times)
+        )
         for step in self.steps(first) if first else ():
-            wanted[step.positions] = True
-        return wanted
+            uses[step.positions] = 1 if self.pairing else uses[step.positions] + 1
+        return -np.sign(uses) if self.pairing else uses
 
     def _steps(self) -> Iterator[Step]:
         if self.schedule is not None:

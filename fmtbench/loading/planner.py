@@ -1,5 +1,6 @@
 """An epoch as a pure function of the seed, the epoch number, the rank and the settings."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +18,6 @@ from fmtbench.loading.reuse import Reuse
 
 BatchSize = int | Callable[[int, int], int]
 
-# Blocks shrink until the ring holds at least this many, or they would not mix.
-LEAST_BLOCKS = 32
 # Enough to occupy the workers of a reader that waits on every sample.
 SHARED_REQUESTS, LEAST_REQUEST = 12, 16
 
@@ -87,7 +86,7 @@ class Planner:
         if self.traits.streams is not None:
             fetch = order.in_lanes(indices, self.traits.streams, request, self.shuffle == "block")
         else:
-            fetch = order.in_requests(indices, request, self._block)
+            fetch = order.in_requests(indices, request, self._block, self.traits.files)
         digest = self._digest(self.sampler, whole, sizes)
         return Plan(dice, fetch.head(count), sizes, digest, schedule, self.pairing)
 
@@ -97,7 +96,11 @@ class Planner:
             return 1
         held = min(self.count, self.reuse.samples(self.held_bytes))
         block = round(self.traits.block_bytes / max(1, self.traits.stored_bytes))
-        return max(1, min(block, held // LEAST_BLOCKS))
+        block = max(1, min(block, held // self.traits.least_blocks))
+        if self.traits.files is None:
+            return block
+        longest = int(np.diff(self.traits.files).max())
+        return math.ceil(longest / math.ceil(longest / block))
 
     def _whole_order(self, dice: Dice) -> Array:
         if self.sampler is not None:
@@ -109,7 +112,8 @@ class Planner:
             return order.shuffled_runs(streams[:-1], np.diff(streams), rng)
         if self._block == 1 and self.traits.mix is None:
             return rng.permutation(self.count)
-        mix = self.traits.mix or Mix(np.array([0, self.count]), np.array([self.count]))
+        files = np.array([0, self.count]) if self.traits.files is None else self.traits.files
+        mix = self.traits.mix or Mix(files, np.diff(files))
         return order.shuffled_runs(*order.blocks_of(mix, self._block, rng), rng)
 
     def _share(self, sampler: Iterable[object] | None, whole: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, Error, StorageError
 from fmtbench.core.manifest import damaged
 from fmtbench.core.urls import Url
@@ -26,7 +27,7 @@ R = TypeVar("R")
 # Requests under way in one process. At 20 ms each, these make 3,200 a second.
 REQUESTS = 64
 # A longer range is split, since a store gives each connection only so much.
-REQUEST_BYTES = 16 << 20
+REQUEST_BYTES = 32 << 20
 # obstore retries a request by itself, but not every answer that breaks off.
 _ATTEMPTS = 3
 
@@ -60,8 +61,8 @@ class NoSuchObjectError(StorageError):
 class Bucket(Disk):
     """Paths are relative to its URL."""
 
-    # Stores keep objects in chunks of about this size, and some read a whole one for any part.
-    block_bytes = 8 << 20
+    # Stores keep objects in parts of 5 to 8 MB, and some read a whole one for each end of a range.
+    block_bytes = 24 << 20
 
     def __init__(self, url: Url) -> None:
         engine.require_obstore(f"Using {url}")
@@ -220,18 +221,19 @@ class _RangedObjects(Ranged):
     def __init__(self, bucket: Bucket, names: Sequence[str], sizes: Sequence[int]) -> None:
         self.disk, self._names, self._sizes = bucket, names, sizes
 
-    def _fill(self, spans: list[Span]) -> None:
+    def _joined(self, spans: list[Span]) -> Array:
         requests = [
-            (file, offset + done, target[done : done + REQUEST_BYTES])
-            for file, offset, target in spans
-            for done in range(0, len(target), REQUEST_BYTES)
+            (file, offset + done, min(REQUEST_BYTES, length - done))
+            for file, offset, length in spans
+            for done in range(0, length, REQUEST_BYTES)
         ]
-        self.disk.each(self._fetch, requests)
+        pieces = self.disk.each(self._fetch, requests)
+        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.uint8), *pieces])
 
-    def _fetch(self, span: Span) -> None:
-        file, offset, target = span
-        wanted = (offset, offset + len(target))
-        target[:] = self.disk.fetch(self._names[file], wanted, self._sizes[file])
+    def _fetch(self, span: Span) -> Array:
+        file, offset, length = span
+        data = self.disk.fetch(self._names[file], (offset, offset + length), self._sizes[file])
+        return np.frombuffer(data, np.uint8)
 
     def close(self) -> None:
         self.disk.close()

@@ -7,10 +7,12 @@ import resource
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
+
+import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, StorageError, cause
@@ -23,6 +25,8 @@ from fmtbench.storage.ranges import Ranged, Span
 
 T = TypeVar("T")
 R = TypeVar("R")
+# A file's number, an offset in it, and the memory to fill from there.
+_Read = tuple[int, int, memoryview]
 
 # The kernel silently cuts a longer hint, at about 1 MB.
 HINT_BYTES = 512 * 1024
@@ -155,13 +159,11 @@ class RangedFiles(Ranged):
         self._files.clear()
         self._mapping.clear()
 
-    def _read(self, ranges: Array) -> tuple[Array, Array]:
+    def _mapped(self, ranges: Array) -> tuple[Array, Array] | None:
         # Only local files are ever warm: a mapped file that fails would kill the process.
-        if self.disk.warm and len(self._paths) <= MAX_FILES:
-            return self._locate_mapped(ranges["file"], ranges["offset"])
-        return super()._read(ranges)
-
-    def _locate_mapped(self, files: Array, offsets: Array) -> tuple[Array, Array]:
+        if not self.disk.warm or len(self._paths) > MAX_FILES:
+            return None
+        files, offsets = ranges["file"], ranges["offset"]
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
         touched = set(files.tolist())
         if not mapping.is_sound(touched):
@@ -171,14 +173,19 @@ class RangedFiles(Ranged):
                 mapping.include(file, self._paths[file])
         return mapping.bytes, mapping.starts[files] + offsets
 
-    def _fill(self, spans: list[Span]) -> None:
-        groups = [(file, [*own]) for file, own in groupby(spans, itemgetter(0))]
+    def _joined(self, spans: list[Span]) -> Array:
+        edges = [0, *accumulate(map(itemgetter(2), spans))]
+        buffer = np.empty(edges[-1], np.uint8)
+        targets = map(buffer.data.__getitem__, map(slice, edges, edges[1:]))
+        reads = [(file, at, target) for (file, at, _), target in zip(spans, targets, strict=True)]
+        groups = [(file, [*own]) for file, own in groupby(reads, itemgetter(0))]
         if all(file in self._files for file, _ in groups):
             self._fetch(groups)
         else:
             self.disk.each(lambda group: self._fetch([group]), groups)
+        return buffer
 
-    def _fetch(self, groups: Sequence[tuple[int, list[Span]]]) -> None:
+    def _fetch(self, groups: Sequence[tuple[int, list[_Read]]]) -> None:
         for step in (self._hint, _fill):
             for file, spans in groups:
                 try:
@@ -189,7 +196,7 @@ class RangedFiles(Ranged):
                 except OSError as error:
                     raise unreadable(self._paths[file], error) from error
 
-    def _hint(self, descriptor: int, spans: list[Span]) -> None:
+    def _hint(self, descriptor: int, spans: list[_Read]) -> None:
         for file, offset, target in spans:
             start, stop = offset, offset + len(target)
             if self._asked is not None:
@@ -220,7 +227,7 @@ class _RandomAccessFile(io.FileIO):
         self.close()
 
 
-def _fill(descriptor: int, spans: list[Span]) -> None:
+def _fill(descriptor: int, spans: list[_Read]) -> None:
     for _, offset, target in spans:
         while len(target):
             count = os.preadv(descriptor, [target], offset)

@@ -232,7 +232,8 @@ def _chunks(samples: Iterator[Prepared]) -> Iterator[list[Prepared]]:
 def _checksum(prepared: Prepared) -> int:
     checksum = 0
     for value in prepared.values.values():
-        checksum = zlib.crc32(value if isinstance(value, bytes) else value.tobytes(), checksum)
+        data = value if isinstance(value, bytes) else np.ascontiguousarray(value).data
+        checksum = zlib.crc32(data, checksum)
     return checksum
 
 

@@ -8,7 +8,7 @@ from typing import overload
 
 import numpy as np
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, offsets_of
 
 
 class Strings(Sequence[str]):
@@ -24,7 +24,9 @@ class Strings(Sequence[str]):
         return builder.build()
 
     def take(self, indices: Array) -> "Strings":
-        return Strings.of(self[index] for index in indices.tolist())
+        starts, stops = self.offsets[:-1][indices], self.offsets[1:][indices]
+        pieces = map(self.text.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        return Strings(b"".join(pieces), offsets_of(stops - starts))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -36,8 +38,8 @@ class Strings(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[operator.index(index)]
-        start, stop = self.offsets[index : index + 2].tolist()
+        index = range(len(self.offsets) - 1)[index]
+        start, stop = self.offsets.item(index), self.offsets.item(index + 1)
         return self.text[start:stop].decode("utf-8", "surrogateescape")
 
     def __iter__(self) -> Iterator[str]:

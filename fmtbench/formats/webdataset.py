@@ -2,13 +2,12 @@
 
 import math
 import tarfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-import webdataset
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from fmtbench.core.columns import Array, Columns, objects
@@ -17,62 +16,77 @@ from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.base import Format, StreamReader, Writer, dense_column
 from fmtbench.formats.streams import Cursor, Record
 from fmtbench.images.codec import encode, suffix_of
-from fmtbench.storage.files import Disk
+from fmtbench.storage.files import STREAM_BUFFER, Disk
+
+_SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)
 
 
 def _is_class(field: Field) -> bool:
     return field.name == "label" and field.shape == () and np.dtype(field.dtype).kind in "iu"
 
 
-def _member(field: Field, value: Any) -> tuple[str, bytes]:
-    """The suffix and content of a member. `jpg` and `cls` are what WebDataset code expects."""
+def _members(field: Field, column: Array) -> Iterator[tuple[str, bytes]]:
+    """The suffix and content of each. `jpg` and `cls` are what WebDataset code expects."""
     if _is_class(field):
-        return "cls", b"%d" % value
-    content = encode(np.asarray(value), "raw") if field.dense else value
-    suffix = suffix_of(content)
-    return suffix if field.name == "image" else f"{field.name}.{suffix}", content
+        return (("cls", b"%d" % value) for value in column.tolist())
+    contents: Iterable[bytes] = column
+    if field.dense:
+        header = encode(np.asarray(column[0]), "raw")[: -field.nbytes]
+        contents = (header + value.tobytes() for value in column)
+    prefix = "" if field.name == "image" else f"{field.name}."
+    return ((prefix + suffix_of(content), content) for content in contents)
 
 
 def _field_name(suffix: str) -> str:
     return "label" if suffix == "cls" else suffix.rpartition(".")[0] or "image"
 
 
+@lru_cache(256)
+def _first_header(stem: str, suffix: str) -> bytes:
+    """As webdataset.TarWriter makes it. The key is generated, since one ends at its first dot."""
+    member = tarfile.TarInfo(f"{stem}-{0:09d}.{suffix}")
+    member.mode, member.uname, member.gname = 0o444, "bigdata", "bigdata"
+    return member.tobuf(tarfile.USTAR_FORMAT)
+
+
+def _header(stem: str, row: int, suffix: str, size: int) -> bytearray:
+    """Filled in from the first: tarfile takes longer over a header than a small JPEG to decode."""
+    if size >= 8**11:
+        raise ValueError("a tar file cannot hold a value of 8 GiB or more")
+    header = bytearray(_first_header(stem, suffix))
+    header[len(stem) + 1 : len(stem) + 10] = b"%09d" % row
+    header[_SIZE], header[_CHECKSUM] = b"%011o\0" % size, b" " * 8
+    header[_CHECKSUM] = b"%06o\0 " % sum(header)
+    return header
+
+
 class TarWriter(Writer):
     def __init__(self, folder: Path, stem: str, fields: Fields) -> None:
         super().__init__(folder, stem, fields)
-        self._name = f"{stem}.tar"
-        # Given a name, the library would run one that starts with "pipe:" in a shell.
-        self._file = open(folder / self._name, "wb")  # noqa: SIM115
-        # A fixed time makes the output repeatable.
-        self._tar = webdataset.TarWriter(self._file, encoder=False, mtime=0)
+        self._name, self._offset = f"{stem}.tar", 0
+        self._file = open(folder / self._name, "wb", buffering=STREAM_BUFFER)  # noqa: SIM115
 
     def append(self, columns: Columns) -> None:
         places: dict[str, list[tuple[int, int]]] = {name: [] for name in columns}
-        archive = self._tar.tarstream
-        for row, values in enumerate(zip(*columns.values(), strict=True), start=self.count):
-            # Generated, because the library ends a key at its first dot.
-            key = f"{self.stem}-{row:09d}"
-            for name, value in zip(columns, values, strict=True):
-                field = self.fields[name]
-                suffix, content = _member(field, value)
-                self._tar.write({"__key__": key, suffix: content})
-                end = archive.offset - -len(content) % tarfile.BLOCKSIZE
-                length = field.nbytes if field.dense else len(content)
-                places[name].append((end - length, length))
-        archive.members.clear()
+        members = [_members(self.fields[name], column) for name, column in columns.items()]
+        dense = [self.fields[name].nbytes if self.fields[name].dense else 0 for name in columns]
+        for row, sample in enumerate(zip(*members, strict=True), start=self.count):
+            for pairs, nbytes, (suffix, data) in zip(places.values(), dense, sample, strict=True):
+                padding, length = bytes(-len(data) % tarfile.BLOCKSIZE), nbytes or len(data)
+                self._file.writelines([_header(self.stem, row, suffix, len(data)), data, padding])
+                self._offset += tarfile.BLOCKSIZE + len(data) + len(padding)
+                pairs.append((self._offset - len(padding) - length, length))
         for name, pairs in places.items():
             self.written.place(name, self._name, *np.transpose(pairs))
 
     def finish(self) -> None:
-        self._tar.close()
+        end = 2 * tarfile.BLOCKSIZE
+        self._file.write(bytes(end + -(self._offset + end) % tarfile.RECORDSIZE))
         self._file.close()
         self.written.parts.append(Part(self._name, self.count))
 
     def close(self) -> None:
-        try:
-            self._tar.close()
-        finally:
-            self._file.close()
+        self._file.close()
 
 
 def with_webdataset(

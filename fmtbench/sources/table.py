@@ -81,10 +81,11 @@ class Table(Source):
 
     def stamp(self) -> str:
         digest = hashlib.sha256(self.listing().encode())
-        for name in self.paths:
-            for index in range(len(self)):
+        root = os.fspath(self.root)
+        for paths in self.paths.values():
+            for path in paths:
                 try:
-                    status = os.stat(self.path(name, index))
+                    status = os.stat(os.path.join(root, path))
                     digest.update(b"%d %d;" % (status.st_size, status.st_mtime_ns))
                 except OSError:
                     digest.update(b"missing;")

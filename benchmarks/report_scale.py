@@ -18,7 +18,7 @@ from fmtbench.report.document import Section, Table, Text, number
 from fmtbench.report.wording import rate
 from fmtbench.storage import pagecache
 
-BUDGET, ROUNDS, COUNTS = 256_000_000, 3, (100_000, 1_000_000)
+BUDGET, ROUNDS, COUNTS = 256_000_000, 7, (100_000, 1_000_000)
 
 
 class Noise:
@@ -73,16 +73,17 @@ def main(scratch):
     rows = []
     for count, shuffle in cases:
         rates, peaks, firsts = np.transpose([each[count, shuffle] for each in rounds])
-        ratio = median(rates / [each[COUNTS[0], shuffle][0] for each in rounds])
+        ratios = rates / [each[COUNTS[0], shuffle][0] for each in rounds]
+        ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         speed = f"{rate(median(rates))} ({rate(min(rates))} to {rate(max(rates))})"
         figures = (number(max(peaks), show_bytes), number(median(firsts), show_seconds))
-        rows.append([shuffle, number(count), speed, number(ratio, "{:.2f}"), *figures])
+        rows.append([shuffle, number(count), speed, ratio if count > COUNTS[0] else "-", *figures])
     method = (
         f"Whole epochs of raw 64x64 images in HDF5, 12.3 GB for the million, from the local disk "
         f"after eviction, each in a fresh process with a budget of {show_bytes(BUDGET)}. "
-        f"Medians of {ROUNDS} alternating rounds. Memory is the greatest growth of the process's "
-        "own, which "
-        "includes the index and the epoch's order. The first batch counts from opening the dataset."
+        f"Medians of {ROUNDS} alternating rounds, with their range. Memory is the greatest growth "
+        "of the process's own, which includes the index and the epoch's order. The first batch "
+        "counts from opening the dataset."
     )
     header = ["shuffle", "samples", "samples/s", "against 100,000", "memory", "first batch"]
     publish(

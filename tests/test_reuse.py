@@ -95,6 +95,16 @@ def test_the_ring_fills_freed_slots_before_untouched_ones():
     assert ring.most_held == 10
 
 
+def test_quick_storage_does_not_fill_the_ring_before_the_first_batch(monkeypatch):
+    add, source = Ring.add, Counting(20_000, lambda index: 1)
+    # As on a machine whose memory is slower to touch than its disk is to read.
+    monkeypatch.setattr(Ring, "add", lambda *given: (time.sleep(0.002), add(*given)))
+    reuse = Reuse(2, 10_000)
+    with Loader(source, batch_size=32, reuse=reuse, workers=2, executor="thread") as loader:
+        next(iter(loader))
+        assert len(source.reads) < 2_000
+
+
 def test_passes_share_a_ring_in_turn_but_never_at_once(dataset):
     def loader():
         return Loader(dataset, batch_size=20, shuffle="block", reuse=Reuse(2, 200), device="cpu")

@@ -117,6 +117,9 @@ class Pipeline:
         under_way: deque[tuple[Array, Future[Done]]] = deque()
         for step in self._plan.steps(first):
             needed = step.positions.max()
+            # The next window goes in as it arrives, so that a slow caller finds it there. More
+            # would let quick storage fill the whole ring while the first batch waits.
+            welcome = min(step.oldest + slots, step.end + schedule.window)
             while True:
                 while upcoming is not None and len(under_way) < self._depth:
                     # There is room where samples have left, by their age or by their last use.
@@ -128,8 +131,7 @@ class Pipeline:
                 if not under_way:
                     break
                 positions, future = under_way[0]
-                # What has arrived early goes in too, so that a slow caller finds the ring full.
-                early = len(self._workers) and future.done() and positions[-1] < step.oldest + slots
+                early = len(self._workers) and future.done() and positions[-1] < welcome
                 if positions[0] > needed and not early:
                     break
                 under_way.popleft()

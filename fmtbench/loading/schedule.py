@@ -56,10 +56,14 @@ class Schedule:
         return np.arange(self.windows + 1) * self.count // self.windows
 
     @property
+    def window(self) -> int:
+        """The length of the longest."""
+        return -(-self.count // self.windows)
+
+    @property
     def slots(self) -> int:
         """The ring holds one window more than a round uses, for the batch that meets two."""
-        window = -(-self.count // self.windows)
-        return min(self.count, (self.times * self.spread + 1) * window)
+        return min(self.count, (self.times * self.spread + 1) * self.window)
 
     @property
     def lookahead(self) -> int:
@@ -68,8 +72,8 @@ class Schedule:
 
     def age(self, batch: int) -> int:
         """No sample's last use comes more batches than this after its first."""
-        stay, window = self.times * self.spread, -(-self.count // self.windows)
-        longest_round = min(self.count, stay * -(-window // self.spread))
+        stay = self.times * self.spread
+        longest_round = min(self.count, stay * -(-self.window // self.spread))
         return 0 if self.times == 1 else -(-(stay * longest_round - 1) // batch)
 
     def steps(self, sizes: Array, rng: np.random.Generator) -> Iterator[Step]:

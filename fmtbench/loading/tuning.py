@@ -38,13 +38,13 @@ def staff(job: Job, workers: int | None, executor: str) -> Staffing:
     dataset, computes = job.dataset, job.fetch_computes or job.finish_computes
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     cores = min(MOST_WORKERS, max(1, processes.usable_cores() // ranks_here))
+    least = 1 if dataset.traits.local else REMOTE_WORKERS
     if executor == "auto":
-        busy = cores if workers is None else min(workers, cores)
+        # Threads that outnumber the cores get suspended with the GIL, which crowds it further.
+        busy = min(max(cores, least) if workers is None else workers, cores + 1)
         crowded = computes and busy * _gil_share(job) > CROWDED
         bound = dataset.traits.holds_gil or job.runs_user_code or crowded
         executor = "process" if bound and processes.can_fork() and dataset.forkable else "thread"
     if workers is None:
-        workers = COPY_WORKERS if executor == "thread" and not computes else cores
-        if not dataset.traits.local:
-            workers = max(workers, REMOTE_WORKERS)
+        workers = max(least, COPY_WORKERS if executor == "thread" and not computes else cores)
     return Staffing(int(workers), executor)

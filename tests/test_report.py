@@ -104,6 +104,17 @@ def test_a_tie_goes_to_the_smaller_dataset():
     assert [row.case.format for row in advice.ties] == ["lmdb"]
 
 
+@pytest.mark.parametrize(
+    ("sampled", "global_rate", "expected"),
+    [(False, 10_100, "global"), (True, 10_100, "block"), (True, 20_000, "global")],
+)
+def test_a_tie_of_shuffles_goes_to_block_only_on_a_sample(sampled, global_rate, expected):
+    results = made_up({("hdf5", "direct"): 10_000})
+    results.cases.append(replace(results.cases[0], shuffle="global", trials=trials(global_rate)))
+    results.data = replace(results.data, source_count=results.data.count * (1 + sampled))
+    assert advise(results)[0].choice.case.shuffle == expected
+
+
 def test_it_says_when_not_to_convert(cli, tmp_path):
     made_up(RATES | {("folder", "direct"): 8500}).write(tmp_path / "results.json")
     out = cli("report", tmp_path).out

@@ -34,12 +34,12 @@ class Advice:
 
 
 def advise(results: Results) -> list[Advice]:
-    groups = groups_of(results)
-    found = (_advise([g for g in groups if g.storage == each]) for each in results.storages)
+    groups, sampled = groups_of(results), results.data.count < results.data.source_count
+    found = (_advise([g for g in groups if g.storage == s], sampled) for s in results.storages)
     return [advice for advice in found if advice]
 
 
-def _advise(groups: list[Group]) -> Advice | None:
+def _advise(groups: list[Group], sampled: bool) -> Advice | None:
     rows = [
         row
         for group in groups
@@ -66,6 +66,9 @@ def _advise(groups: list[Group]) -> Advice | None:
     # A tie that rests on noisy trials is no reason to give up much speed.
     close = [row for row in tied if row.fresh.median >= 0.95 * fastest.fresh.median]
     choice = min(close, key=_cost)
+    if sampled and choice.case.format != FOLDER:
+        # A small sample flatters a global shuffle, which falls behind as the data grows.
+        choice = next((r for r in tied if _way(r) == (*_way(choice)[:3], "block")), choice)
     stored = [row for row in ranked if row.case.format != FOLDER]
     other = "global" if choice.case.shuffle == "block" else "block"
     return Advice(

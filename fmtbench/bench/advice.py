@@ -34,7 +34,7 @@ class Advice:
 
 
 def advise(results: Results) -> list[Advice]:
-    groups, sampled = groups_of(results), results.data.count < results.data.source_count
+    groups, sampled = groups_of(results), results.data.sampled
     found = (_advise([g for g in groups if g.storage == s], sampled) for s in results.storages)
     return [advice for advice in found if advice]
 

@@ -125,6 +125,10 @@ class DataInfo:
     split: str
     notes: list[str]
 
+    @property
+    def sampled(self) -> bool:
+        return self.count < self.source_count
+
 
 @dataclass
 class Results:

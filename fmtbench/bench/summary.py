@@ -157,7 +157,7 @@ def cautions(results: Results) -> list[str]:
             f"readahead outweigh the format. Batches were sized to {data.batch_size} and the ring "
             f"to {data.ring_samples:,} samples. Measure {SMALL_SAMPLES:,} or more before deciding.",
         )
-    if data.count < data.source_count:
+    if data.sampled:
         notes.append(
             f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
             "Figures for all of them are projected."

@@ -123,7 +123,7 @@ def _cost(advice: Advice, results: Results) -> str:
     cost = (
         f"It takes {show_bytes(copy.bytes_on_disk * scale)} and about "
         f"{show_seconds(copy.conversion_seconds * scale)} to convert on the local disk"
-        + (f" (projected to all {data.source_count:,} samples)" if scale > 1 else "")
+        + (f" (projected to all {data.source_count:,} samples)" if data.sampled else "")
     )
     saved = data.count * (1 / baseline.fresh.median - 1 / advice.choice.fresh.median)
     if saved <= 0:

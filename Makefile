@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/fmtbench run
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
@@ -42,6 +42,7 @@ fuzz: setup
 NEEDS_tensorflow := tensorflow-cpu==2.22.0 pytest pytest-timeout hypothesis --editable .
 NEEDS_mindspore := mindspore==2.10.0 pytest pytest-timeout hypothesis --editable .
 NEEDS_ffcv := ffcv==1.0.2 pillow
+NEEDS_turboloader := turboloader==2.39.0 pillow
 NEEDS_dali := nvidia-dali-cuda120 pillow
 NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.0 pylance
 TORCH_streaming := 2.14.1
@@ -60,7 +61,7 @@ interop: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/mindspore/bin/pytest tests/test_conformance.py tests/test_foreign.py \
 	  tests/test_corpus.py tests/test_docs.py -k 'mindrecord or mindspore'
 
-peers: setup .venvs/ffcv/installed .venvs/dali/installed .venvs/streaming/installed
+peers: setup $(foreach peer,ffcv turboloader dali streaming,.venvs/$(peer)/installed)
 	$(BIN)/python benchmarks/compare_peers.py
 
 stacks: setup

@@ -1,6 +1,6 @@
-import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from importlib.util import find_spec
@@ -14,8 +14,6 @@ from PIL import Image
 from fmtbench import formats
 
 CLASSES = ["ant", "bee", "cat"]
-# Other programs' files, which may go at any time.
-SHARED_BEFORE = set(os.listdir("/dev/shm"))
 
 
 def picture(seed, height=24, width=32):
@@ -87,14 +85,22 @@ def is_gone(process):
         return True
 
 
+def shared_memory():
+    """What this process has mapped. Other programs and other tests use /dev/shm too."""
+    paths = (each.path for each in psutil.Process().memory_maps(grouped=False))
+    return sorted(path for path in paths if path.startswith(("/dev/shm/", "/memfd:")))
+
+
 def resources():
     """What a loader could leak."""
     return {
         "threads": {t.name for t in threading.enumerate() if t.name.startswith("fmtbench")},
         "children": {child.pid for child in psutil.Process().children()},
-        "shared": set(os.listdir("/dev/shm")) - SHARED_BEFORE,
+        "shared": shared_memory(),
     }
 
 
 def our_mounts():
-    return [part.mountpoint for part in psutil.disk_partitions(True) if part.device == "fmtbench"]
+    """Each test process has a temporary folder of its own, and the emulator mounts there."""
+    mounts = (part.mountpoint for part in psutil.disk_partitions(True) if part.device == "fmtbench")
+    return [mount for mount in mounts if Path(mount).is_relative_to(tempfile.gettempdir())]

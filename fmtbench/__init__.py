@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from fmtbench.dataset.opening import open as open
     from fmtbench.dataset.subset import split as split
     from fmtbench.dataset.subset import subset as subset
-    from fmtbench.loading.cache import Cache as Cache
     from fmtbench.loading.loader import BatchInfo as BatchInfo
     from fmtbench.loading.loader import Loader as Loader
+    from fmtbench.loading.order.pairs import Pairs as Pairs
+    from fmtbench.loading.order.samplers import ClassBalancedSampler as ClassBalancedSampler
+    from fmtbench.loading.order.samplers import PKSampler as PKSampler
+    from fmtbench.loading.order.samplers import WeightedSampler as WeightedSampler
     from fmtbench.loading.padding import Pad as Pad
-    from fmtbench.loading.pairs import Pairs as Pairs
     from fmtbench.loading.pipeline import Stats as Stats
-    from fmtbench.loading.reuse import Reuse as Reuse
-    from fmtbench.loading.samplers import ClassBalancedSampler as ClassBalancedSampler
-    from fmtbench.loading.samplers import PKSampler as PKSampler
-    from fmtbench.loading.samplers import WeightedSampler as WeightedSampler
+    from fmtbench.loading.reuse.cache import Cache as Cache
+    from fmtbench.loading.reuse.settings import Reuse as Reuse
 
 # Names load on first use, so that `fmtbench --help` does not wait for torch.
 _HOMES = {
@@ -40,15 +40,15 @@ _HOMES = {
     "Dataset": "dataset.base",
     "Field": "core.schema",
     "Loader": "loading.loader",
-    "Reuse": "loading.reuse",
+    "Reuse": "loading.reuse.settings",
     "BatchInfo": "loading.loader",
-    "Cache": "loading.cache",
+    "Cache": "loading.reuse.cache",
     "Pad": "loading.padding",
-    "Pairs": "loading.pairs",
+    "Pairs": "loading.order.pairs",
     "Stats": "loading.pipeline",
-    "ClassBalancedSampler": "loading.samplers",
-    "PKSampler": "loading.samplers",
-    "WeightedSampler": "loading.samplers",
+    "ClassBalancedSampler": "loading.order.samplers",
+    "PKSampler": "loading.order.samplers",
+    "WeightedSampler": "loading.order.samplers",
     "concat": "dataset.concat",
     "split": "dataset.subset",
     "subset": "dataset.subset",

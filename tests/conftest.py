@@ -1,5 +1,6 @@
 import functools
 import multiprocessing.forkserver
+import os
 import signal
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
 from fmtbench.formats import EVERY_FORMAT
 
+# For the processes that run tests side by side, whose idle OpenMP threads would spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.

@@ -1,3 +1,5 @@
+import gc
+import re
 import subprocess
 import sys
 import tempfile
@@ -87,12 +89,13 @@ def is_gone(process):
 
 def shared_memory():
     """What this process has mapped. Other programs and other tests use /dev/shm too."""
-    paths = (each.path for each in psutil.Process().memory_maps(grouped=False))
-    return sorted(path for path in paths if path.startswith(("/dev/shm/", "/memfd:")))
+    return sorted(re.findall(r"/dev/shm/.*|/memfd:.*", Path("/proc/self/maps").read_text()))
 
 
 def resources():
     """What a loader could leak."""
+    if gc.isenabled():  # Loaders of earlier tests may be waiting for it.
+        gc.collect()
     return {
         "threads": {t.name for t in threading.enumerate() if t.name.startswith("fmtbench")},
         "children": {child.pid for child in psutil.Process().children()},

@@ -20,7 +20,7 @@ from servers import KEY, SECRET, WEED, FaultyRelay, s3_environment, seaweedfs
 import fmtbench
 from fmtbench.core.urls import Url
 from fmtbench.formats import EVERY_FORMAT
-from fmtbench.loading.planner import Planner
+from fmtbench.loading.order.planner import Planner
 from fmtbench.storage import engine
 from fmtbench.storage.bucket import Bucket
 

@@ -1,24 +1,43 @@
+import ctypes
+
 import pytest
 import torch
 
 import fmtbench
+from fmtbench.core import buffers
 from fmtbench.loading import device
-from fmtbench.loading.device import STAGING_SLOTS, Copier, CudaCopier
+from fmtbench.loading.device import UPLOADS, Copier, CudaCopier
 
 
 class LazyCuda:
     """A GPU at its most hostile: a copy happens only once something waits for it."""
 
-    def __init__(self):
-        self.queued, self.done, self.pinned, self.claimed = [], 0, [], []
+    def __init__(self, can_lock=True):
+        self.queued, self.done, self.staged, self.claimed = [], 0, [], []
+        self.can_lock, self.locked, self.lockings = can_lock, {}, 0
 
-    def pinned_like(self, tensor):
-        self.pinned.append(torch.empty_like(tensor))
-        return self.pinned[-1]
+    def pinned(self, tensor):
+        self.staged.append(tensor.clone())
+        return self.staged[-1]
+
+    def page_lock(self, address, size):
+        self.lockings += 1
+        self.locked |= {address: size} if self.can_lock else {}
+        return self.can_lock
+
+    def page_unlock(self, address):
+        del self.locked[address]
 
     def upload(self, pinned):
-        assert any(pinned is each for each in self.pinned)
-        self.queued.append((pinned, torch.full_like(pinned, 77)))
+        address = pinned.data_ptr()
+        locked = any(0 <= address - start < size for start, size in self.locked.items())
+        assert locked or any(pinned is each for each in self.staged)
+        # By its address alone, as the bus sees it, so that this keeps no slot from returning.
+        memory = (ctypes.c_uint8 * pinned.nbytes).from_address(address)
+        source = torch.frombuffer(memory, dtype=pinned.dtype).as_strided(
+            pinned.shape, pinned.stride()
+        )
+        self.queued.append((source, torch.full_like(pinned, 77)))
         return self.queued[-1][1]
 
     def mark_uploads(self):
@@ -36,6 +55,9 @@ class LazyEvent:
     def __init__(self, cuda, position):
         self.cuda, self.position = cuda, position
 
+    def query(self):
+        return self.cuda.done >= self.position
+
     def synchronize(self):
         for source, target in self.cuda.queued[self.cuda.done : self.position]:
             target.copy_(source)
@@ -43,15 +65,23 @@ class LazyEvent:
 
 
 def send_all_then_receive(cuda):
-    copier = CudaCopier(torch.device("cpu"), cuda)
-    sent = [copier.send({"x": torch.full((4,), number), "note": "text"}) for number in range(10)]
-    return [int(copier.receive(each)["x"][0]) for each in sent]
+    copier, pool = CudaCopier(torch.device("cpu"), cuda), buffers.Pool()
+    batches = ({"x": torch.from_numpy(pool.lend(1 << 17)).fill_(n), "note": "a"} for n in range(10))
+    return [int(copier.receive(each)["x"][0]) for each in [*map(copier.send, batches)]]
 
 
-def test_a_staging_buffer_is_reused_only_after_its_copy():
+def test_a_slot_is_locked_once_and_filled_again_only_after_its_upload():
     cuda = LazyCuda()
     assert send_all_then_receive(cuda) == list(range(10))
-    assert (len(cuda.pinned), len(cuda.claimed)) == (STAGING_SLOTS, 10)
+    assert (cuda.lockings, cuda.staged, len(cuda.claimed)) == (UPLOADS + 1, [], 10)
+    assert not cuda.locked
+
+
+def test_memory_that_cannot_be_locked_is_staged_with_a_warning():
+    cuda = LazyCuda(can_lock=False)
+    with pytest.warns(UserWarning, match="could not page-lock"):
+        assert send_all_then_receive(cuda) == list(range(10))
+    assert (cuda.lockings, len(cuda.staged)) == (1, 10)
 
 
 def test_the_stand_in_would_show_a_missing_wait(monkeypatch):
@@ -61,18 +91,25 @@ def test_the_stand_in_would_show_a_missing_wait(monkeypatch):
     assert send_all_then_receive(cuda) != list(range(10))
 
 
+def test_a_tensor_that_is_on_a_device_already_is_not_pinned():
+    cuda = LazyCuda()
+    batch, _ = CudaCopier(torch.device("meta"), cuda).send([torch.empty(3, device="meta")])
+    assert (batch[0].is_meta, cuda.staged) == (True, [])
+
+
 @pytest.mark.parametrize("reuse", [None, fmtbench.Reuse(2)])
 @pytest.mark.parametrize("kind", ["cuda", "other"])
 def test_the_loader_delivers_through_a_copier(many, monkeypatch, reuse, kind):
     dataset, cuda = fmtbench.open(many / "zarr"), LazyCuda()
-    expected = list(fmtbench.Loader(dataset, reuse=reuse, device="cpu"))
+    expected = list(fmtbench.Loader(dataset, size=32, reuse=reuse, device="cpu"))
     make = (lambda chosen: CudaCopier(chosen, cuda)) if kind == "cuda" else Copier
     monkeypatch.setattr("fmtbench.loading.loader.copier_for", make)
     for batch, wanted in zip(
-        fmtbench.Loader(dataset, reuse=reuse, device="cpu"), expected, strict=True
+        fmtbench.Loader(dataset, size=32, reuse=reuse, device="cpu"), expected, strict=True
     ):
         torch.testing.assert_close(batch, wanted, rtol=0, atol=0, check_stride=True)
     assert len(cuda.claimed) == (3 * len(expected) if kind == "cuda" else 0)
+    assert (cuda.lockings > 0) == (kind == "cuda")
 
 
 def test_auto_honours_the_local_rank(monkeypatch):
@@ -90,9 +127,10 @@ def test_auto_honours_the_local_rank(monkeypatch):
 @pytest.mark.parametrize("reuse", [None, fmtbench.Reuse(3)])
 def test_content_on_a_busy_gpu(many, executor, reuse):
     dataset = fmtbench.open(many / "hdf5")
-    everything = torch.stack([sample["image"] for sample in dataset])
+    in_order = fmtbench.Loader(dataset, shuffle=False, size=64, device="cpu")
+    everything = torch.cat([batch["image"] for batch in in_order])
     ballast, copies = torch.rand(4096, 4096, device="cuda"), []
-    for batch in fmtbench.Loader(dataset, batch_size=16, reuse=reuse, executor=executor):
+    for batch in fmtbench.Loader(dataset, batch_size=16, size=64, reuse=reuse, executor=executor):
         assert batch["image"].is_cuda
         assert batch["image"].is_contiguous(memory_format=torch.channels_last)
         # Queued behind slow work, so memory that was recycled too early shows in the copy.

@@ -206,8 +206,9 @@ def test_a_killed_worker_is_an_error(dataset):
 
 @every_pool
 @every_order
-def test_leaving_a_loop_leaves_nothing(dataset, pool, order):
-    before, loader = resources(), Loader(dataset, batch_size=8, **pool, **order)
+def test_leaving_a_loop_leaves_nothing_unless_workers_are_kept(dataset, pool, order):
+    before = resources()
+    loader = Loader(dataset, batch_size=8, persistent_workers=False, **pool, **order)
     gc.disable()
     try:
         for _ in loader:

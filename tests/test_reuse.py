@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from fmtbench import Cache, Loader, Pairs, Reuse
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
 from fmtbench.formats import FORMATS, READERS
-from fmtbench.loading.ring import Ring
+from fmtbench.loading.reuse.ring import Ring
 
 
 @pytest.fixture
@@ -86,13 +87,22 @@ def test_memory_stays_within_a_capacity_in_bytes(tmp_path, shuffle, kind):
 
 def test_the_ring_fills_freed_slots_before_untouched_ones():
     ring = Ring()
-    ring.begin(100, [])
+    ring.begin(500, 100, {"value": ((), "int64")}, shared=False)
     for start in range(0, 500, 10):
         positions = np.arange(start, start + 10)
-        ring.add(positions, {"value": positions * 3}, np.full(10, 2))
+        rows = ring.reserve(positions, np.full(10, 2))
+        assert (rows.write({"value": positions * 3}), rows.slots.max()) == ({}, 9)
         for _ in range(2):
-            assert ring.take(positions[::-1])["value"].tolist() == (positions[::-1] * 3).tolist()
-    assert ring.most_held == 10
+            assert (ring.rows(positions[::-1]).read()["value"] == positions[::-1] * 3).all()
+            ring.release(positions)
+
+
+def test_the_ring_holds_values_of_an_unexpected_shape():
+    ring, positions = Ring(), np.arange(4)
+    ring.begin(4, 4, {"value": ((2,), "float64")}, shared=True)
+    for part, length in ((positions[:2], 2), (positions[2:], 3)):
+        ring.add(part, ring.reserve(part, np.ones(2)).write({"value": np.ones((2, length))}))
+    assert [value.sum() for value in ring.rows(positions).read()["value"]] == [2, 2, 3, 3]
 
 
 def test_quick_storage_does_not_fill_the_ring_before_the_first_batch(monkeypatch):
@@ -381,3 +391,19 @@ def test_a_cache_keeps_a_view_and_not_the_tensor_behind_it():
     source.classes = 10
     loader = Loader(source, cache=Cache("1.1MB"), workers=0)
     assert (len(list(loader)), len(list(loader)), loader.stats.cached) == (1, 1, 100)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda dataset: fmtbench.split(dataset, [0.8, 0.2])[1],
+        lambda dataset: fmtbench.subset(dataset, range(100)),
+        lambda dataset: fmtbench.concat([dataset, fmtbench.subset(dataset, [0])]),
+    ],
+)
+@pytest.mark.parametrize("read_ahead", [True, False])
+def test_parts_and_joins_read_ahead_as_their_members_do(dataset, monkeypatch, combine, read_ahead):
+    hints = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda *given: hints.append(given[2]))
+    next(iter(Loader(combine(dataset), workers=0, read_ahead=read_ahead)))
+    assert (max(hints) >= 256 << 10) == read_ahead

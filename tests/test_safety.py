@@ -125,7 +125,7 @@ def test_an_interrupted_conversion_resumes(cli, many, photos, unbroken, tmp_path
 
 KILLER = """
 import os, sys, fmtbench
-from fmtbench.storage import libc
+from fmtbench.core import libc
 source, out, settings = sys.argv[1], sys.argv[2], dict(formats="lmdb,zarr", size=8, overwrite=True)
 fmtbench.convert(source, out + "/reference", **settings)
 for moment in range(1, 1000):

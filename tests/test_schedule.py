@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fmtbench.loading.schedule import Schedule
+from fmtbench.loading.reuse.schedule import Schedule
 
 
 @settings(max_examples=400)

@@ -10,7 +10,7 @@ import torch
 
 from fmtbench.dataset.base import Dataset
 from fmtbench.loading.collate import batch_of_columns
-from fmtbench.loading.order import ALONE, Ranks
+from fmtbench.loading.order.ranks import ALONE, Ranks
 
 
 class _Batches(torch.utils.data.Dataset[Any]):

@@ -10,7 +10,7 @@ from fmtbench.bench.storages import Storage
 from fmtbench.bench.subjects import Data, Subject
 from fmtbench.core.errors import UsageError
 from fmtbench.formats import FOLDER
-from fmtbench.loading.reuse import DEFAULT_CAPACITY_BYTES
+from fmtbench.loading.reuse.settings import DEFAULT_CAPACITY_BYTES
 
 
 @dataclass(frozen=True)

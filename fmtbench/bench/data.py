@@ -23,7 +23,7 @@ from fmtbench.conversion.settings import Settings
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.strings import Strings
 from fmtbench.formats import FOLDER, FORMATS

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -48,10 +49,8 @@ def time_epoch(
     if isinstance(loader, BaselineLoader):
         ready()
     batches = iter(loader)
-    workers = [psutil.Process(child.pid) for child in multiprocessing.active_children()]
-    ours, held, every = psutil.Process(), 0, max(1, last // _MEMORY_CHECKS)
-    # What this function keeps is not the loader's memory. DataLoader's batches are shared memory.
-    held_privately = not (workers and isinstance(loader, BaselineLoader))
+    # What this function holds is not the loader's memory. From processes it is shared memory.
+    workers, ours, held, every = _workers(), psutil.Process(), 0, max(1, last // _MEMORY_CHECKS)
     if isinstance(loader, Loader):
         ready()
     epoch.start = perf_counter()
@@ -66,13 +65,14 @@ def time_epoch(
         indices.append(batch["index"])
         if number % every == 0:
             grown = sum(max(0, private_bytes(worker) - forked_at) for worker in workers)
-            epoch.memory_bytes = max(epoch.memory_bytes, private_bytes(ours) + grown - held)
+            private = private_bytes(ours) + grown - (0 if workers else held)
+            epoch.memory_bytes = max(epoch.memory_bytes, private)
         if number in (keep, last):
             epoch.kept.append(batch)
-            held += (
-                sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu) * held_privately
-            )
+            held += sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu)
             keep = 4 * keep + 3
+        if number == last and workers:  # Slow to ask, so only once the clock has stopped.
+            epoch.memory_bytes += max(0, sum(map(_shared_bytes, [ours, *workers])) - held)
     epoch.cpu_seconds = _cpu_seconds() - cpu
     epoch.indices = [index.cpu().numpy() for index in indices]
     if isinstance(loader, BaselineLoader):
@@ -88,14 +88,33 @@ def private_bytes(process: psutil.Process) -> int:
     return 0
 
 
-def _usage() -> list[resource.struct_rusage]:
-    """Of this process and its finished workers."""
-    return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+def _shared_bytes(process: psutil.Process) -> int:
+    """Its share of the shared memory that it maps, where Linux tells."""
+    with suppress(OSError, IndexError):
+        summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        return 1024 * int(summary.partition("Pss_Shmem:")[2].split()[0])
+    return 0
+
+
+def _workers() -> list[psutil.Process]:
+    return [psutil.Process(child.pid) for child in multiprocessing.active_children()]
+
+
+def _usage() -> tuple[float, int]:
+    """CPU seconds and bytes from storage, of this process and its workers, finished or not."""
+    seconds, read = 0.0, 0
+    for worker in _workers():
+        with suppress(psutil.Error, AttributeError):  # macOS does not count a process's reads.
+            seconds += sum(worker.cpu_times()[:2])
+            read += worker.io_counters().read_bytes
+    for usage in map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)):
+        seconds, read = seconds + usage.ru_utime + usage.ru_stime, read + 512 * usage.ru_inblock
+    return seconds, read
 
 
 def _cpu_seconds() -> float:
-    return sum(usage.ru_utime + usage.ru_stime for usage in _usage())
+    return _usage()[0]
 
 
 def bytes_read() -> int:
-    return 512 * sum(usage.ru_inblock for usage in _usage())
+    return _usage()[1]

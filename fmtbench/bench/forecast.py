@@ -7,7 +7,7 @@ from fmtbench.bench.cases import Case, plan_cases
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storages import Storage
 from fmtbench.bench.subjects import Subject
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 
 # Of decoded pixels, for photographs.
 _SHARE_OF_RAW = {"raw": 1.0, "png": 0.7, "jpeg": 0.2}

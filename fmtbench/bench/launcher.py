@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, TypeVar
 
 from fmtbench.bench.check import CheckError
-from fmtbench.core import processes
+from fmtbench.core import forks, processes
 from fmtbench.core.errors import Error, UnsupportedError, WorkerError
 from fmtbench.formats import EVERY_FORMAT
 
@@ -100,6 +100,8 @@ def _child(action: Callable[[Any], Any], argument: Any, line: Connection) -> Non
     # A group of its own, so that it can be ended together with its workers.
     os.setsid()
     processes.end_with_parent()
+    # The fork server has computed nothing, so a trial may use threads as any program does.
+    forks.trust_openmp()
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
     _launcher.append(line)
     # Ctrl-C may have ended the launcher while this process was starting.

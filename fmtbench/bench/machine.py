@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from fmtbench.bench.team import machines
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 
 _LIBRARIES = ("torch", "numpy", "pillow", "simplejpeg", "h5py", "lmdb", "webdataset", "zarr")
 

@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
 from fmtbench.images.geometry import fitted

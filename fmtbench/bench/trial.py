@@ -30,11 +30,11 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.urls import Place, Url
 from fmtbench.dataset.base import Dataset
-from fmtbench.loading.cache import Cache
 from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import Loader
-from fmtbench.loading.order import Ranks
-from fmtbench.loading.reuse import Reuse
+from fmtbench.loading.order.ranks import Ranks
+from fmtbench.loading.reuse.cache import Cache
+from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.storage import pagecache
 from fmtbench.storage.bucket import received
 from fmtbench.storage.mounts import mount_of

@@ -8,10 +8,10 @@ from fmtbench.bench.cases import Case, Setup, Sizing
 from fmtbench.bench.launcher import TrialError
 from fmtbench.bench.results import Trial
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
 from fmtbench.formats.streams import FrameworkReader
-from fmtbench.loading.tuning import MOST_WORKERS
+from fmtbench.loading.workers.config import MOST_WORKERS
 
 
 class Search:

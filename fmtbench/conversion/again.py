@@ -13,7 +13,7 @@ from fmtbench.core.units import show_bytes
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.dataset.subset import Subset
-from fmtbench.loading.cache import Cache, CachedReads
+from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.sources.objects import ObjectSource
 
 _READ_AT_ONCE = 64

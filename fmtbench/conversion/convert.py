@@ -20,7 +20,7 @@ from fmtbench.core.errors import (
     require_whole,
 )
 from fmtbench.core.manifest import is_dataset
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import FITS, Resize, Size
 from fmtbench.core.text import names_in
 from fmtbench.core.urls import Url, place_of

@@ -18,7 +18,7 @@ from fmtbench.core import processes
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, StorageError, UsageError, WorkerError, cause
 from fmtbench.core.urls import Place
-from fmtbench.loading.workers import Workers
+from fmtbench.loading.workers.pool import Workers
 from fmtbench.storage import engine
 
 # Called with the number of samples done and the number in all.
@@ -89,7 +89,9 @@ def _locally(job: _Job, workers: int) -> Iterator[_Runner]:
     forks = (
         processes.can_fork() and plans[0].source.forkable and (not uploads or engine.is_unused())
     )
-    with closing(Workers(job, count if forks or shareable else 1, forks)) as pool:
+    with closing(
+        Workers(job, count if forks or shareable else 1, "fork" if forks else None)
+    ) as pool:
         yield lambda task: pool.submit("write", task), len(pool)
 
 

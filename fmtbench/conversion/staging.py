@@ -16,12 +16,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset
 from fmtbench.core.urls import Place, Url
 from fmtbench.sources.walk import is_litter
-from fmtbench.storage import libc
 
 STAGING = ".fmtbench-partial"
 SKIPPED = "fmtbench-skipped.tsv"

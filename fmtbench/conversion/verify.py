@@ -15,7 +15,7 @@ from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.staging import SKIPPED
 from fmtbench.core.errors import DatasetError, cause
 from fmtbench.core.manifest import MANIFEST, File, Manifest, is_intact, sha256_of
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
 from fmtbench.core.urls import Place, Url
 from fmtbench.dataset.converted import ConvertedDataset, manifest_in

@@ -4,12 +4,15 @@ A column is dense where every value has one shape, and of dtype object where val
 bytes or differ in shape. Either kind is gathered and scattered by the same indexing.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fmtbench.core import buffers
 
 Array = NDArray[Any]
 Columns = dict[str, Array]
@@ -27,22 +30,26 @@ def plain(array: Array) -> Array:
     return array if usable else array.copy()
 
 
+def checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
+
+
 def take(columns: Columns, rows: Array | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
-def put(target: Columns, capacity: int, rows: Array, columns: Columns) -> None:
+def _put(target: Columns, capacity: int, rows: Array, columns: Columns) -> None:
     """Scatter into `target`, whose columns are made on first use and stay dense while they can."""
     for name, column in columns.items():
         if name not in target:
-            target[name] = np.empty((capacity, *column.shape[1:]), column.dtype)
+            target[name] = buffers.empty((capacity, *column.shape[1:]), column.dtype)
         held = target[name]
         if (held.shape[1:], held.dtype) != (column.shape[1:], column.dtype):
-            target[name], column = _loose(held), _loose(column)
+            target[name], column = as_objects(held), as_objects(column)
         target[name][rows] = column
 
 
-def _loose(column: Array) -> Array:
+def as_objects(column: Array) -> Array:
     # Copies, since one view would keep the whole column's memory alive.
     return column if column.dtype == object else objects([row.copy() for row in column])
 
@@ -51,23 +58,30 @@ def merge(count: int, pieces: Iterable[tuple[Array, Columns]]) -> Columns:
     """Join pieces, each given with the rows that it fills in the result."""
     merged: Columns = {}
     for rows, columns in pieces:
-        put(merged, count, rows, columns)
+        _put(merged, count, rows, columns)
     return merged
 
 
 def stack(values: Iterable[Array], count: int) -> Array:
     """A dense column if these arrays are alike. Each is copied in as it comes."""
-    column: Array | None = None
-    for row, value in enumerate(values):
-        if column is None:
-            column = np.empty((count, *value.shape), value.dtype)
-        elif column.dtype != object and (column.shape[1:], column.dtype) != (
-            value.shape,
-            value.dtype,
-        ):
-            column = np.concatenate([_loose(column[:row]), np.empty(count - row, object)])
-        column[row] = value
-    assert column is not None
+    each = iter(values)
+    return build(lambda row, out: next(each), count)
+
+
+def build(make: Callable[[int, Array | None], Array], count: int) -> Array:
+    """As `stack`, from `make(row, out)`, which saves a copy if it fills and returns `out`."""
+    first = make(0, None)
+    column = buffers.empty((count, *first.shape), first.dtype)
+    column[0] = first
+    for row in range(1, count):
+        out = None if column.dtype == object else column[row, ...]
+        value = make(row, out)
+        if out is not None and (out.shape, out.dtype) != (value.shape, value.dtype):
+            column, out = np.concatenate([as_objects(column[:row]), [None] * (count - row)]), None
+        if out is None:
+            column[row] = value if value.flags.owndata else value.copy()
+        elif value is not out:
+            out[...] = value
     return column
 
 

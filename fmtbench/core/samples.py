@@ -38,3 +38,9 @@ def _sides(value: Any) -> tuple[int, ...]:
     if hasattr(value, "getbands"):
         return value.height, value.width
     return tuple(getattr(value, "shape", ()))
+
+
+def is_builtin(part: object) -> bool:
+    """Whether an object runs fmtbench's code alone: no subclass, and no function in its keeping."""
+    ours = type(part).__module__.startswith("fmtbench.")
+    return ours and not any(map(callable, vars(part).values()))

@@ -86,6 +86,11 @@ class Field:
         return self.kind != "array"
 
     @property
+    def channels(self) -> tuple[int, ...]:
+        """What follows the height and the width in a picture's shape."""
+        return (MODES[self.mode][1],) if self.mode else ()
+
+    @property
     def dense(self) -> bool:
         """Whether values are stored as bare numbers. Otherwise each is the bytes of a file."""
         return self.encoding == "raw" and self.shape is not None

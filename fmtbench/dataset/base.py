@@ -1,14 +1,16 @@
 """What the loader needs of a dataset."""
 
 import operator
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array, Columns, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Field, Fields
@@ -16,6 +18,14 @@ from fmtbench.images.codec import Framing
 from fmtbench.storage.files import Disk
 
 Sample = dict[str, Any]
+
+
+class CloseListener(Protocol):
+    def dataset_closed(self) -> None: ...
+
+
+# Told whenever a dataset on storage is closed.
+close_listeners: "weakref.WeakSet[CloseListener]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -85,12 +95,25 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
         """Whether a fork made just now could read it."""
         return True
 
+    @property
+    def builtin(self) -> bool:
+        """Whether reading it runs only fmtbench's code, whose changes show in `snapshot`."""
+        return False
+
+    def snapshot(self) -> object:
+        """Differs once a copy that was made earlier, as for a worker, would be out of date."""
+        return None
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, indices: Array) -> Columns:
         """These samples as they are stored."""
+
+    def borrow(self, indices: Array) -> Columns:
+        """As `read`, for `decode` with framings. Pictures may be views of mapped files."""
+        return self.read(indices)
 
     @abstractmethod
     def decode(
@@ -123,7 +146,8 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
         if not len(chosen):
             return []
         chosen %= len(self)
-        return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
+        with forks.openmp_guard():
+            return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
 
     def __iter__(self) -> Iterator[Sample]:
         for first in range(0, len(self), 64):

@@ -1,12 +1,13 @@
 """`fmtbench.concat`."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from fmtbench.core.columns import (
     take,
 )
 from fmtbench.core.errors import UnsupportedError, UsageError
+from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Mix, Traits, apportion
@@ -137,6 +139,18 @@ class Concat(Dataset):
     @property
     def forkable(self) -> bool:
         return all(member.forkable for member in self.members)
+
+    @property
+    def builtin(self) -> bool:
+        return is_builtin(self) and all(member.builtin for member in self.members)
+
+    def snapshot(self) -> object:
+        return [(id(member), member.snapshot()) for member in self.members]
+
+    def reading_ahead(self) -> Self:
+        ahead = copy.copy(self)
+        ahead.members = [member.reading_ahead() for member in self.members]
+        return ahead
 
     def read(self, indices: Array) -> Columns:
         pieces = [*split_by_part(self._starts, indices)]

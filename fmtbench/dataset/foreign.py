@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, checksum
 from fmtbench.core.errors import SourceError, UsageError, require_choice
 from fmtbench.core.index import is_inline
 from fmtbench.core.schema import MODES, Field
@@ -78,6 +78,10 @@ class ForeignDataset(ContainerDataset):
         if "label" not in self.fields or not is_inline(self.fields["label"]):
             raise no_labels(self)
         return self.catalog.index["label"]
+
+    def snapshot(self) -> object:
+        # `labels` hands out the very array that is read.
+        return super().snapshot(), "label" in self.fields and checksum(self.catalog.index["label"])
 
     def version(self) -> str:
         return f"{super().version()} {self.manifest.settings['stamp']} {self.fields}"

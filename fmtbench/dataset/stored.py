@@ -5,17 +5,17 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import repeat
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Self
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, Columns, stack
+from fmtbench.core.columns import Array, Columns, build, checksum
 from fmtbench.core.errors import Error, SourceError
 from fmtbench.core.manifest import Manifest
+from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
 from fmtbench.core.urls import Place
-from fmtbench.dataset.base import Dataset, Traits, no_labels
+from fmtbench.dataset.base import Dataset, Traits, close_listeners, no_labels
 from fmtbench.formats.base import Reader
 from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
 from fmtbench.images import codec, jpeg
@@ -31,6 +31,7 @@ class StoredDataset(Dataset):
     # What its user should know.
     notes: Sequence[str] = ()
     _reader: Reader
+    _closings = 0
 
     @abstractmethod
     def _stored_bytes(self) -> float: ...
@@ -58,6 +59,13 @@ class StoredDataset(Dataset):
     def forkable(self) -> bool:
         return self._reader.forkable
 
+    @property
+    def builtin(self) -> bool:
+        return is_builtin(self)
+
+    def snapshot(self) -> object:
+        return self._closings, repr(self.fields), self._reader.disk.marks()
+
     def read(self, indices: Array) -> Columns:
         return self._reader.read(indices)
 
@@ -72,18 +80,26 @@ class StoredDataset(Dataset):
             elif framings is None and (alike := self._decode_alike(field, column)) is not None:
                 decoded[name] = alike
             else:
-                each = zip(indices, column, framings or repeat(None), strict=False)
-                values = (self._decode(field, *arguments) for arguments in each)
-                decoded[name] = stack(values, len(column))
+                make = partial(self._decode, field, indices, column, framings)
+                decoded[name] = build(make, len(column))
         return decoded
 
-    def _decode(self, field: Field, index: int, value: Any, framing: codec.Framing | None) -> Array:
+    def _decode(
+        self,
+        field: Field,
+        indices: Array,
+        column: Array,
+        framings: Sequence[codec.Framing] | None,
+        row: int,
+        out: Array | None,
+    ) -> Array:
+        framing = framings[row] if framings else None
         if field.dense:
-            return codec.frame(value, field, framing)
+            return codec.frame(column[row], field, framing, out)
         try:
-            return codec.decode(value, field, framing, self._reader.fast_decoding)
+            return codec.decode(column[row], field, framing, self._reader.fast_decoding, out)
         except codec.DecodeError as error:
-            raise self._undecodable(field.name, index, str(error)) from error
+            raise self._undecodable(field.name, indices[row], str(error)) from error
 
     def _decode_alike(self, field: Field, column: Array) -> Array | None:
         if field.mode == "rgb" and field.shape and self._reader.fast_decoding:
@@ -97,6 +113,9 @@ class StoredDataset(Dataset):
 
     def close(self) -> None:
         self._reader.close()
+        self._closings += 1
+        for listener in list(close_listeners):
+            listener.dataset_closed()
 
     def __repr__(self) -> str:
         return f"<{self.format} dataset of {len(self):,} samples at {self.path}>"
@@ -121,6 +140,9 @@ class ContainerDataset(StoredDataset):
     @property
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
+
+    def borrow(self, indices: Array) -> Columns:
+        return self._reader.borrow(indices)
 
     def _stored_bytes(self) -> float:
         return self.manifest.payload / len(self)
@@ -164,6 +186,10 @@ class FolderDataset(StoredDataset):
                 with suppress(OSError, ValueError):
                     self.table.check_masks(index, dict(zip(columns, values, strict=True)))
         return columns
+
+    def snapshot(self) -> object:
+        # `labels` hands out the very array that is read.
+        return super().snapshot(), [*map(checksum, self.table.values.values())]
 
     def version(self) -> str:
         return f"{self.fingerprint} {self.table.stamp()} {str(self.path)!a}"

@@ -1,19 +1,24 @@
 """`fmtbench.subset` and `fmtbench.split`."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns
+from fmtbench.core.columns import Array, Columns, checksum
 from fmtbench.core.errors import UnsupportedError, UsageError
+from fmtbench.core.samples import is_builtin
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Traits, apportion, checked_indices
 from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.images.codec import Framing
+
+# A subset reads ahead if it has at least one in this many of the samples.
+LEAST_AHEAD = 20
 
 
 def subset(dataset: Any, indices: Sequence[int] | Array) -> Dataset:
@@ -81,6 +86,23 @@ class Subset(Dataset):
     @property
     def forkable(self) -> bool:
         return self.whole.forkable
+
+    @property
+    def builtin(self) -> bool:
+        return is_builtin(self) and self.whole.builtin
+
+    def snapshot(self) -> object:
+        return id(self.whole), self.whole.snapshot(), checksum(self.indices)
+
+    def reading_ahead(self) -> Self:
+        ahead = copy.copy(self)
+        # A few samples of a large dataset are not worth all its blocks.
+        if len(self) * LEAST_AHEAD >= len(self.whole):
+            ahead.whole = self.whole.reading_ahead()
+        return ahead
+
+    def borrow(self, indices: Array) -> Columns:
+        return self.whole.borrow(self.indices[indices])
 
     def read(self, indices: Array) -> Columns:
         return self.whole.read(self.indices[indices])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array
 from fmtbench.foreign.base import RecordKind, Rows, Wanted, by_name
 from fmtbench.foreign.survey import Piece
@@ -37,12 +38,12 @@ class LmdbKind(RecordKind):
 
     def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
         environment = environments.get(path, readahead=True)
-        with environment.begin() as transaction:
+        with forks.postponed(), environment.begin() as transaction:
             keys = transaction.cursor().iternext(values=False)
             keys = [key for key in keys if not _BOOKKEEPING.fullmatch(key)]
 
         def read(rows: Array) -> dict[str, list[object]]:
-            with environment.begin() as transaction:
+            with forks.postponed(), environment.begin() as transaction:
                 values = [transaction.get(keys[row]) for row in rows.tolist()]
             return by_name([self.parse("", value) for value in values], wanted)
 

@@ -42,6 +42,9 @@ class ForeignDirectReader(DirectReader):
         super().__init__(manifest.fields, catalog.index, files, ways)
         self.holds_gil = any(each.piece is not None for each in self._bindings.values())
 
+    def _views(self, field: Field, ranges: Array) -> Array:
+        return self._values(field, ranges)
+
     def _values(self, field: Field, ranges: Array) -> Array:
         binding, manifest = self._bindings[field.name], self._catalog.manifest
         if binding.piece is None:

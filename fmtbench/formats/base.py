@@ -103,6 +103,10 @@ class Reader(ABC):
     def read(self, indices: Array) -> Columns:
         """The stored values of these samples, in this order, in arrays that the caller owns."""
 
+    def borrow(self, indices: Array) -> Columns:
+        """As `read`, but raw pictures may be views of mapped files, which must not be written."""
+        return self.read(indices)
+
     def reading_ahead(self) -> Self:
         return self
 

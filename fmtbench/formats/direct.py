@@ -1,7 +1,7 @@
 """The direct reader: one for every format, since the index says where the bytes are."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
@@ -27,10 +27,24 @@ class DirectReader(Reader):
         self._arrangements = arrangements
 
     def read(self, indices: Array) -> Columns:
+        return self._columns(indices, self._values)
+
+    def borrow(self, indices: Array) -> Columns:
+        return self._columns(indices, self._views)
+
+    def _columns(self, indices: Array, values: Callable[[Field, Array], Array]) -> Columns:
         columns = {name: column.take(indices, 0) for name, column in self._index.items()}
         for field in self._ranged:
-            columns[field.name] = self._values(field, columns[field.name])
+            columns[field.name] = values(field, columns[field.name])
         return columns
+
+    def _views(self, field: Field, ranges: Array) -> Array:
+        if not (field.picture and field.encoding == "raw") or field.name in self._arrangements:
+            return self._values(field, ranges)
+        views = self._files.read_views(ranges)
+        if field.shape is None:
+            return objects(views)
+        return objects([np.ndarray(field.shape, field.dtype, view) for view in views])
 
     def _values(self, field: Field, ranges: Array) -> Array:
         if not field.dense:

@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import lmdb
 import numpy as np
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Fields
@@ -71,16 +71,18 @@ class LmdbWriter(Writer):
 
 
 class _Environments:
-    """A process may open a database only once, so its readers share one environment."""
+    """A process may open a database only once, so its readers share one environment.
+
+    A fork closes them, which waits for any read that was under way. So reads postpone forks.
+    """
 
     def __init__(self) -> None:
         self._open: weakref.WeakValueDictionary[tuple[int, int], Any]
         self._open = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
-        os.register_at_fork(after_in_child=self._forget)
+        self._lock = forks.Lock()
+        forks.reset_in_forks(self)
 
-    def _forget(self) -> None:
-        self._lock = threading.Lock()
+    def reset_after_fork(self) -> None:
         for environment in list(self._open.values()):
             environment.close()
         self._open.clear()
@@ -88,7 +90,7 @@ class _Environments:
     def get(self, file: Path, readahead: bool) -> Any:
         status = os.stat(file)
         identity = (status.st_dev, status.st_ino)
-        with self._lock:
+        with forks.postponed(), self._lock:
             environment = self._open.get(identity)
             if environment is None:
                 environment = self._open[identity] = lmdb.open(
@@ -114,7 +116,7 @@ class LmdbReader(LibraryReader[Any]):
 
     def read_part(self, handle: Any, rows: Array) -> Columns:
         columns = {}
-        with handle.begin(buffers=True) as transaction:
+        with forks.postponed(), handle.begin(buffers=True) as transaction:
             for name, field in self.fields.items():
                 values = [transaction.get(key) for key in _keys(name, rows.tolist())]
                 columns[name] = (

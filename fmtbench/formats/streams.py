@@ -2,13 +2,13 @@
 
 import os
 import threading
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
@@ -18,10 +18,6 @@ from fmtbench.storage.files import Disk
 
 Record = dict[str, Any]
 
-# A framework's iterator crashes or hangs if it is destroyed in a fork, so a fork keeps them all.
-_cursors: "weakref.WeakSet[Cursor]" = weakref.WeakSet()
-_kept: "list[Cursor]" = []
-os.register_at_fork(before=lambda: _kept.extend(_cursors), after_in_parent=_kept.clear)
 # The process in which each framework started its threads.
 _started_in: dict[str, int] = {}
 
@@ -34,7 +30,8 @@ class Cursor:
         self._lock = threading.Lock()
         self._record: Record | None = None
         self._row = -1
-        _cursors.add(self)
+        # A framework's iterator crashes or hangs if it is destroyed in a fork.
+        forks.keep_in_forks(self)
 
     def __call__(self, rows: Array) -> list[Record]:
         with self._lock:

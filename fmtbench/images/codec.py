@@ -4,7 +4,7 @@ import io
 import math
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -37,27 +37,40 @@ class DecodeError(Error):
     """Carries the cause alone. The caller knows the file."""
 
 
-def decode(data: bytes, field: Field, framing: Framing | None = None, fast: bool = True) -> Array:
-    """The value of `field` in these bytes. `fast` changes the JPEG decoder and never the pixels."""
+def decode(
+    data: bytes,
+    field: Field,
+    framing: Framing | None = None,
+    fast: bool = True,
+    out: Array | None = None,
+) -> Array:
+    """The value of `field` in these bytes, which may be a view of them, or may be `out`.
+
+    `fast` changes the JPEG decoder and never the pixels.
+    """
     if field.resize is not None:
         # As if it had been stored at its size, so that every encoding gives the same pixels.
-        return frame(_decode(data, field, own_framing(field), fast), field, framing)
-    return _decode(data, field, framing, fast)
+        stored = _decode(data, field, own_framing(field), fast, None if framing else out)
+        return frame(stored, field, framing, out)
+    return _decode(data, field, framing, fast, out)
 
 
 def own_framing(field: Field) -> Framing | None:
     return partial(fitted, field.resize) if field.resize else None
 
 
-def _decode(data: bytes, field: Field, framing: Framing | None, fast: bool) -> Array:
+def _decode(
+    data: bytes, field: Field, framing: Framing | None, fast: bool, out: Array | None
+) -> Array:
     try:
-        if data.startswith(_NPY):
-            return adopt(load_array(data), field, framing)
+        if is_array(data):
+            return adopt(_array_in(data), field, framing, out)
+        data = bytes(data)
         if fast and field.mode and data.startswith(_JPEG):
-            pixels = _decode_jpeg(data, field.mode, framing)
+            pixels = _decode_jpeg(data, field.mode, framing, out)
             if pixels is not None:
                 return pixels
-        return _decode_with_pillow(data, field, framing)
+        return _decode_with_pillow(data, field, framing, out)
     except UnidentifiedImageError as error:
         reason = "it is not an image of a known type" if data else "the file is empty"
         raise DecodeError(reason) from error
@@ -65,7 +78,9 @@ def _decode(data: bytes, field: Field, framing: Framing | None, fast: bool) -> A
         raise DecodeError(cause(error)) from error
 
 
-def adopt(array: Array, field: Field, framing: Framing | None = None) -> Array:
+def adopt(
+    array: Array, field: Field, framing: Framing | None = None, out: Array | None = None
+) -> Array:
     """The value of `field` in an array that is laid out as fmtbench stores it."""
     if field.mode is not None and (array.dtype, array.shape[2:]) != (
         np.dtype(field.dtype),
@@ -80,13 +95,13 @@ def adopt(array: Array, field: Field, framing: Framing | None = None) -> Array:
         array = array.astype(field.dtype, copy=False)
     if array.dtype != field.dtype or (field.kind == "mask" and array.ndim != 2):
         raise DecodeError(f"it holds {array.dtype} of shape {array.shape}, unlike the others")
-    return frame(array, field, framing)
+    return frame(array, field, framing, out)
 
 
-def frame(value: Array, field: Field, framing: Framing | None) -> Array:
+def frame(value: Array, field: Field, framing: Framing | None, out: Array | None = None) -> Array:
     if framing is None or not field.picture:
         return value
-    return framing(*value.shape[:2]).apply(value, nearest=field.kind == "mask")
+    return framing(*value.shape[:2]).apply(value, nearest=field.kind == "mask", out=out)
 
 
 def open_image(data: bytes) -> Image.Image:
@@ -101,7 +116,7 @@ def is_picture(data: bytes) -> bool:
 
 
 def is_array(data: bytes) -> bool:
-    return data.startswith(_NPY)
+    return data[: len(_NPY)] == _NPY
 
 
 def _view(framing: Framing | None, height: int, width: int, orientation: int) -> View | None:
@@ -110,7 +125,9 @@ def _view(framing: Framing | None, height: int, width: int, orientation: int) ->
     return framing(width, height) if orientation >= 5 else framing(height, width)
 
 
-def _decode_jpeg(data: bytes, mode: str, framing: Framing | None) -> Array | None:
+def _decode_jpeg(
+    data: bytes, mode: str, framing: Framing | None, out: Array | None
+) -> Array | None:
     """None leaves the file to Pillow."""
     found = jpeg.size_and_colours(data)
     if found is None or found[0] * found[1] > MAX_PIXELS:
@@ -125,10 +142,12 @@ def _decode_jpeg(data: bytes, mode: str, framing: Framing | None) -> Array | Non
     if mode != "rgb":
         pixels = image_pixels(Image.fromarray(pixels), mode)
     pixels = upright(pixels, orientation)
-    return view.apply(pixels) if view else pixels
+    return view.apply(pixels, out=out) if view else pixels
 
 
-def _decode_with_pillow(data: bytes, field: Field, framing: Framing | None) -> Array:
+def _decode_with_pillow(
+    data: bytes, field: Field, framing: Framing | None, out: Array | None
+) -> Array:
     image, view = open_image(data), None
     if field.mode is None:
         pixels = mask_ids(image, field.dtype)
@@ -140,7 +159,7 @@ def _decode_with_pillow(data: bytes, field: Field, framing: Framing | None) -> A
         pixels = image_pixels(image, field.mode)
     # Only now: a PNG may keep its EXIF block behind its pixels.
     pixels = upright(pixels, orientation_of(image))
-    return view.apply(pixels) if view else frame(pixels, field, framing)
+    return view.apply(pixels, out=out) if view else frame(pixels, field, framing, out)
 
 
 def peek(path: str) -> tuple[tuple[int, ...], str] | None:
@@ -177,15 +196,27 @@ def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any
     return shape, fortran, dtype
 
 
-def load_array(data: bytes) -> Array:
+@lru_cache(4096)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """numpy takes longer to parse a header than a photograph takes to crop."""
+    return _array_header(io.BytesIO(header))
+
+
+def _array_in(data: bytes) -> Array:
+    """A view of a .npy file's bytes, where their order allows."""
+    width = 2 if data[6:7] == b"\x01" else 4
+    start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
+    shape, fortran, dtype = _parsed(bytes(data[:start]))
     # np.load would allocate whatever the header claims before finding the file too short.
-    stream = io.BytesIO(data)
-    shape, fortran, dtype = _array_header(stream)
-    if math.prod(shape) * dtype.itemsize > len(data) - stream.tell():
+    if math.prod(shape) * dtype.itemsize > len(data) - start:
         raise ValueError("the file is truncated")
-    flat = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+    flat = np.frombuffer(data, dtype, math.prod(shape), start)
     array = flat.reshape(shape, order="F" if fortran else "C")
-    return array.astype(dtype.newbyteorder("="), order="C")
+    return array.astype(dtype.newbyteorder("="), order="C", copy=not flat.flags.aligned)
+
+
+def load_array(data: bytes) -> Array:
+    return _array_in(data).copy()
 
 
 def encode(value: Array, encoding: str) -> bytes:

@@ -1,6 +1,6 @@
 """Cutting and resizing pictures, which are H x W x C images or H x W masks."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,21 +12,27 @@ from fmtbench.core.schema import MAX_SIDE, Resize
 # A JPEG is decoded at 1/2, 1/4 or 1/8 scale only while that leaves this many pixels for each
 # output pixel along a side, so that the antialiased resize still has the last word.
 OVERSAMPLING = 2
+# What `interpolate(antialias=True)` calls. Unlike it, these write into memory that they are given.
+_KERNELS = {
+    "bilinear": torch.ops.aten._upsample_bilinear2d_aa.out,
+    "bicubic": torch.ops.aten._upsample_bicubic2d_aa.out,
+}
+INTERPOLATIONS = tuple(_KERNELS)
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """Cut a box from a picture of `whole` size, resize it, centre it on a canvas, and flip it.
 
-    Pairs are (height, width), and the box is (top, left, height, width). `flip` is an axis, and
-    `then` a view of the result.
+    Pairs are (height, width), and the box is (top, left, height, width). `flips` are axes, and
+    `then` is a view of the result.
     """
 
     whole: tuple[int, int]
     box: tuple[int, int, int, int]
     size: tuple[int, int]
     canvas: tuple[int, int] | None = None
-    flip: int | None = None
+    flips: tuple[int, ...] = ()
+    interpolation: str = "bilinear"
     then: "View | None" = None
 
     @property
@@ -35,23 +41,39 @@ class View:
         spare = min(self.box[2] / self.size[0], self.box[3] / self.size[1]) / OVERSAMPLING
         return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
-    def apply(self, picture: Array, *, nearest: bool = False) -> Array:
-        """`picture` may be the whole at a reduced scale."""
+    def followed_by(self, later: "View") -> "View":
+        """One that only flips is merged into this, which saves a pass over the pixels."""
+        if self.then is not None:
+            return self._replace(then=self.then.followed_by(later))
+        if later.whole == later.box[2:] == later.size and later.canvas is None:
+            return self._replace(flips=tuple({*self.flips} ^ {*later.flips}), then=later.then)
+        return self._replace(then=later)
+
+    def apply(self, picture: Array, *, nearest: bool = False, out: Array | None = None) -> Array:
+        """`picture` may be the whole at a reduced scale. The result may or may not be `out`."""
         top, left, height, width = self.box
         down, across = picture.shape[0] / self.whole[0], picture.shape[1] / self.whole[1]
         picture = picture[
             round(top * down) : round((top + height) * down),
             round(left * across) : round((left + width) * across),
         ]
-        if picture.shape[:2] != self.size:
-            picture = (_nearest if nearest else _antialiased)(picture, self.size)
+        flips = self.flips
+        if picture.shape[:2] != self.size and nearest:
+            picture = _nearest(picture, self.size)
+        elif picture.shape[:2] != self.size:
+            # The box must be copied anyway, and the uint8 kernel is exactly symmetric.
+            small = picture.shape[0] * picture.shape[1] < 2 * self.size[0] * self.size[1]
+            if flips and small and picture.dtype == np.uint8 and self.canvas is None:
+                picture, flips = _flipped(picture, flips), ()
+            last = not (flips or self.canvas or self.then)
+            picture = _antialiased(picture, self.size, self.interpolation, out if last else None)
         if self.canvas is not None:
             spare = [outer - inner for outer, inner in zip(self.canvas, self.size, strict=True)]
             margins = [(extra // 2, extra - extra // 2) for extra in spare]
             picture = np.pad(picture, margins + [(0, 0)] * (picture.ndim - 2))
-        if self.flip is not None:
-            picture = _flipped(picture, self.flip)
-        return self.then.apply(picture, nearest=nearest) if self.then else picture
+        if flips:
+            picture = _flipped(picture, flips)
+        return self.then.apply(picture, nearest=nearest, out=out) if self.then else picture
 
 
 def fitted(resize: Resize, height: int, width: int) -> View:
@@ -70,25 +92,38 @@ def fitted(resize: Resize, height: int, width: int) -> View:
     return View(whole, (0, 0, *whole), size, canvas=target if resize.fit == "pad" else None)
 
 
-def _antialiased(image: Array, size: tuple[int, int]) -> Array:
-    # torch's uint8 kernel is within one level of Pillow's bilinear and four times as fast.
-    exact = image.dtype == np.uint8
+def _as_batch(image: Array) -> torch.Tensor:
+    return torch.from_numpy(image.reshape(1, *image.shape).transpose(0, 3, 1, 2))
+
+
+def _antialiased(
+    image: Array, size: tuple[int, int], interpolation: str, out: Array | None
+) -> Array:
+    # torch's uint8 kernel is within one level of Pillow's and four times as fast.
+    exact, shape = image.dtype == np.uint8, (*size, image.shape[2])
     source = plain(image if exact else image.astype(np.float32))
-    batch = torch.from_numpy(source)[None].permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(batch, size, mode="bilinear", antialias=True)
-    pixels: Array = resized[0].permute(1, 2, 0).numpy()
-    if exact:
-        return pixels
-    return (pixels if image.dtype.kind == "f" else np.rint(pixels)).astype(image.dtype)
+    if out is None or (out.shape, out.dtype) != (shape, source.dtype):
+        out = np.empty(shape, source.dtype)
+    _KERNELS[interpolation](_as_batch(source), size, False, out=_as_batch(out))
+    if exact or image.dtype.kind == "f":
+        return out.astype(image.dtype, copy=False)
+    if image.dtype.kind != "b":  # Bicubic overshoots.
+        out = out.clip(np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
+    return np.rint(out).astype(image.dtype)
 
 
-def _flipped(picture: Array, axis: int) -> Array:
+def _flipped(picture: Array, axes: tuple[int, ...]) -> Array:
     # Copying a reversed view moves one byte at a time, and these are many times as quick.
     if picture.dtype == np.uint8 and picture.ndim == 3:
-        batch = torch.from_numpy(plain(picture))[None].permute(0, 3, 1, 2)
-        flipped: Array = batch.flip(2 + axis)[0].permute(1, 2, 0).numpy()
+        usable = picture.flags.writeable and picture.strides[1:] == (picture.shape[2], 1)
+        batch = _as_batch(picture if usable and picture.strides[0] > 0 else plain(picture))
+        for axis in axes:
+            batch = batch.flip(2 + axis)
+        flipped: Array = batch.numpy()[0].transpose(1, 2, 0)
         return flipped
-    return picture.take(np.arange(picture.shape[axis])[::-1], axis)
+    for axis in axes:
+        picture = picture.take(np.arange(picture.shape[axis])[::-1], axis)
+    return picture
 
 
 def _nearest(mask: Array, size: tuple[int, int]) -> Array:

@@ -8,6 +8,7 @@ from itertools import repeat
 import numpy as np
 import simplejpeg
 
+from fmtbench.core import buffers
 from fmtbench.core.columns import Array
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -78,7 +79,7 @@ def decode_alike(files: Sequence[bytes] | Array, shape: tuple[int, ...]) -> Arra
     ends = (end for marker, _, end in _segments(first) if marker in (_BASELINE, _PROGRESSIVE))
     if not all(map(bytes.startswith, files, repeat(first[: next(ends, len(first))]))):
         return None
-    images = np.empty((len(files), *shape), np.uint8)
+    images = buffers.empty((len(files), *shape), np.uint8)
     # The defaults, up to `buffer`.
     options = map(repeat, ("RGB", False, False, 0, 0, 1))
     try:

@@ -1,6 +1,7 @@
 """From columns, or from samples, to a batch of tensors."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from fmtbench.core.columns import Array, Columns, objects, plain
+from fmtbench.core import buffers
+from fmtbench.core.columns import Array, Columns, objects, plain, stack
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
@@ -35,14 +37,33 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
     for name, column in columns.items():
         if column.dtype == object:
             _require_one_shape(name, column)
-            column = np.stack(column.tolist())
+            column = stack(column, len(column))
         column = plain(column)
         if fields[name].kind == "image":
             images = torch.from_numpy(column.transpose(0, 3, 1, 2))
-            batch[name] = images.contiguous(memory_format=layout)
+            if not images.is_contiguous(memory_format=layout):
+                images = _lent(images.shape, images.dtype).copy_(images)
+            batch[name] = images
         else:
             batch[name] = torch.from_numpy(column)
     return batch
+
+
+def _lent(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    memory = buffers.empty((math.prod(shape) * dtype.itemsize,), np.uint8)
+    return torch.from_numpy(memory).view(dtype).view(*shape)
+
+
+def stack_tensors(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """As `torch.stack`, into batch memory where that is possible and worth it."""
+    first = tensors[0]
+    ordinary = all(
+        type(t) is torch.Tensor and t.dtype == first.dtype and t.is_cpu and not t.requires_grad
+        for t in tensors
+    )
+    if not ordinary or first.layout != torch.strided or first.nbytes < 256:
+        return torch.stack(list(tensors))
+    return torch.stack(list(tensors), out=_lent((len(tensors), *first.shape), first.dtype))
 
 
 def batch_of_samples(
@@ -81,8 +102,8 @@ def stack_values(name: str, values: list[Any], image: bool, layout: torch.memory
     _require_one_shape(name, values)
     tensors = [v if isinstance(v, torch.Tensor) else torch.from_numpy(v.copy()) for v in values]
     if not (image and tensors[0].ndim == 3 and layout == torch.channels_last):
-        return torch.stack(tensors)
-    return torch.stack([tensor.permute(1, 2, 0) for tensor in tensors]).permute(0, 3, 1, 2)
+        return stack_tensors(tensors)
+    return stack_tensors([tensor.permute(1, 2, 0) for tensor in tensors]).permute(0, 3, 1, 2)
 
 
 def map_tensors(action: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:

@@ -1,17 +1,24 @@
 """Getting batches onto the device while the one before is in use."""
 
 import os
-from dataclasses import dataclass, field
-from itertools import count
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from time import perf_counter
 from typing import Any
 
 import torch
 
+from fmtbench.core import buffers
 from fmtbench.core.errors import UsageError
 from fmtbench.loading.collate import map_tensors
+from fmtbench.loading.pipeline import Stats
+from fmtbench.loading.workers.pool import Workers
 
-# One batch is being staged, one is on the bus, and one has just arrived.
-STAGING_SLOTS = 3
+# At most this many batches are on their way to the device at once.
+UPLOADS = 3
 
 
 def resolve(device: str | int | torch.device) -> torch.device:
@@ -57,6 +64,9 @@ class Copier:
     def receive(self, sent: Any) -> Any:
         return map_tensors(lambda tensor: tensor.to(self.device), sent)
 
+    def close(self) -> None:
+        """Wait for what has been sent."""
+
 
 class Cuda:
     """Every call that needs a GPU. Tests put a stand-in here to check the order of the calls."""
@@ -65,10 +75,24 @@ class Cuda:
         self._device = device
         self._side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
-    def pinned_like(self, tensor: torch.Tensor) -> torch.Tensor:
+    def pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy, in memory that torch recycles only once its uploads have ended."""
         # Or a new thread would open a context on GPU 0.
         with torch.cuda.device(self._device):
-            return torch.empty_like(tensor, pin_memory=True)
+            return tensor.pin_memory()
+
+    def page_lock(self, address: int, size: int) -> bool:
+        with torch.cuda.device(self._device):
+            status = torch.cuda.cudart().cudaHostRegister(address, size, 0)  # type: ignore[no-untyped-call]
+            if int(status):
+                # CUDA keeps the error for this thread's next kernel, so give it one.
+                with suppress(RuntimeError):
+                    torch.ones(1, device=self._device)
+        return not int(status)
+
+    def page_unlock(self, address: int) -> None:
+        with torch.cuda.device(self._device):
+            torch.cuda.cudart().cudaHostUnregister(address)  # type: ignore[no-untyped-call]
 
     def upload(self, pinned: torch.Tensor) -> torch.Tensor:
         with torch.cuda.device(self._device), torch.cuda.stream(self._side):
@@ -82,46 +106,77 @@ class Cuda:
 
     def claim(self, tensor: torch.Tensor) -> torch.Tensor:
         # Its memory belongs to the side stream, which must not recycle it under the caller's work.
-        tensor.record_stream(torch.cuda.current_stream(self._device))
+        if tensor.layout == torch.strided:
+            tensor.record_stream(torch.cuda.current_stream(self._device))
         return tensor
 
 
-@dataclass
-class _Slot:
-    buffers: dict[int, torch.Tensor] = field(default_factory=dict)
-    uploaded: Any = None
-
-
 class CudaCopier(Copier):
+    """Uploads straight from batch memory, each slot of which it page-locks once."""
+
     def __init__(self, device: torch.device, cuda: Cuda) -> None:
         super().__init__(device)
-        self._cuda = cuda
-        self._slots = [_Slot() for _ in range(STAGING_SLOTS)]
+        self._cuda, self._may_lock = cuda, True
+        # Holding a batch keeps its slots from being filled again while they are being read.
+        self._uploading: deque[tuple[Any, Any]] = deque()
 
     def send(self, batch: Any) -> Any:
-        slot = self._slots.pop(0)
-        self._slots.append(slot)
-        if slot.uploaded is not None:
-            slot.uploaded.synchronize()
-        numbers = count()
-        on_device = map_tensors(lambda tensor: self._upload(slot, next(numbers), tensor), batch)
-        slot.uploaded = self._cuda.mark_uploads()
-        return on_device, slot.uploaded
+        while self._uploading and (
+            len(self._uploading) >= UPLOADS or self._uploading[0][0].query()
+        ):
+            self._finish_upload()
+        on_device = map_tensors(self._upload, batch)
+        uploaded = self._cuda.mark_uploads()
+        self._uploading.append((uploaded, batch))
+        return on_device, uploaded
 
-    def _upload(self, slot: _Slot, number: int, tensor: torch.Tensor) -> torch.Tensor:
-        buffer = slot.buffers.get(number)
-        if buffer is None or _layout(buffer) != _layout(tensor):
-            buffer = slot.buffers[number] = self._cuda.pinned_like(tensor)
-        return self._cuda.upload(buffer.copy_(tensor))
+    def _finish_upload(self) -> None:
+        self._uploading[0][0].synchronize()
+        self._uploading.popleft()
+
+    def _upload(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_cpu or tensor.layout != torch.strided:  # These cannot be pinned.
+            return tensor.to(self.device)
+        slot = buffers.slot_at(tensor.data_ptr()) if tensor.nbytes >= buffers.LEAST_BYTES else None
+        if slot is not None and not slot.page_locked and self._may_lock:
+            self._page_lock(slot)
+        return self._cuda.upload(tensor if slot and slot.page_locked else self._cuda.pinned(tensor))
+
+    def _page_lock(self, slot: buffers.Slot) -> None:
+        cuda, address, owner = self._cuda, slot.address, os.getpid()
+        slot.page_locked = self._may_lock = cuda.page_lock(address, slot.size)
+        if slot.page_locked:
+            slot.cleanups.append(
+                lambda: cuda.page_unlock(address) if os.getpid() == owner else None
+            )
+        else:
+            warnings.warn(
+                "CUDA could not page-lock batch memory, so each batch is copied once more on its "
+                "way to the GPU. Check `ulimit -l`.",
+                stacklevel=1,
+            )
 
     def receive(self, sent: Any) -> Any:
         batch, uploaded = sent
         self._cuda.wait_for(uploaded)
         return map_tensors(self._cuda.claim, batch)
 
+    def close(self) -> None:
+        while self._uploading:
+            self._finish_upload()
 
-def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.shape, tensor.stride(), tensor.dtype
+
+def copied(batches: Iterator[Any], copier: Copier, stats: Stats) -> Generator[Any, None, None]:
+    """Each batch on the device, with the next one on its way."""
+    with closing(copier), closing(Workers(copier, 1)) as sender:
+        sending = (sender.submit("send", batch) for batch in batches)
+        under_way = deque(islice(sending, 1))
+        while under_way:
+            under_way.extend(islice(sending, 1))
+            start = perf_counter()
+            batch = copier.receive(under_way.popleft().result())
+            stats.copy_wait += perf_counter() - start
+            yield batch
 
 
 def copier_for(device: torch.device) -> Copier | None:

@@ -1,8 +1,9 @@
 """The work on samples, which runs the same in the caller's thread, in threads and in processes."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
 from time import perf_counter
@@ -13,15 +14,29 @@ import torch
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
+from fmtbench.core.samples import is_builtin
 from fmtbench.dataset.base import Dataset, Sample, samples_of
 from fmtbench.dataset.framing import framed_columns
-from fmtbench.loading.cache import CachedReads
-from fmtbench.loading.collate import batch_of_columns, batch_of_samples, in_layout, unequal_shapes
-from fmtbench.loading.randomness import Dice, Use, seeded_globals
-from fmtbench.loading.transforms import Geometric, Resize, Transform, framings
-from fmtbench.loading.workers import in_worker_thread
+from fmtbench.loading.collate import (
+    batch_of_columns,
+    batch_of_samples,
+    in_layout,
+    unequal_shapes,
+    unshared,
+)
+from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
+from fmtbench.loading.reuse.cache import CachedReads
+from fmtbench.loading.reuse.ring import Layout, Rows
+from fmtbench.loading.workers.thread import in_worker_thread
+from fmtbench.transforms.colour import ColorJitter
+from fmtbench.transforms.compose import Transform
+from fmtbench.transforms.geometric import Geometric, Resize, framings
+from fmtbench.transforms.normalize import ToFloat
 
 Collate = Callable[[list[Sample]], Any]
+
+# Taken for a picture of unknown size, when memory is estimated.
+_TYPICAL_SIZE = (224, 224)
 
 
 class Done(NamedTuple):
@@ -40,9 +55,29 @@ class Job:
     resize: Resize | None
     steps: Sequence[Transform]
     collate: Collate | None
+    # These run on the whole batch, once it has been collated.
+    batch_steps: Sequence[ToFloat]
     memory_format: torch.memory_format
     # Whether decoding belongs to `fetch`, and so comes before the ring, or to `finish`.
     decode_early: bool
+    # Read in place of `dataset` in a pass that reads ahead.
+    ahead: Dataset | None = None
+
+    def for_pass(self, read_ahead: bool) -> "Job":
+        return replace(self, ahead=self.dataset.reading_ahead() if read_ahead else None)
+
+    @property
+    def _parts(self) -> list[object]:
+        parts = (self.resize, *self.steps, self.collate, *self.batch_steps)
+        return [part for part in parts if part is not None]
+
+    @property
+    def runs_user_code(self) -> bool:
+        return not (self.dataset.builtin and all(map(is_builtin, self._parts)))
+
+    def snapshot(self) -> object:
+        """Differs once the program has changed anything of fmtbench's own that is in the job."""
+        return self.dataset.snapshot(), [repr(vars(p)) for p in self._parts if is_builtin(p)]
 
     @cached_property
     def _geometry(self) -> list[Geometric]:
@@ -50,13 +85,19 @@ class Job:
         return cast(list[Geometric], [*takewhile(lambda s: isinstance(s, Geometric), self.steps)])
 
     @cached_property
-    def runs_user_code(self) -> bool:
-        theirs = len(self.steps) > len(self._geometry) or self.collate is not None
-        return theirs or not self.dataset.fields
+    def _by_sample(self) -> bool:
+        """Whether columns have to be taken apart into samples."""
+        more = len(self.steps) > len(self._geometry) or self.collate is not None
+        return more or not self.dataset.fields
 
     @property
     def decodes(self) -> bool:
         return self.resize is not None or not all(f.dense for f in self.dataset.fields.values())
+
+    @property
+    def works_on_samples(self) -> bool:
+        """Whether Python runs for each sample, so that threads would wait for the GIL."""
+        return bool(self.decodes or self.steps or self._by_sample)
 
     @property
     def fetch_computes(self) -> bool:
@@ -64,13 +105,32 @@ class Job:
 
     @property
     def finish_computes(self) -> bool:
-        return bool(self.steps or self.collate) or (self.decodes and not self.decode_early)
+        more = bool(self.steps or self.collate or self.batch_steps)
+        return more or (self.decodes and not self.decode_early)
 
-    @property
-    def varying(self) -> list[str]:
-        """The fields whose shape differs between samples, even once they have been given `size`."""
-        fields = self.dataset.fields.values()
-        return [f.name for f in fields if f.shape is None and not (f.picture and self.resize)]
+    def fetched_layouts(self) -> dict[str, Layout]:
+        """Of the fields whose values `fetch` is expected to give all in one shape."""
+        layouts = {}
+        for name, field in self.dataset.fields.items():
+            shape = field.shape if field.dense or self.decode_early else None
+            if self.decode_early and self.resize and field.picture:
+                shape = (self.resize.target.height, self.resize.target.width, *field.channels)
+            if shape is not None:
+                layouts[name] = (shape, field.dtype)
+        return layouts
+
+    def sample_bytes(self) -> int:
+        """About what a sample takes in a batch."""
+        sized = [s for s in (self.resize, *self._geometry) if s is not None and s.sets_size]
+        view = sized[-1].view([0.5] * sized[-1].draws, *_TYPICAL_SIZE) if sized else None
+        total = 0
+        for field in self.dataset.fields.values():
+            shape = field.shape or ((*_TYPICAL_SIZE, *field.channels) if field.picture else ())
+            if view is not None and field.picture:
+                shape = (*(view.canvas or view.size), *field.channels)
+            floats = field.kind == "image" and self.batch_steps
+            total += math.prod(shape) * (4 if floats else np.dtype(field.dtype).itemsize)
+        return total
 
     def check(self, largest_batch: int) -> None:
         """Refuse now what would fail on some batch."""
@@ -78,56 +138,90 @@ class Job:
         if geometry and fields and not any(field.picture for field in fields.values()):
             raise UsageError(f"{self.dataset} holds arrays and no images, so it cannot be resized.")
         sized = any(step.sets_size for step in geometry)
-        for name in self.varying:
-            if not ((fields[name].picture and sized) or self.runs_user_code or largest_batch <= 1):
+        for name, field in fields.items():
+            stacks = field.shape is not None or (field.picture and sized)
+            if not (stacks or self._by_sample or largest_batch <= 1):
                 raise unequal_shapes(name)
 
-    def fetch(self, indices: Array, dice: Dice, position: int) -> Done:
-        start = perf_counter()
-        with self._seeded(not self.dataset.fields, dice, Use.READ, position):
-            columns, cached = (
-                self.cache.read(indices) if self.cache else (self.dataset.read(indices), 0)
-            )
+    def load(self, indices: Array, seeds: Seeds, number: int) -> Done:
+        """A batch from storage, for when no ring lies between the two."""
+        # What is cut or resized at once need not be copied first.
+        fetched = self.fetch(indices, seeds, number, borrow=bool(self._geometry or self.resize))
+        finished = self._batch(indices, fetched.value, seeds, number)
+        seconds = fetched.decode_seconds + finished.decode_seconds
+        return fetched._replace(value=finished.value, decode_seconds=seconds)
+
+    def gather(self, batches: list[Array], seeds: Seeds) -> Done:
+        """Several batches from one read, where there is nothing to do but copy."""
+        done = self.load(np.concatenate(batches), seeds, 0)
+        sizes = [*map(len, batches)]
+        parts = zip(
+            *(tensor.split_with_sizes(sizes) for tensor in done.value.values()), strict=True
+        )
+        return done._replace(value=[dict(zip(done.value, part, strict=True)) for part in parts])
+
+    def fill(self, indices: Array, rows: Rows, seeds: Seeds, position: int) -> Done:
+        """From storage into the ring."""
+        fetched, start = self.fetch(indices, seeds, position), perf_counter()
+        rest = rows.write(fetched.value)
+        seconds = fetched.storage_seconds + perf_counter() - start
+        return fetched._replace(value=rest, storage_seconds=seconds)
+
+    def finish(self, indices: Array, rows: Rows, seeds: Seeds, number: int) -> Done:
+        """A batch from the ring."""
+        start, fields = perf_counter(), self.dataset.fields
+        cuts = self._geometry and all(f.picture or not f.shape for f in fields.values())
+        columns = rows.read(copy=not (cuts and self.dataset.builtin))
+        if self._by_sample:
+            # The ring's objects will be used again, and a transform might change them in place.
+            columns |= {name: unshared(columns[name]) for name in rows.loose}
+        batch = self._batch(indices, {n: columns[n] for n in fields or columns}, seeds, number)
+        return batch._replace(decode_seconds=perf_counter() - start)
+
+    def fetch(self, indices: Array, seeds: Seeds, position: int, borrow: bool = False) -> Done:
+        start, cached = perf_counter(), 0
+        dataset = self.dataset if self.ahead is None else self.ahead
+        with self._seeded(not dataset.fields, seeds, Use.READ, position):
+            if self.cache:
+                columns, cached = self.cache.read(indices)
+            else:
+                columns = (dataset.borrow if borrow and dataset.builtin else dataset.read)(indices)
         read = perf_counter()
         if self.decode_early:
-            columns = self._decode(indices, columns, [], dice, position)
+            columns = self._decode(indices, columns, [], seeds, position)
         return Done(columns, read - start, perf_counter() - read, len(indices) - cached, cached)
 
-    def finish(self, indices: Array, columns: Columns, dice: Dice, number: int) -> Done:
+    def _batch(self, indices: Array, columns: Columns, seeds: Seeds, number: int) -> Done:
         start, fields = perf_counter(), self.dataset.fields
         if not self.decode_early:
-            columns = self._decode(indices, columns, self._geometry, dice, number)
+            columns = self._decode(indices, columns, self._geometry, seeds, number)
         elif self._geometry:
-            chosen = framings(self._geometry, len(indices), dice.rng(Use.GEOMETRY, number))
+            chosen = framings(self._geometry, len(indices), seeds.rng(Use.GEOMETRY, number))
             columns = framed_columns(columns, fields, chosen)
-        if self.runs_user_code:
-            with self._seeded(self.finish_computes, dice, Use.BATCH, number):
-                batch = self._through_samples(columns, dice.rng(Use.SAMPLES, number))
+        if self._by_sample:
+            with self._seeded(bool(self.steps or self.collate), seeds, Use.BATCH, number):
+                batch = self._through_samples(columns, seeds.rng(Use.SAMPLES, number))
         else:
             batch = batch_of_columns(columns, fields, self.memory_format)
         if isinstance(batch, dict):
             batch["index"] = torch.from_numpy(indices.copy())
+        for step in self.batch_steps:
+            batch = step(batch)
         return Done(batch, decode_seconds=perf_counter() - start)
 
-    def load(self, indices: Array, dice: Dice, number: int) -> Done:
-        """Both halves in one call, for when no ring lies between them."""
-        fetched = self.fetch(indices, dice, number)
-        finished = self.finish(indices, fetched.value, dice, number)
-        seconds = fetched.decode_seconds + finished.decode_seconds
-        return fetched._replace(value=finished.value, decode_seconds=seconds)
-
     def _decode(
-        self, indices: Array, columns: Columns, geometry: list[Geometric], dice: Dice, number: int
+        self, indices: Array, columns: Columns, geometry: list[Geometric], seeds: Seeds, number: int
     ) -> Columns:
         steps = [self.resize, *geometry] if self.resize else geometry
-        chosen = framings(steps, len(indices), dice.rng(Use.GEOMETRY, number)) if steps else None
+        chosen = framings(steps, len(indices), seeds.rng(Use.GEOMETRY, number)) if steps else None
         return self.dataset.decode(indices, columns, chosen)
 
     def _through_samples(self, columns: Columns, rng: np.random.Generator) -> Any:
         fields = self.dataset.fields
         samples = samples_of(columns, fields)
         for step in self.steps[len(self._geometry) :]:
-            apply = partial(step, fields=fields) if isinstance(step, Geometric) else step
+            goes_by_kind = isinstance(step, Geometric | ColorJitter)
+            apply = partial(step, fields=fields) if goes_by_kind else step  # type: ignore[call-arg]
             samples = [apply(sample, rng) for sample in samples]
             if not isinstance(samples[0], dict):
                 found = type(samples[0]).__name__
@@ -137,8 +231,8 @@ class Job:
         return batch_of_samples(samples, fields, self.memory_format)
 
     @staticmethod
-    def _seeded(needed: bool, dice: Dice, use: Use, number: int) -> AbstractContextManager[None]:
+    def _seeded(needed: bool, seeds: Seeds, use: Use, number: int) -> AbstractContextManager[None]:
         """For code that draws from the global generators, which threads share and cannot seed."""
         if needed and not in_worker_thread():
-            return seeded_globals(dice.rng(use, number))
+            return seeded_globals(seeds.rng(use, number))
         return nullcontext()

@@ -4,30 +4,36 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 
+from fmtbench.core import forks
 from fmtbench.core.errors import UsageError, require_whole
+from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Size
 from fmtbench.dataset.wrapped import as_dataset
-from fmtbench.loading.cache import Cache, CachedReads
-from fmtbench.loading.device import copier_for, resolve
-from fmtbench.loading.footprint import held_bytes
+from fmtbench.loading.device import copied, copier_for, resolve
 from fmtbench.loading.job import Collate, Job
-from fmtbench.loading.order import Ranks
-from fmtbench.loading.pairs import Pairs, as_pairs
+from fmtbench.loading.order.pairs import Pairs, as_pairs
+from fmtbench.loading.order.plan import Pairing, Plan
+from fmtbench.loading.order.planner import BatchSize, Planner, ring_settings
+from fmtbench.loading.order.ranks import Ranks
+from fmtbench.loading.order.seeds import Use
 from fmtbench.loading.pipeline import Pipeline, Stats
-from fmtbench.loading.plan import Pairing, Plan
-from fmtbench.loading.planner import BatchSize, Planner, ring_settings
 from fmtbench.loading.preload import Preloaded
-from fmtbench.loading.randomness import Use
-from fmtbench.loading.reuse import Reuse
-from fmtbench.loading.ring import Ring
-from fmtbench.loading.transforms import Compose, Resize, Transform, checked
-from fmtbench.loading.tuning import staff
+from fmtbench.loading.reuse.cache import Cache, CachedReads
+from fmtbench.loading.reuse.footprint import held_bytes
+from fmtbench.loading.reuse.ring import Ring
+from fmtbench.loading.reuse.settings import Reuse
+from fmtbench.loading.workers.config import configure
+from fmtbench.loading.workers.keeper import WorkerKeeper
+from fmtbench.transforms.compose import Compose, Transform, checked
+from fmtbench.transforms.geometric import Resize
+from fmtbench.transforms.normalize import ToFloat
 
 STATE_VERSION = 1
 
@@ -74,6 +80,7 @@ class Loader:
         device: str | int | torch.device = "auto",
         memory_format: torch.memory_format = torch.channels_last,
         read_ahead: bool = True,
+        persistent_workers: bool | None = None,
     ) -> None:
         for value, kind in ((reuse, Reuse), (cache, Cache), (pairs, Pairs)):
             if not isinstance(value, kind | None):
@@ -89,15 +96,25 @@ class Loader:
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
         reuse = ring_settings(reuse, order, source.traits)
+        steps = [*map(checked, Compose(transform or ()).steps)]
+        on_device, in_workers = Compose(batch_transform or ()).steps, list[Any]()
+        if collate is None and source.fields:
+            steps, in_workers = _split_off_scaling(steps)
         self._job = Job(
             source,
             None if cache is None else CachedReads(source, cache),
             None if size is None else Resize(size),
-            [*map(checked, Compose(transform or ()).steps)],
+            steps,
             collate,
+            in_workers,
             memory_format,
             decode_early=reuse is not None and reuse.cache == "decoded",
         )
+        if self.device.type == "cpu" and self._job.works_on_samples and not (pairs or preload):
+            # The caller's thread would otherwise do this for all the workers.
+            scaling: list[Any] = [*takewhile(_scales, on_device)]
+            self._job = replace(self._job, batch_steps=in_workers + scaling)
+            on_device = on_device[len(scaling) :]
         # Once it is all on the device, even what came from a stream can be had in any order.
         free_order = preload and order != "block"
         weigh = reuse is not None and reuse.counts_bytes
@@ -115,11 +132,12 @@ class Loader:
             held_bytes=held_bytes(replace(self._job, cache=None)) if weigh else 0,
             pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
-        self._asked_staffing = (workers, executor)
-        self._staffing = staff(self._job, *self._asked_staffing)
-        self._batch_transform = None if batch_transform is None else Compose(batch_transform)
+        self._batch_transform = Compose(on_device) if on_device else None
         self._planned = self._planner.plan(self.epoch)
-        self._job.check(int(self._planned.sizes.max(initial=0)) * (2 if pairs or preload else 1))
+        largest = int(self._planned.sizes.max(initial=0)) * (2 if pairs or preload else 1)
+        self._job.check(largest)
+        choose = partial(configure, self._job, largest, workers, executor)
+        self._keeper = WorkerKeeper(self._job, choose, False if preload else persistent_workers)
         self._preloaded = self._preload() if preload else None
         # Batches of this epoch handed out so far, and whether the next pass goes on from there.
         self._handed, self._resuming = 0, False
@@ -129,20 +147,21 @@ class Loader:
     def _preload(self) -> Preloaded:
         source = self._job.dataset
         plan = Planner(len(source), replace(source.traits, mix=None)).plan(0)
-        with closing(Pipeline(self._job, plan, self._staffing, self.stats).run(0, None)) as batches:
-            return Preloaded(islice(batches, 1, None), len(source), self.device)
+        with self._keeper.workers() as workers, forks.openmp_guard():
+            batches = Pipeline(plan, workers, self.stats, Ring()).batches(0)
+            return Preloaded(batches, len(source), self.device)
 
     @property
     def workers(self) -> int:
-        return self._staffing.workers
+        return self._keeper.config.workers
 
     @property
     def executor(self) -> str:
-        return self._staffing.executor
+        return self._keeper.config.executor
 
     @property
     def _plan(self) -> Plan:
-        if self._planned.dice.epoch != self.epoch:
+        if self._planned.seeds.epoch != self.epoch:
             self._planned = self._planner.plan(self.epoch)
         return self._planned
 
@@ -155,8 +174,7 @@ class Loader:
         if not self._resuming and 0 < self._handed == len(self):
             self.set_epoch(self.epoch + 1)
         self._handed, self._resuming = self._handed if self._resuming else 0, False
-        # Afresh, since a dataset in a bucket cannot fork once this process has read from one.
-        self.stats, self._staffing = Stats(), staff(self._job, *self._asked_staffing)
+        self.stats = Stats()
         batches = self._pass(self._plan, self._handed, self.stats)
         self._passes.add(batches)
         next(batches)
@@ -167,14 +185,14 @@ class Loader:
             run = self._preloaded.run(plan, first, stats)
         else:
             run = self._piped(plan, first, stats)
-        epoch, sizes = plan.dice.epoch, plan.sizes.tolist()
+        epoch, sizes = plan.seeds.epoch, plan.sizes.tolist()
         with closing(run) as batches:
             yield next(batches)
             for number, batch in enumerate(batches, first):
                 if plan.pairing is not None:
                     batch = as_pairs(batch)
                 if self._batch_transform is not None:
-                    info = BatchInfo(epoch, number, plan.dice.rng(Use.DEVICE, number))
+                    info = BatchInfo(epoch, number, plan.seeds.rng(Use.DEVICE, number))
                     batch = self._batch_transform(batch, info)
                 stats.delivered += sizes[number]
                 # An earlier pass that is still open no longer moves the position.
@@ -185,20 +203,21 @@ class Loader:
             self.set_epoch(epoch + 1)
 
     def _piped(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
-        ring, self._idle_ring, staffing = self._idle_ring or Ring(), None, self._staffing
-        pipeline = Pipeline(self._job_for(plan, first), plan, staffing, stats, ring)
-        yield from pipeline.run(first, copier_for(self.device))
-        # Forked workers would each hold on to the old pages while they were written over.
-        if staffing.executor == "thread":
-            self._idle_ring = ring
+        """Yields None once the workers are up, and then each batch from number `first` on."""
+        ring, self._idle_ring = self._idle_ring or Ring(), None
+        with self._keeper.workers(self._reads_ahead(plan, first)) as workers:
+            yield None
+            batches = Pipeline(plan, workers, stats, ring).batches(first)
+            copier = copier_for(self.device)
+            yield from batches if copier is None else copied(batches, copier, stats)
+        # Not after a pass that was left early, whose last reads may still write to it.
+        self._idle_ring = ring
 
-    def _job_for(self, plan: Plan, first: int) -> Job:
-        dataset, left = self._job.dataset, 1 - first / max(1, len(plan.sizes))
-        most = left * len(plan.fetch.indices) > len(dataset) / 2
+    def _reads_ahead(self, plan: Plan, first: int) -> bool:
+        left = 1 - first / max(1, len(plan.sizes))
+        most = left * len(plan.fetch.indices) > len(self._job.dataset) / 2
         scattered = self._planner.shuffle == "global" or self._planner.sampler is not None
-        if self._read_ahead and most and scattered:
-            return replace(self._job, dataset=dataset.reading_ahead())
-        return self._job
+        return self._read_ahead and most and scattered
 
     def truncate(self, samples: int | None) -> None:
         """Fetch only this many samples an epoch, for a quick trial. None undoes it."""
@@ -252,13 +271,25 @@ class Loader:
         }
 
     def close(self) -> None:
-        """End any pass that is still open, as leaving a loop does, and free the ring's memory."""
-        self._idle_ring = None
+        """End any open pass and the workers, and free their memory. A later pass starts anew."""
         for batches in list(self._passes):
             batches.close()
+        self._keeper.close()
+        self._idle_ring = None
 
     def __enter__(self) -> "Loader":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _scales(step: Transform) -> bool:
+    return isinstance(step, ToFloat) and is_builtin(step)
+
+
+def _split_off_scaling(steps: list[Transform]) -> tuple[list[Transform], list[Any]]:
+    """Scaling that follows only steps of ours gives the same on the whole batch, and sooner."""
+    scaling = [*takewhile(_scales, reversed(steps))][::-1]
+    before = steps[: len(steps) - len(scaling)]
+    return (before, scaling) if all(map(is_builtin, before)) else (steps, [])

@@ -1,4 +1,4 @@
-"""One pass over a plan: fetch, ring, finish, copy.
+"""One pass over a plan: fetch, ring, finish.
 
 There is no thread in charge. Each stage is a generator in the caller's thread that keeps a few
 calls under way in the workers and takes their results in order, so an error surfaces in the
@@ -6,9 +6,8 @@ caller, and closing the generator stops everything.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from time import perf_counter
@@ -16,29 +15,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns
-from fmtbench.loading.collate import unshared
-from fmtbench.loading.device import Copier
+from fmtbench.core.columns import Array
 from fmtbench.loading.job import Done, Job
-from fmtbench.loading.plan import Plan
-from fmtbench.loading.ring import Ring
-from fmtbench.loading.schedule import Schedule
-from fmtbench.loading.tuning import Staffing
-from fmtbench.loading.workers import Workers
+from fmtbench.loading.order.plan import Plan
+from fmtbench.loading.reuse.ring import Ring
+from fmtbench.loading.reuse.schedule import Schedule, Step
+from fmtbench.loading.workers.pool import Workers
 
 # A copy from memory of up to this size takes about as long as handing it to a thread.
 INLINE_BYTES = 4 << 20
+# The Python around such a copy takes longer than the copy, so a few batches share one.
+GROUP_BYTES, GROUP_BATCHES = 8 << 20, 4
 
 
 @dataclass
 class Stats:
-    """Counts and waits of the current pass, or of the last one."""
+    """Counts and waits of the current pass, or of the last one.
 
-    # Samples that came from storage, that came from `cache` or `preload`, and that were delivered.
+    Attributes:
+        fresh: Samples that came from storage.
+        cached: Samples that came from `cache` or `preload`.
+        delivered: Samples that were handed to the caller.
+        storage_wait: Seconds for which reading kept the caller waiting.
+        decode_wait: The same for decoding, transforming and collating.
+        copy_wait: The same for the copy to the device.
+    """
+
     fresh: int = 0
     cached: int = 0
     delivered: int = 0
-    # Seconds for which the caller was kept waiting, by cause.
     storage_wait: float = 0.0
     decode_wait: float = 0.0
     copy_wait: float = 0.0
@@ -49,6 +54,8 @@ class _Call(NamedTuple):
     arguments: tuple[Any, ...]
     inline: bool
     lane: int | None = None
+    # Whether it gives a list of batches.
+    several: bool = False
 
 
 def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
@@ -59,63 +66,70 @@ def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
 
 
 class Pipeline:
-    def __init__(
-        self, job: Job, plan: Plan, staffing: Staffing, stats: Stats, ring: Ring | None = None
-    ) -> None:
-        self._ring = ring or Ring()
-        self._job, self._plan, self._staffing, self._stats = job, plan, staffing, stats
-        self._depth = 2 * staffing.workers + 1
-        small = job.dataset.traits.stored_bytes * plan.sizes.max(initial=0) <= INLINE_BYTES
-        self._light_fetch = small and not job.fetch_computes and job.cache is None
+    def __init__(self, plan: Plan, workers: Workers, stats: Stats, ring: Ring) -> None:
+        self._plan, self._workers, self._stats, self._ring = plan, workers, stats, ring
+        self._job: Job = workers.job
+        self._depth = 2 * len(workers) + 1
+        batch_bytes = self._job.dataset.traits.stored_bytes * plan.sizes.max(initial=0)
+        most = GROUP_BATCHES if self._job.dataset.builtin else 1
+        self._group = int(min(most, GROUP_BYTES // max(1, batch_bytes)))
+        small = batch_bytes <= INLINE_BYTES
+        self._light_fetch = small and not self._job.fetch_computes and self._job.cache is None
 
-    def run(self, first: int, copier: Copier | None) -> Generator[Any, None, None]:
-        """Yields None once the workers are up, and then each batch from number `first` on."""
-        with ExitStack() as stack:
-            staffing, schedule = self._staffing, self._plan.schedule
-            self._workers = Workers(
-                self._job,
-                staffing.workers,
-                staffing.executor == "process",
-                self._job.dataset.forkable,
-            )
-            stack.callback(self._workers.close)
-            stack.callback(self._ring.end)
-            calls = self._loads(first) if schedule is None else self._finishes(schedule, first)
-            batches = self._in_order(calls)
-            if copier is not None:
-                sender = Workers(copier, 1, use_processes=False)
-                stack.callback(sender.close)
-                batches = self._copied(batches, copier, sender)
-            yield None
-            yield from batches
+    def batches(self, first: int) -> Iterator[Any]:
+        """From number `first` on."""
+        if self._plan.schedule is None:
+            return self._in_order(self._loads(first))
+        return self._through_ring(self._plan.schedule, first)
 
     def _loads(self, first: int) -> Iterator[_Call]:
-        plan, light = self._plan, self._light_fetch and not self._job.finish_computes
-        for number, step in enumerate(plan.steps(first), first):
-            arguments = (plan.fetch.indices[step.positions], plan.dice, number)
-            inline = light and self._job.dataset.cached
-            yield _Call("load", arguments, inline, plan.fetch.lane_at(step.positions[0]))
+        plan, job = self._plan, self._job
+        light = self._light_fetch and not (job.finish_computes or job.works_on_samples)
+        steps = enumerate(plan.steps(first), first)
+        for number, step in steps:
+            indices = plan.fetch.indices[step.positions]
+            if light and job.dataset.cached:
+                more = (plan.fetch.indices[s.positions] for _, s in islice(steps, self._group - 1))
+                yield _Call("gather", ([indices, *more], plan.seeds), inline=True, several=True)
+            else:
+                lane = plan.fetch.lane_at(step.positions[0])
+                yield _Call("load", (indices, plan.seeds, number), False, lane)
 
-    def _finishes(self, schedule: Schedule, first: int) -> Iterator[_Call]:
-        for number, (indices, columns) in enumerate(self._through_ring(schedule, first), first):
-            # The ring's objects will be used again, and a transform might change them in place.
-            if self._job.runs_user_code:
-                columns = {name: unshared(column) for name, column in columns.items()}
-            arguments = (indices, columns, self._plan.dice, number)
-            yield _Call("finish", arguments, inline=not self._job.finish_computes)
+    def _through_ring(self, schedule: Schedule, first: int) -> Iterator[Any]:
+        plan, ring = self._plan, self._ring
+        # Workers may still be reading these, so their slots are not free yet.
+        finishing: deque[Step] = deque()
 
-    def _through_ring(self, schedule: Schedule, first: int) -> Iterator[tuple[Array, Columns]]:
-        fetch, uses, slots = self._plan.fetch, self._plan.uses(first), schedule.slots
+        def finishes() -> Iterator[_Call]:
+            for number, step in enumerate(self._filled(schedule, first, finishing), first):
+                finishing.append(step)
+                indices, rows = plan.fetch.indices[step.positions], ring.rows(step.positions)
+                arguments = (indices, rows, plan.seeds, number)
+                yield _Call("finish", arguments, inline=not self._job.finish_computes)
+
+        for batch in self._in_order(finishes()):
+            ring.release(finishing.popleft().positions)
+            yield batch
+        ring.end()
+
+    def _filled(self, schedule: Schedule, first: int, finishing: deque[Step]) -> Iterator[Step]:
+        """Each step, once its samples are in the ring."""
+        plan, ring, slots = self._plan, self._ring, schedule.slots
+        uses = plan.uses(first)
         # A request that a step needs must have room. Only long ones have to be cut for that.
-        cuts = np.append(fetch.cuts, schedule.count)
-        overhang = int(np.diff(cuts).max())
-        if slots + overhang > schedule.capacity:
-            cuts, overhang = np.union1d(cuts, schedule.edges), 0
-        ring, requests = self._ring, _requests(cuts, uses)
-        ring.begin(slots + overhang, self._job.varying)
+        cuts = np.append(plan.fetch.cuts, schedule.count)
+        if slots + np.diff(cuts).max() > schedule.capacity:
+            cuts = np.union1d(cuts, schedule.edges)
+        # There are also reads under way, and the windows that unfinished batches still read.
+        size = min(schedule.capacity, slots + self._depth * int(np.diff(cuts).max()))
+        size = min(schedule.count, size + (self._depth - 1) * schedule.window)
+        shared = self._workers.start_method is not None
+        ring.begin(schedule.count, size, self._job.fetched_layouts(), shared)
+        requests = _requests(cuts, uses)
         upcoming = next(requests, None)
         under_way: deque[tuple[Array, Future[Done]]] = deque()
-        for step in self._plan.steps(first):
+        for step in plan.steps(first):
+            ring.expire((finishing[0] if finishing else step).oldest)
             needed = step.positions.max()
             # The next window goes in as it arrives, so that a slow caller finds it there. More
             # would let quick storage fill the whole ring while the first batch waits.
@@ -123,10 +137,10 @@ class Pipeline:
             while True:
                 while upcoming is not None and len(under_way) < self._depth:
                     # There is room where samples have left, by their age or by their last use.
-                    taken = ring.most_held + sum(len(positions) for positions, _ in under_way)
-                    if min(upcoming[-1] - step.oldest, taken + len(upcoming)) >= schedule.capacity:
+                    taken = ring.held + len(upcoming)
+                    if min(upcoming[-1] - step.oldest, taken) >= schedule.capacity or taken > size:
                         break
-                    under_way.append((upcoming, self._fetch(upcoming)))
+                    under_way.append((upcoming, self._fill(upcoming, uses[upcoming])))
                     upcoming = next(requests, None)
                 if not under_way:
                     break
@@ -135,14 +149,19 @@ class Pipeline:
                 if positions[0] > needed and not early:
                     break
                 under_way.popleft()
-                ring.add(positions, self._wait(future), uses[positions])
-            yield fetch.indices[step.positions], ring.take(step.positions)
+                ring.add(positions, self._wait(future))
+            assert upcoming is None or upcoming[0] > needed
+            yield step
+        # No batch takes these, but nothing may write to a ring that the next pass will use.
+        for _, future in under_way:
+            future.exception()
 
-    def _fetch(self, positions: Array) -> Future[Done]:
+    def _fill(self, positions: Array, uses: Array) -> Future[Done]:
         fetch, start = self._plan.fetch, int(positions[0])
+        rows = self._ring.reserve(positions, uses)
+        arguments = (fetch.indices[positions], rows, self._plan.seeds, start)
         inline = self._light_fetch and self._job.dataset.cached
-        arguments = (fetch.indices[positions], self._plan.dice, start)
-        return self._start(_Call("fetch", arguments, inline, fetch.lane_at(start)))
+        return self._start(_Call("fill", arguments, inline, fetch.lane_at(start)))
 
     def _in_order(self, calls: Iterator[_Call]) -> Iterator[Any]:
         under_way: deque[Future[Done]] = deque()
@@ -150,23 +169,13 @@ class Pipeline:
             if call.inline:
                 while under_way:
                     yield self._wait(under_way.popleft())
-                yield self._run_here(call)
+                yield from self._run_here(call) if call.several else [self._run_here(call)]
             else:
                 under_way.append(self._start(call))
                 if len(under_way) >= self._depth:
                     yield self._wait(under_way.popleft())
         while under_way:
             yield self._wait(under_way.popleft())
-
-    def _copied(self, batches: Iterator[Any], copier: Copier, sender: Workers) -> Iterator[Any]:
-        sending = (sender.submit("send", batch) for batch in batches)
-        under_way = deque(islice(sending, 1))
-        while under_way:
-            under_way.extend(islice(sending, 1))
-            start = perf_counter()
-            batch = copier.receive(under_way.popleft().result())
-            self._stats.copy_wait += perf_counter() - start
-            yield batch
 
     def _start(self, call: _Call) -> Future[Done]:
         if len(self._workers) and not call.inline:
@@ -176,7 +185,7 @@ class Pipeline:
         return future
 
     def _run_here(self, call: _Call) -> Any:
-        return self._account(getattr(self._job, call.method)(*call.arguments), 1.0)
+        return self._account(self._workers.call(call.method, *call.arguments), 1.0)
 
     def _wait(self, future: Future[Done]) -> Any:
         """The wait is shared between storage and decoding as the worker's time was."""

@@ -3,14 +3,15 @@
 from collections.abc import Generator, Iterable
 from typing import Any
 
-import psutil
 import torch
 
+from fmtbench.core import forks
 from fmtbench.core.errors import UsageError
+from fmtbench.core.resources import spare_memory
 from fmtbench.core.units import show_bytes
 from fmtbench.loading.collate import Batch, unequal_shapes
+from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.pipeline import Stats
-from fmtbench.loading.plan import Plan
 
 
 class Preloaded:
@@ -34,7 +35,7 @@ class Preloaded:
         if self._device.type == "cuda":
             free = torch.cuda.mem_get_info(self._device)[0]
         else:
-            free = psutil.virtual_memory().available
+            free = spare_memory()
         if needed > free:
             raise UsageError(
                 f"preload=True needs {show_bytes(needed)}, and {self._device} has "
@@ -53,7 +54,7 @@ class Preloaded:
         }
 
     def run(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
-        """As `Pipeline.run`."""
+        """Yields None, and then each batch from number `first` on."""
         yield None
         for step in plan.steps(first):
             indices = torch.from_numpy(plan.fetch.indices[step.positions]).to(self._device)
@@ -65,5 +66,6 @@ def _gather(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     if not tensor.is_contiguous():
         return _gather(tensor.permute(0, 2, 3, 1), indices).permute(0, 3, 1, 2)
     # As bytes, since torch does not index every dtype.
-    rows = tensor.reshape(len(tensor), -1).view(torch.uint8).index_select(0, indices)
+    with forks.openmp_guard():
+        rows = tensor.reshape(len(tensor), -1).view(torch.uint8).index_select(0, indices)
     return rows.view(tensor.dtype).reshape(len(indices), *tensor.shape[1:])

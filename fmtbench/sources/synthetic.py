@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fmtbench.core.columns import Array
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 
 _SCENES = 12
 

@@ -66,7 +66,7 @@ class Bucket(Disk):
 
     def __init__(self, url: Url) -> None:
         engine.require_obstore(f"Using {url}")
-        self.url, self.local = url, False
+        self.url, self.local, self._witness = url, False, None
         self._stores: Handles[Any] = Handles()
         self._pools: Handles[ThreadPoolExecutor] = Handles()
         # The tag that each object must still have, from a listing or from its first read.
@@ -87,7 +87,7 @@ class Bucket(Disk):
         """Each answer is checked, by its tag."""
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, since_last: bool = False) -> Iterator[None]:
         yield
 
     @contextmanager

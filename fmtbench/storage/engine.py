@@ -11,7 +11,7 @@ from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from fmtbench.core import processes
+from fmtbench.core import forks, processes
 from fmtbench.core.errors import StorageError
 from fmtbench.core.urls import Url
 
@@ -35,16 +35,11 @@ _FROM_PROFILE = {
     "region": "AWS_REGION AWS_DEFAULT_REGION",
     "endpoint_url": "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_ENDPOINT",
 }
-# Set in a fork of a process that had loaded obstore, where every request would hang.
-_orphaned: list[bool] = []
 
 
 def is_unused() -> bool:
     """By its import, since the program may use obstore itself."""
     return "obstore" not in sys.modules
-
-
-os.register_at_fork(after_in_child=lambda: _orphaned.append(not is_unused()))
 
 
 def require_obstore(purpose: str) -> None:
@@ -55,7 +50,7 @@ def require_obstore(purpose: str) -> None:
 def store_at(url: Url) -> Any:
     from obstore.store import from_url
 
-    if any(_orphaned):
+    if forks.inherited("obstore"):
         raise StorageError(
             f"Cannot read {url} in a fork of a process that has used obstore itself. Use "
             "fmtbench.Loader, or give torch's DataLoader multiprocessing_context='spawn'."

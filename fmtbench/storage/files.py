@@ -6,7 +6,7 @@ import os
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -14,12 +14,13 @@ from typing import BinaryIO, Self, TypeVar
 
 import numpy as np
 
+from fmtbench.core import buffers
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.manifest import damaged, sha256_of
+from fmtbench.core.resources import spare_memory
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
-from fmtbench.storage.memory import spare_memory
 from fmtbench.storage.mounts import mount_of
 from fmtbench.storage.ranges import Ranged, Span
 
@@ -49,9 +50,9 @@ class Disk:
     def __init__(self, folder: Path, witness: Path | None = None) -> None:
         """`witness` is a file that changes when the folder's data is replaced."""
         self._witness = witness
-        self._testimony = None if witness is None else (self._marks(), sha256_of(witness))
+        self._testimony = None if witness is None else (self.marks(), sha256_of(witness))
         self.local = mount_of(folder).local
-        self._quiet_reads = 0
+        self._quiet_reads = self._blocks_read = 0
 
     @property
     def warm(self) -> bool:
@@ -71,13 +72,16 @@ class Disk:
     def ranged(self, paths: Sequence[str], sizes: Sequence[int]) -> Ranged:
         return RangedFiles(self, paths, sizes)
 
-    def _marks(self) -> tuple[int, int]:
-        status = os.stat(self._witness or "")
-        return status.st_size, status.st_mtime_ns
+    def marks(self) -> tuple[int, int] | None:
+        """The witness's size and time, if there is one."""
+        with suppress(OSError):
+            status = os.stat(self._witness or "")
+            return status.st_size, status.st_mtime_ns
+        return None
 
     def check_unreplaced(self) -> None:
         """Before a file is used: new pixels under the old index would pass for right."""
-        if self._witness is None or self._testimony is None or self._marks() == self._testimony[0]:
+        if self._witness is None or self._testimony is None or self.marks() == self._testimony[0]:
             return
         if sha256_of(self._witness) != self._testimony[1]:
             raise DatasetError(
@@ -89,12 +93,12 @@ class Disk:
         return open(path, "rb", buffering=STREAM_BUFFER)
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, since_last: bool = False) -> Iterator[None]:
         # Block input is the one sign that needs no privilege: mincore lies about others' files.
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        before = self._blocks_read if since_last else _blocks_read()
         yield
-        quiet = resource.getrusage(resource.RUSAGE_SELF).ru_inblock == before
-        self._quiet_reads = self._quiet_reads + 1 if quiet else 0
+        self._blocks_read = _blocks_read()
+        self._quiet_reads = self._quiet_reads + 1 if self._blocks_read == before else 0
 
     def each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Do something that opens files: in turn where that is quick, else many at once."""
@@ -105,6 +109,10 @@ class Disk:
         with ThreadPoolExecutor(threads, "fmtbench-open") as pool:
             done = list(pool.map(lambda share: [action(item) for item in share], shares))
         return [done[at % threads][at // threads] for at in range(len(items))]
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 def unreadable(path: Path | str, error: OSError) -> StorageError:
@@ -175,7 +183,7 @@ class RangedFiles(Ranged):
 
     def _joined(self, spans: list[Span]) -> Array:
         edges = [0, *accumulate(map(itemgetter(2), spans))]
-        buffer = np.empty(edges[-1], np.uint8)
+        buffer = buffers.empty((edges[-1],), np.uint8)
         targets = map(buffer.data.__getitem__, map(slice, edges, edges[1:]))
         reads = [(file, at, target) for (file, at, _), target in zip(spans, targets, strict=True)]
         groups = [(file, [*own]) for file, own in groupby(reads, itemgetter(0))]

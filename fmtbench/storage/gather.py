@@ -1,34 +1,25 @@
 """Copying rows from anywhere in a buffer into one array."""
 
-import os
 import threading
-from functools import cache
 
 import numpy as np
 
+from fmtbench.core import buffers, forks
 from fmtbench.core.columns import Array
-
-# A smaller gather is done sooner than other cores can be woken.
-SPREAD_BYTES = 512 * 1024
 
 
 def gather(buffer: Array, starts: Array, length: int) -> Array:
     windows = np.ndarray((len(buffer) - length + 1, length), np.uint8, buffer, 0, (1, 1))
-    if len(starts) * length >= SPREAD_BYTES and _may_spread():
-        import torch
+    if len(starts) * length < buffers.LEAST_BYTES or not buffer.flags.writeable:
+        small: Array = windows[starts]
+        return small
+    import torch
 
-        # One core cannot fill the memory bus, and torch spreads the copy over several.
-        return torch.from_numpy(windows).index_select(0, torch.from_numpy(starts)).numpy()
-    rows: Array = windows[starts]
-    return rows
-
-
-def _may_spread() -> bool:
-    """Workers share the cores already, and OpenMP hangs in the fork of a process that used it."""
+    # numpy cannot gather from such windows into given memory. In the main thread torch also
+    # spreads the copy over the cores, since one cannot fill the memory bus.
+    rows = buffers.empty((len(starts), length), np.uint8)
     in_main = threading.current_thread() is threading.main_thread()
-    return in_main and _first_to_spread() == os.getpid()
-
-
-@cache
-def _first_to_spread() -> int:
-    return os.getpid()
+    with forks.openmp_guard() if in_main else forks.single_threaded():
+        source, chosen = torch.from_numpy(windows), torch.from_numpy(starts)
+        torch.index_select(source, 0, chosen, out=torch.from_numpy(rows))
+    return rows

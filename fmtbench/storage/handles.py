@@ -1,18 +1,16 @@
 """Open files, kept for the next read but never beyond a limit, a fork or a pickling."""
 
-import os
-import tempfile
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
+
+from fmtbench.core import forks
 
 T = TypeVar("T")
 
 # Well under the usual limit of 1,024 descriptors, even with a few datasets open.
 LIMIT = 128
-_every: "weakref.WeakSet[Handles[Any]]" = weakref.WeakSet()
 
 
 class Handles(Generic[T]):
@@ -21,11 +19,13 @@ class Handles(Generic[T]):
     def __init__(self, limit: int = LIMIT) -> None:
         self._limit = limit
         self.clear()
-        _every.add(self)
+        forks.reset_in_forks(self)
 
     def clear(self) -> None:
         self._lock = threading.Lock()
         self._open: OrderedDict[Hashable, T] = OrderedDict()
+
+    reset_after_fork = clear
 
     def get(self, key: Hashable, opener: Callable[[], T]) -> T:
         with self._lock:
@@ -45,19 +45,3 @@ class Handles(Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Handles, (self._limit,)
-
-
-def _forget_all() -> None:
-    for handles in list(_every):
-        handles.clear()
-
-
-os.register_at_fork(after_in_child=_forget_all)
-
-
-def anonymous_file() -> int:
-    """Shared memory with no name, so that none can be left behind."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("fmtbench")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())

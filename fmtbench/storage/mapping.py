@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fmtbench.core import libc
+from fmtbench.core.buffers import anonymous_file
 from fmtbench.core.columns import offsets_of
-from fmtbench.storage import libc
-from fmtbench.storage.handles import anonymous_file
 
 # Keeps well inside the kernel's default of 65,530 mappings in a process.
 MAX_FILES = 16_000

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fmtbench.core import libc
 from fmtbench.core.errors import UnsupportedError
-from fmtbench.storage import libc
 
 
 def files_under(folder: Path) -> Iterator[str]:

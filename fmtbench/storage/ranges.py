@@ -35,10 +35,18 @@ class Ranged(ABC):
 
     def read_bytes(self, ranges: Array) -> list[bytes]:
         with self.disk.watching():
-            buffer, starts = self._mapped(ranges) or self._read(ranges)
-            view, stops = buffer.data, starts + ranges["length"]
-            spans = zip(starts.tolist(), stops.tolist(), strict=True)
-            return [view[start:stop].tobytes() for start, stop in spans]
+            return [*map(bytes, self._views(ranges))]
+
+    def read_views(self, ranges: Array) -> list[memoryview]:
+        """With no copy, so they may be of a mapped file."""
+        # Their pages are touched only later, so what matters is any read since the last call.
+        with self.disk.watching(since_last=True):
+            return self._views(ranges)
+
+    def _views(self, ranges: Array) -> list[memoryview]:
+        buffer, starts = self._mapped(ranges) or self._read(ranges)
+        spans = map(slice, starts.tolist(), (starts + ranges["length"]).tolist())
+        return [*map(buffer.data.__getitem__, spans)]
 
     def _mapped(self, ranges: Array) -> tuple[Array, Array] | None:
         """As `_read`, if they are in memory already."""

@@ -8,7 +8,6 @@ room and nothing more. A checksum covers a loss of power.
 import fcntl
 import mmap
 import os
-import threading
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
@@ -18,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array, offsets_of
 
 _HEADER = np.dtype([("bytes", "<i8"), ("records", "<i8")])
 _ENTRY = np.dtype([("offset", "<i8"), ("checksum", "<u4"), ("length", "<u4")])
 # File locks keep processes apart, but not the threads of one.
-_thread_lock = [threading.Lock()]
-os.register_at_fork(after_in_child=lambda: _thread_lock.__setitem__(0, threading.Lock()))
+_thread_lock = forks.Lock()
 
 
 class Records:
@@ -47,7 +46,7 @@ class Records:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with _thread_lock[0]:
+        with _thread_lock:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
             try:
                 yield

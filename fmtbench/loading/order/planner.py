@@ -10,11 +10,11 @@ import numpy as np
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice, require_whole
 from fmtbench.dataset.base import Mix, Traits, checked_indices
-from fmtbench.loading import order
-from fmtbench.loading.order import Ranks
-from fmtbench.loading.plan import Pairing, Plan
-from fmtbench.loading.randomness import Dice, Use
-from fmtbench.loading.reuse import Reuse
+from fmtbench.loading.order import fetch as order
+from fmtbench.loading.order.plan import Pairing, Plan
+from fmtbench.loading.order.ranks import ALONE, Ranks
+from fmtbench.loading.order.seeds import Seeds, Use
+from fmtbench.loading.reuse.settings import Reuse
 
 BatchSize = int | Callable[[int, int], int]
 
@@ -27,7 +27,7 @@ class Planner:
     count: int
     traits: Traits
     seed: int = 0
-    ranks: Ranks = order.ALONE
+    ranks: Ranks = ALONE
     shuffle: str | None = None
     sampler: Iterable[int] | None = None
     batch_sampler: Iterable[Sequence[int]] | None = None
@@ -66,13 +66,13 @@ class Planner:
             )
 
     def plan(self, epoch: int) -> Plan:
-        dice = Dice(self.seed, epoch, self.ranks.rank)
+        seeds = Seeds(self.seed, epoch, self.ranks.rank)
         if self.batch_sampler is not None:
-            return self._plan_given_batches(self.batch_sampler, dice)
+            return self._plan_given_batches(self.batch_sampler, seeds)
         times = self.reuse.times if self.reuse else 1
         # To keep its length an epoch takes one part of an order, and the next epoch the next part.
         parts = times if self.reuse and self.reuse.keep_length else 1
-        whole = self._whole_order(replace(dice, epoch=epoch // parts))
+        whole = self._whole_order(replace(seeds, epoch=epoch // parts))
         share = self._share(self.sampler, whole)
         indices = Ranks(epoch % parts, parts, "pad").share(share)
         count = min(len(indices), self.limit or len(indices))
@@ -88,7 +88,7 @@ class Planner:
         else:
             fetch = order.in_requests(indices, request, self._block, self.traits.files)
         digest = self._digest(self.sampler, whole, sizes)
-        return Plan(dice, fetch.head(count), sizes, digest, schedule, self.pairing)
+        return Plan(seeds, fetch.head(count), sizes, digest, schedule, self.pairing)
 
     @property
     def _block(self) -> int:
@@ -102,12 +102,12 @@ class Planner:
         longest = int(np.diff(self.traits.files).max())
         return math.ceil(longest / math.ceil(longest / block))
 
-    def _whole_order(self, dice: Dice) -> Array:
+    def _whole_order(self, seeds: Seeds) -> Array:
         if self.sampler is not None:
-            return checked_indices(order.drain(self.sampler, dice, self.count), self.count)
+            return checked_indices(order.drain(self.sampler, seeds, self.count), self.count)
         if self.shuffle is None or not self.count:
             return np.arange(self.count)
-        rng, streams = dice.rng(Use.ORDER), self.traits.streams
+        rng, streams = seeds.rng(Use.ORDER), self.traits.streams
         if streams is not None:
             return order.shuffled_runs(streams[:-1], np.diff(streams), rng)
         if self._block == 1 and self.traits.mix is None:
@@ -129,8 +129,8 @@ class Planner:
         # With an exact share, the last batches differ from rank to rank.
         return zlib.crc32((sizes[:0] if self.ranks.uneven == "exact" else sizes).tobytes(), digest)
 
-    def _plan_given_batches(self, sampler: Iterable[Sequence[int]], dice: Dice) -> Plan:
-        drained = order.drain(sampler, dice, self.count)
+    def _plan_given_batches(self, sampler: Iterable[Sequence[int]], seeds: Seeds) -> Plan:
+        drained = order.drain(sampler, seeds, self.count)
         batches = [checked_indices(batch, self.count) for batch in drained]
         if not all(map(len, batches)):
             raise UsageError("batch_sampler gave an empty batch.")
@@ -142,7 +142,7 @@ class Planner:
         )
         sizes = np.array([*map(len, ours)], np.int64)
         digest = self._digest(sampler, whole, np.array(len(batches), ndmin=1))
-        return Plan(dice, order.in_requests(indices, 1), sizes, digest, None, self.pairing)
+        return Plan(seeds, order.in_requests(indices, 1), sizes, digest, None, self.pairing)
 
     def _sizes(self, total: int, epoch: int) -> Array:
         if callable(self.batch_size):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.units import parse_bytes, show_bytes
-from fmtbench.loading.schedule import Schedule
+from fmtbench.loading.reuse.schedule import Schedule
 
 DEFAULT_CAPACITY_BYTES = 256_000_000
 # The rest of the capacity is for reads under way, which keep storage busy when the ring is full.

@@ -22,7 +22,7 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True)
-class Dice:
+class Seeds:
     """Seed, epoch and rank are separate inputs: added up, neighbouring seeds would share orders."""
 
     seed: int

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from fmtbench.core.buffers import anonymous_file
 from fmtbench.core.columns import Array, Columns, merge, objects
 from fmtbench.core.errors import StorageError, UsageError, cause
 from fmtbench.core.units import parse_bytes
 from fmtbench.dataset.base import Dataset
 from fmtbench.formats.base import dense_column
 from fmtbench.loading.collate import unshared
-from fmtbench.loading.reuse import check_capacity
-from fmtbench.storage.handles import anonymous_file
+from fmtbench.loading.reuse.settings import check_capacity
 from fmtbench.storage.records import Records
 
 _LENGTH_BYTES = 4

@@ -9,49 +9,12 @@ import numpy as np
 import torch
 
 from fmtbench.core.columns import Array, offsets_of, runs
-from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.core.errors import UsageError
 from fmtbench.dataset.base import Mix
 from fmtbench.formats.base import STREAMS
-from fmtbench.loading.randomness import Dice, Use, seeded_globals
+from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
 
 _ENDLESS = 2_000_000
-
-
-@dataclass(frozen=True)
-class Ranks:
-    rank: int
-    world_size: int
-    uneven: str
-
-    @classmethod
-    def of(cls, rank: int | None, world_size: int | None, uneven: str) -> "Ranks":
-        if rank is None and world_size is None:
-            grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
-            rank = torch.distributed.get_rank() if grouped else 0
-            world_size = torch.distributed.get_world_size() if grouped else 1
-        elif rank is None and world_size == 1:
-            rank = 0
-        if rank is None or world_size is None:
-            raise UsageError("Give both rank and world_size, or neither.")
-        require_whole("world_size", world_size, 1)
-        require_whole("rank", rank, 0)
-        require_choice("value of uneven", uneven, ("pad", "drop", "exact"))
-        if rank >= world_size:
-            raise UsageError(f"rank must be below world_size, {world_size}, and is {rank}.")
-        return cls(int(rank), int(world_size), uneven)
-
-    def share(self, order: Array) -> Array:
-        """A contiguous span. With a strided one, every rank would read every block."""
-        if self.world_size == 1:
-            return order
-        if self.uneven == "exact":
-            return np.array_split(order, self.world_size)[self.rank]
-        rounding = self.world_size - 1 if self.uneven == "pad" else 0
-        each = (len(order) + rounding) // self.world_size
-        return order.take(np.arange(self.rank * each, (self.rank + 1) * each), mode="wrap")
-
-
-ALONE = Ranks(0, 1, "pad")
 
 
 @dataclass(frozen=True)
@@ -123,18 +86,18 @@ def in_lanes(indices: Array, streams: Array, request: int, interleave: bool) -> 
     )
 
 
-def drain(sampler: Iterable[Any], dice: Dice, count: int) -> list[Any]:
+def drain(sampler: Iterable[Any], seeds: Seeds, count: int) -> list[Any]:
     """A torch sampler's epoch. Seeded, so that it is the same on every rank and on resuming."""
     nested: list[Any] = [sampler, getattr(sampler, "sampler", None)]
     for each in nested:
         if hasattr(each, "set_epoch"):
-            each.set_epoch(dice.epoch)
+            each.set_epoch(seeds.epoch)
     generators = (getattr(each, "generator", None) for each in nested)
     own = [each for each in generators if isinstance(each, torch.Generator)]
     most = None if isinstance(sampler, Sized) else max(_ENDLESS, 10 * count)
     if isinstance(sampler, Iterator):
         raise UsageError("An iterator would be empty after one epoch. Give a list or a sampler.")
-    with seeded_globals(dice.rng(Use.ORDER), *own):
+    with seeded_globals(seeds.rng(Use.ORDER), *own):
         drawn = list(islice(sampler, most))
     if len(drawn) == most:
         raise UsageError("This sampler seems never to end, and an epoch must. Give it a length.")

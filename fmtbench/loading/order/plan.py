@@ -7,10 +7,10 @@ from itertools import islice, pairwise
 import numpy as np
 
 from fmtbench.core.columns import Array, offsets_of
-from fmtbench.loading.order import FetchOrder
-from fmtbench.loading.pairs import Pool
-from fmtbench.loading.randomness import Dice, Use
-from fmtbench.loading.schedule import Schedule, Step
+from fmtbench.loading.order.fetch import FetchOrder
+from fmtbench.loading.order.pairs import Pool
+from fmtbench.loading.order.seeds import Seeds, Use
+from fmtbench.loading.reuse.schedule import Schedule, Step
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class Plan:
-    dice: Dice
+    seeds: Seeds
     fetch: FetchOrder
     # Of each batch.
     sizes: Array
@@ -51,7 +51,7 @@ class Plan:
 
     def _steps(self) -> Iterator[Step]:
         if self.schedule is not None:
-            return self.schedule.steps(self.sizes, self.dice.rng(Use.SCHEDULE))
+            return self.schedule.steps(self.sizes, self.seeds.rng(Use.SCHEDULE))
         edges, count = offsets_of(self.sizes).tolist(), len(self.fetch.indices)
         return (Step(np.arange(start, stop), 0, count) for start, stop in pairwise(edges))
 
@@ -60,6 +60,6 @@ class Plan:
         for number, step in enumerate(steps, first):
             if pool is None or pool.span != (step.oldest, step.end):
                 pool = Pool(pairing.labels[self.fetch.indices[step.oldest : step.end]], step.oldest)
-            rng = self.dice.rng(Use.PAIRS, number)
+            rng = self.seeds.rng(Use.PAIRS, number)
             partners = pool.partners(step.positions, pairing.positive, rng)
             yield step._replace(positions=np.concatenate([step.positions, partners]))

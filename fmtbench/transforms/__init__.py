@@ -4,20 +4,21 @@ Those for `transform=` take `(sample, rng)` and move a mask together with its im
 `batch_transform=` take `(batch, info)` and run on the device, so that uint8 crosses the bus.
 """
 
-from fmtbench.loading.on_device import Normalize, ToFloat
-from fmtbench.loading.transforms import (
-    Apply,
+from fmtbench.transforms.colour import ColorJitter
+from fmtbench.transforms.compose import Apply, Compose
+from fmtbench.transforms.geometric import (
     CenterCrop,
-    Compose,
     RandomHorizontalFlip,
     RandomResizedCrop,
     RandomVerticalFlip,
     Resize,
 )
+from fmtbench.transforms.normalize import Normalize, ToFloat
 
 __all__ = [
     "Apply",
     "CenterCrop",
+    "ColorJitter",
     "Compose",
     "Normalize",
     "RandomHorizontalFlip",

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fmtbench.loading.job import Job
-from fmtbench.loading.randomness import Dice
+from fmtbench.loading.order.seeds import Seeds
 
 # Samples are weighed in rounds, until their mean is known to about this share.
 _PRECISION = 0.03
@@ -32,7 +32,7 @@ def held_bytes(job: Job) -> float:
         indices = np.random.default_rng(0).choice(len(dataset), count, replace=False)
     sizes: list[int] = []
     for first in range(0, count, _ROUND):
-        columns = job.fetch(indices[first : first + _ROUND], Dice(0, 0, 0), first).value
+        columns = job.fetch(indices[first : first + _ROUND], Seeds(0, 0, 0), first).value
         loose = sum(column.dtype == object for column in columns.values())
         sizes += [
             size_of(row) + loose * _OBJECT_BYTES for row in zip(*columns.values(), strict=True)

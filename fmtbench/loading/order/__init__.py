@@ -1,0 +1,1 @@
+"""Which samples an epoch takes, in which order, and how the ranks share them."""

@@ -1,0 +1,106 @@
+"""Keeping a loader's workers from one pass to the next, and renewing them when they are stale."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from operator import methodcaller
+from typing import Any
+
+from fmtbench.core import processes
+from fmtbench.dataset.base import close_listeners
+from fmtbench.loading.job import Job
+from fmtbench.loading.workers.config import WorkerConfig
+from fmtbench.loading.workers.pool import Workers
+
+
+class WorkerKeeper:
+    """A process works on a copy of the job, which misses what the program changes afterwards.
+
+    Changes to fmtbench's own objects show in `Job.snapshot`. The user's code may depend on
+    anything, so unless `persistent` is true its copy is renewed for each pass: by a new fork, or
+    by sending it again to processes that were slow to start.
+    """
+
+    def __init__(
+        self, job: Job, configure: Callable[[], WorkerConfig], persistent: bool | None
+    ) -> None:
+        self._job, self._configure, self._persistent = job, configure, persistent
+        self.config = configure()
+        self._idle: Workers | None = None
+        self._snapshot: object = None
+        close_listeners.add(self)
+
+    @contextmanager
+    def workers(self, read_ahead: bool = False) -> Iterator[Workers]:
+        """For one pass. A second pass that is open at the same time gets workers of its own."""
+        workers, snapshot = self._current()
+        try:
+            workers.job = job = self._job.for_pass(read_ahead)
+            change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
+            for done in workers.update(lambda number: change):
+                done.result()
+            yield workers
+        except GeneratorExit:
+            workers.cancel()
+            self._keep(workers, snapshot, finished=False)
+            raise
+        except BaseException:
+            workers.close()
+            raise
+        self._keep(workers, snapshot, finished=True)
+
+    @property
+    def _may_change_unseen(self) -> bool:
+        return self._job.runs_user_code and not self._persistent
+
+    def _current(self) -> tuple[Workers, object]:
+        idle, self._idle, snapshot = self._idle, None, self._job.snapshot()
+        if idle is not None and idle.usable:
+            fresh = snapshot == self._snapshot and not self._may_change_unseen
+            try:
+                if fresh or idle.start_method is None or self._sent_again(idle):
+                    return idle, snapshot
+            except BaseException:
+                idle.close()
+                raise
+            idle.close()
+        # Afresh, since a dataset in a bucket cannot fork once this process has read from one.
+        config = self.config = self._configure()
+        in_processes = config.executor == "process"
+        method = processes.start_method(self._job.dataset.forkable) if in_processes else None
+        return Workers(self._job, config.workers, method, self._job.runs_user_code), snapshot
+
+    def _sent_again(self, workers: Workers) -> bool:
+        if workers.start_method == "fork":
+            return False
+        try:
+            copies = [bytes(ForkingPickler.dumps(self._job)) for _ in range(len(workers))]
+        except Exception:  # Locks and shared values travel only to a process that is starting.
+            return False
+        for done in workers.update(lambda number: partial(_unpickled, copies[number])):
+            done.result()
+        return True
+
+    def _keep(self, workers: Workers, snapshot: object, finished: bool) -> None:
+        slow_to_start = workers.start_method not in (None, "fork")
+        worth_it = not self._may_change_unseen or (slow_to_start and finished)
+        if worth_it and self._persistent is not False and self._idle is None:
+            self._idle, self._snapshot = workers, snapshot
+        else:
+            workers.close()
+
+    def dataset_closed(self) -> None:
+        """Idle processes would keep its files open."""
+        if self._idle is not None and self._job.snapshot() != self._snapshot:
+            self.close()
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, None
+        if idle is not None:
+            idle.close()
+
+
+def _unpickled(data: bytes, stale: Job) -> Any:
+    return pickle.loads(data)

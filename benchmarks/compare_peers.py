@@ -32,20 +32,32 @@ from fmtbench.formats import FORMATS
 from fmtbench.storage import pagecache
 
 HOME = GENERATED / "peers"
-# The environment of each, within --environments.
+# The environment of each, within --environments, and the workloads that it is given.
+UINT8 = ("W1", "W2", "W3", "W4")
 PEERS = {
-    "ffcv": "ffcv",
-    "litdata": "streaming",
-    "mosaic": "streaming",
-    "lance": "streaming",
-    "dali": "dali",
+    "ffcv": ("ffcv", (*UINT8, "W5")),
+    "turboloader": ("turboloader", ("W1f", "W2f", "W4f", "W5f")),
+    "litdata": ("streaming", UINT8),
+    "mosaic": ("streaming", UINT8),
+    "lance": ("streaming", UINT8),
+    "dali": ("dali", UINT8),
+}
+# For each workload: its images, whether they are stored raw, and what is done to them.
+WORK = {
+    "W1": ("thumbnails", True, None),
+    "W2": ("thumbnails", False, None),
+    "W3": ("photographs", False, "resize"),
+    "W4": ("photographs", False, "crop"),
+    "W5": ("squares", True, "crop"),
+    "shapes": ("shapes", True, "crop"),
 }
 SCENARIOS = [
-    *(f"{workload} warm" for workload in ("W1", "W2", "W3", "W4")),
+    *(f"{workload} warm" for workload in (*UINT8, "W5", *PEERS["turboloader"][1])),
     "W1 ssd",
     *(f"{workload} {profile}" for workload in ("W1", "W2") for profile in ("nfs-1g", "ebs-gp3")),
     "W1 convert",
 ]
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
@@ -75,8 +87,10 @@ class Images:
     """A workload's files in one shuffled order, which every contender stores."""
 
     def __init__(self, workload):
-        self.name, self.raw = {"W4": "W3"}.get(workload, workload), workload == "W1"
-        found = sorted(source("photographs" if self.name == "W3" else "thumbnails").glob("*/*"))
+        images, self.raw, geometry = WORK[workload.removesuffix("f")]
+        self.work = {"raw": self.raw, "geometry": geometry, "floats": workload.endswith("f")}
+        self.name = images + "-raw" * self.raw
+        found = sorted(source(images).rglob("*.jpg"))
         self.files = [found[place] for place in np.random.default_rng(0).permutation(len(found))]
         self.classes = np.unique([file.parent.name for file in self.files], return_inverse=True)[1]
         self.folder = HOME / self.name
@@ -87,6 +101,8 @@ class Images:
     def psnr(self, batch, positions):
         """The median, from Pillow's decoding and antialiased bilinear. 99 stands for identical."""
         batch = batch.transpose(0, 2, 3, 1) if batch.shape[1] == 3 else batch
+        if self.work["floats"]:
+            batch = np.rint((batch * STD + MEAN) * 255)
         errors = []
         for image, position in zip(batch, positions, strict=True):
             exact = Image.open(self.files[position]).resize(
@@ -124,12 +140,11 @@ def evict(ask, path):
     sys.exit(f"{path} stays cached")
 
 
-def loading(name, ask, images, scenario, root):
+def loading(name, ask, images, where, root):
     """An entry for each of its orders, with the best of its settings."""
-    workload, where = scenario.split()
     path, described = root / name.replace(" ", "-"), ask("describe")
 
-    def epoch(order, settings, **options):
+    def epoch(order, settings, work=images.work, **options):
         if where == "warm":
             pagecache.load(pagecache.files_under(path))
         else:
@@ -137,32 +152,39 @@ def loading(name, ask, images, scenario, root):
                 pagecache.files_under(images.folder / path.name) if where != "ssd" else ()
             )
             evict(ask, path)
-        return ask("epoch", path=path, workload=workload, order=order, settings=settings, **options)
+        return ask("epoch", path=path, work=work, order=order, settings=settings, **options)
 
     def briefly(order, settings):
-        return epoch(order, settings, seconds=0.7)["steady_rate"]
+        return epoch(order, settings, seconds=0.5)["steady_rate"]
+
+    def psnr(order, settings):
+        """Nobody tells where a random crop lay, so the same decoder resizes the whole picture."""
+        work = images.work | {"geometry": images.work["geometry"] and "resize"}
+        with tempfile.NamedTemporaryFile(suffix=".npy") as first:
+            found = epoch(order, settings, work, seconds=1e-9, keep=first.name)
+            return images.psnr(np.load(first.name), found["batches"][0])
 
     def whole(entry, order):
-        with tempfile.NamedTemporaryFile(suffix=".npy") as first:
-            keep = None if "psnr" in entry.facts else first.name
-            found = epoch(order, entry.facts["settings"], keep=keep)
-            batches = [np.array(batch) for batch in found["batches"]]
-            if keep:
-                entry.facts["psnr"] = (
-                    None if workload == "W4" else images.psnr(np.load(keep), batches[0])
-                )
+        found = epoch(order, entry.facts["settings"])
+        batches = [np.array(batch) for batch in found["batches"]]
         delivered = np.concatenate(batches)
         entry.facts["distinct"] = len(np.unique(delivered)) / len(images.files)
         entry.facts["classes"] = quality.diversity(batches, images.classes)
         entry.facts["neighbours"] = quality.neighbours(batches, len(images.files))
+        for fact in ("first_batch_seconds", "batch_cpu_seconds"):
+            entry.facts.setdefault(fact, []).append(found[fact])
         return len(delivered) / found["seconds"]
 
     for order, shuffle in described["orders"].items():
         if where == "warm" and shuffle == "partial" and len(described["orders"]) > 1:
             continue
+        if "16 MB" in order and images.raw:
+            continue
         # The search also leaves compiling and the like out of what is timed.
         settings = max(described["settings"], key=partial(briefly, order))
         entry = Entry(f"{name}, {order}", shuffle, None, facts={"settings": settings})
+        if where == "warm":
+            entry.facts["psnr"] = psnr(order, settings)
         entry.measure = partial(whole, entry, order)
         yield entry
 
@@ -239,24 +261,33 @@ def ceilings(scenario, images):
 def measured(scenario, contenders, rounds):
     (workload, where), entries = scenario.split(), []
     images = Images(workload)
+    given = {
+        name: (images, *contender)
+        for name, contender in contenders.items()
+        if name not in PEERS or workload in PEERS[name][1]
+    }
+    if workload == "W5":
+        shapes = Images("shapes")
+        ours = (name for name in contenders if name not in PEERS)
+        given |= {f"{name} of several shapes": (shapes, *contenders[name]) for name in ours}
     with ExitStack() as stack:
-        root = images.folder
+        mount = None
         if where in PROFILES:
-            root = stack.enter_context(EmulatedDisk(root, PROFILES[where])).path
-        for name, (ask, options) in contenders.items():
-            out = images.folder / name.replace(" ", "-")
-            converting = partial(convert, ask, images, out, options)
+            mount = stack.enter_context(EmulatedDisk(images.folder, PROFILES[where])).path
+        for name, (own, ask, options) in given.items():
+            out = own.folder / name.replace(" ", "-")
+            converting = partial(convert, ask, own, out, options)
             stack.callback(ask, "forget")
             if where == "convert":
-                pagecache.load(images.files)
+                pagecache.load(own.files)
                 entries.append(Entry(name, "", converting))
                 continue
             if not out.with_suffix(".done").exists():
                 converting()
-            entries += loading(name, ask, images, scenario, root)
+            entries += loading(name, ask, own, where, mount or own.folder)
             size = sum(map(os.path.getsize, pagecache.files_under(out)))
             for entry in (each for each in entries if each.name.startswith(f"{name},")):
-                entry.facts["sample_bytes"] = size / len(images.files)
+                entry.facts["sample_bytes"] = size / len(own.files)
         entries += ceilings(scenario, images) if where != "convert" else []
         peers = [entry for entry in entries if entry.name.partition(",")[0] in PEERS]
         for number in range(rounds):
@@ -279,31 +310,37 @@ def main():
     parser.add_argument(
         "--only", action="append", choices=SCENARIOS, help="Keeps the rest of --out."
     )
+    parser.add_argument("--contender", action="append", choices=[*FORMATS, *PEERS])
     given = parser.parse_args()
     HOME.mkdir(parents=True, exist_ok=True)
     given.out.mkdir(parents=True, exist_ok=True)
     file = given.out / "results.json"
-    results = json.loads(file.read_text()) if given.only and file.exists() else {"scenarios": {}}
+    results = {"scenarios": {}, "machines": {}}
+    if given.only and file.exists():
+        results = json.loads(file.read_text())
     with ExitStack() as stack, open(HOME / "peers.log", "w") as log:
         ours = stack.enter_context(served(sys.executable, "fmtbench", log))
-        contenders = {f"fmtbench {name}": (ours, {"format": name}) for name in FORMATS}
-        for name, environment in PEERS.items():
+        chosen = given.contender or [*FORMATS, *PEERS]
+        contenders = {f"fmtbench {n}": (ours, {"format": n}) for n in FORMATS if n in chosen}
+        for name, (environment, _) in ((n, peer) for n, peer in PEERS.items() if n in chosen):
             python = given.environments / environment / "bin/python"
             contenders[name] = (stack.enter_context(served(python, name, log)), {})
-        results["machine"] = describe_machine(torch.device("cpu"))
+        machine = describe_machine(torch.device("cpu"))
         results["versions"] = {
             n.split()[0]: ask("describe")["version"] for n, (ask, _) in contenders.items()
         }
         for scenario in given.only or SCENARIOS:
             rounds = 5 if scenario.split()[1] in ("warm", "ssd") else 2
             results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
+            results["machines"][scenario] = machine
             print(
                 scenario,
                 {name: round(median(each["rates"])) for name, each in found.items()},
                 flush=True,
             )
             file.write_text(json.dumps(results, indent=1) + "\n")
-    (given.out / "report.md").write_text(peer_table.markdown(results))
+    if not given.contender:  # The targets need them all.
+        (given.out / "report.md").write_text(peer_table.markdown(results))
 
 
 if __name__ == "__main__":

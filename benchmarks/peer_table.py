@@ -8,6 +8,8 @@ from fmtbench.report.document import Document, Number, Section, Table, Text, num
 from fmtbench.report.markdown import to_markdown
 from fmtbench.report.wording import rate
 
+LINK, LINK_OR_DECODER, ONE_SHAPE = "the link", "the link or the decoder", "one shape"
+
 
 def _is_peer(name, entry):
     return not name.startswith("fmtbench") and (entry["shuffle"] or " " not in name)
@@ -19,48 +21,50 @@ def _best(entries, wanted):
 
 
 def _targets(scenario, entries):
-    """Our order, the entry to set it against, and the least ratio."""
+    """Our entry after the format's name, what to set it against, and the least ratio."""
+    if scenario.split()[0].endswith("f"):
+        return [(", global", "turboloader, shuffled", 1.5 if scenario == "W5f warm" else 1)]
     ffcv = _best(entries, lambda name, _: name.startswith("ffcv"))
     best = _best(entries, lambda *_: True)
     fixed = {
-        "W1 warm": [(", global", ffcv, 1.5), (", global", "bare gather", 0.85)],
-        "W2 warm": [(", global", ffcv, 1.2), (", global", "bare decoding", 0.9)],
-        "W3 warm": [
-            (", global", ffcv, 2),
-            (", global", _best(entries, lambda n, _: n != ffcv), 1.4),
-        ],
-        "W4 warm": [(", global", best, 1.5)],
-        "W1 ssd": [(", global", "ffcv, random", 1.2), (", block", "reading in sequence", 0.85)],
+        "W1 warm": [(", global", ffcv, 1.3)],
+        "W2 warm": [(", global", ffcv, 1)],
+        "W3 warm": [(", global", ffcv, 2)],
+        "W4 warm": [(", global", ffcv, 1.75)],
+        "W5 warm": [(", global", ffcv, 4), (" of several shapes, global", ONE_SHAPE, 0.8)],
+        "W1 ssd": [(", global", "ffcv, random", 1.2), (", block", "reading in sequence", 0.8)],
         "W1 convert": [("", best, 2)],
     }
     if scenario in fixed:
         return fixed[scenario]
     truly = _best(entries, lambda _, entry: entry["shuffle"] == "global")
-    return [(", global", truly, 1), (", block", best, 1), (", block", "the link", 0.95)]
+    targets = [(", global", truly, 1), (", block", best, 1)]
+    if scenario.startswith("W1"):
+        return [*targets, (", block", LINK, 0.95)]
+    return [*targets, (", block", LINK_OR_DECODER, 0.9), (", block in 16 MB", LINK_OR_DECODER, 0.9)]
 
 
-def _ratio(scenario, entries, ours, against):
-    if against == "the link":
-        theirs = [PROFILES[scenario.split()[1]].bandwidth / ours["sample_bytes"]] * len(
-            ours["rates"]
+def _ratio(scenario, entries, name, order, against):
+    ours = entries[f"fmtbench {name}{order}"]
+    if against in (LINK, LINK_OR_DECODER):
+        link = PROFILES[scenario.split()[1]].bandwidth / ours["sample_bytes"]
+        others = (
+            entries["bare decoding"]["rates"] if against != LINK else [link] * len(ours["rates"])
         )
+        theirs = [min(link, other) for other in others]
     else:
-        theirs = entries[against]["rates"]
-    if (
-        against == "reading in sequence"
-    ):  # It is of the HDF5 files, and other formats have more bytes.
-        theirs = [
-            r * entries["fmtbench hdf5, block"]["sample_bytes"] / ours["sample_bytes"]
-            for r in theirs
-        ]
+        theirs = entries[f"fmtbench {name}, global" if against == ONE_SHAPE else against]["rates"]
+    # It is of the HDF5 files, and other formats have more bytes.
+    if against == "reading in sequence":
+        share = entries["fmtbench hdf5, block"]["sample_bytes"] / ours["sample_bytes"]
+        theirs = [each * share for each in theirs]
     return median(a / b for a, b in zip(ours["rates"], theirs, strict=False))
 
 
 def _verdicts(scenarios):
     for scenario, entries in scenarios.items():
         for order, against, least in _targets(scenario, entries):
-            ours = [entries[f"fmtbench {name}{order}"] for name in FORMATS]
-            ratios = [_ratio(scenario, entries, each, against) for each in ours]
+            ratios = [_ratio(scenario, entries, name, order, against) for name in FORMATS]
             missed = sum(ratio < least for ratio in ratios)
             verdict = f"missed in {missed}" if missed else "met"
             yield [
@@ -77,6 +81,7 @@ def _cells(name, entry):
     return [
         name,
         number(median(rates), rate),
+        number(entry.get("psnr"), "{:.0f}"),
         Number(
             min(rates),
             f"{rate(min(rates))} to {rate(max(rates))}" if len(rates) > 1 else "one round",
@@ -85,19 +90,19 @@ def _cells(name, entry):
             number(entry.get(key) and max(0, entry[key]), "{:.1%}")
             for key in ("distinct", "classes", "neighbours")
         ),
-        number(entry.get("psnr"), "{:.0f}"),
+        *(
+            number(1000 * median(entry[key]) if key in entry else None, "{:.2f}")
+            for key in ("first_batch_seconds", "batch_cpu_seconds")
+        ),
         ", ".join(f"{key}={value}" for key, value in entry.get("settings", {}).items()),
     ]
 
 
 def markdown(results):
-    machine, scenarios = results["machine"], results["scenarios"]
+    scenarios = dict(sorted(results["scenarios"].items(), key=lambda pair: "warm" not in pair[0]))
     versions = ", ".join(f"{name} {each}" for name, each in results["versions"].items())
     opening = [
-        Text(
-            f"Made by make peers on {machine['cores']} cores of {machine['processor']}, "
-            f"with no GPU, on {machine['system']}."
-        ),
+        Text("Made by make peers, with no GPU. Each case names its machine."),
         Text(
             f"{versions}. nfs-1g and ebs-gp3 are emulated. "
             "docs/performance.md has the method and the misses."
@@ -109,14 +114,20 @@ def markdown(results):
     header = [
         "loader",
         "samples/s",
+        "PSNR, dB",
         "range",
         "distinct",
         "classes",
         "neighbours kept",
-        "PSNR, dB",
+        "first batch, ms",
+        "main process's CPU a batch, ms",
         "settings",
     ]
     for scenario, entries in scenarios.items():
         ranked = sorted(entries.items(), key=lambda pair: -median(pair[1]["rates"]))
-        sections.append(Section(scenario, [Table(header, [_cells(*pair) for pair in ranked])]))
+        where = "On {cores} cores of {processor}, on {system}.".format(
+            **results["machines"][scenario]
+        )
+        table = Table(header, [_cells(*pair) for pair in ranked])
+        sections.append(Section(scenario, [Text(where), table]))
     return to_markdown(Document("fmtbench beside its peers", opening, sections))

@@ -7,7 +7,7 @@ import pytest
 from workloads import WORKLOADS, converted, epoch_rate
 
 import fmtbench
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.storage import pagecache
 
 COUNTS = sorted({1, usable_cores(), usable_cores() + 1, 2 * usable_cores()})

@@ -9,7 +9,7 @@ from workloads import bare_gather, converted, epoch_rate, source
 
 import fmtbench
 from fmtbench.bench.baseline import BaselineLoader
-from fmtbench.core.processes import usable_cores
+from fmtbench.core.resources import usable_cores
 from fmtbench.formats import EVERY_FORMAT
 from fmtbench.storage import pagecache
 

@@ -25,7 +25,11 @@ def source(name):
     folder, unfinished = GENERATED / name, GENERATED / f"{name}.unfinished"
     if not folder.exists():
         shutil.rmtree(unfinished, ignore_errors=True)
-        generate(Recipe(**tomllib.loads((DATASETS / "recipes.toml").read_text())[name]), unfinished)
+        recipes = tomllib.loads((DATASETS / "recipes.toml").read_text())[name]
+        if isinstance(recipes, dict):
+            generate(Recipe(**recipes), unfinished)
+        for number, recipe in enumerate(recipes if isinstance(recipes, list) else ()):
+            generate(Recipe(**recipe), unfinished / str(number))
         unfinished.rename(folder)
     return folder
 

@@ -12,8 +12,8 @@ from torchvision.transforms import v2
 
 SETTINGS = [{"workers": workers} for workers in (0, os.cpu_count(), 4 * os.cpu_count())]
 _STEPS = {
-    "W3": v2.Resize((224, 224)),
-    "W4": v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]),
+    "resize": v2.Resize((224, 224)),
+    "crop": v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]),
 }
 # Its own threads do not help with so small a job, and would hang the workers that fork later.
 torch.set_num_threads(1)
@@ -24,13 +24,13 @@ def stored(file, raw):
     return np.asarray(Image.open(file).convert("RGB")).tobytes() if raw else Path(file).read_bytes()
 
 
-def decoded(data, workload):
+def decoded(data, work):
     tensor = torch.frombuffer(data, dtype=torch.uint8)
-    if workload == "W1":
+    if work["raw"]:
         return tensor.view(64, 64, 3)
     image = decode_jpeg(tensor)
     # Channels last, as it was decoded, so that stacking does not have to transpose.
-    return (_STEPS[workload](image) if workload in _STEPS else image).permute(1, 2, 0)
+    return (_STEPS[work["geometry"]](image) if work["geometry"] else image).permute(1, 2, 0)
 
 
 def staffed(workers):

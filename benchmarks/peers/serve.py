@@ -3,8 +3,9 @@
 A contender is a module with:
 - `convert(files, out, raw)`, which stores the files in order, each labelled with its position;
 - `ORDERS`, its ways to shuffle, each "global" or "partial", and `SETTINGS`, to choose among;
-- `loader(path, workload, order, **settings)`, which gives a function that starts an epoch of
-  (uint8 images, labels).
+- `loader(path, work, order, **settings)`, which gives a function that starts an epoch of
+  (images, labels). `work` says whether the files are `raw`, whether batches are normalised
+  `floats`, and the `geometry`: "resize", "crop" or none.
 """
 
 import ctypes
@@ -17,7 +18,7 @@ import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 
@@ -42,13 +43,14 @@ class Contender:
         os.sync()
         return perf_counter() - start
 
-    def epoch(self, path, workload, order, settings, seconds=None, keep=None):
+    def epoch(self, path, work, order, settings, seconds=None, keep=None):
         """A whole one, unless `seconds` cuts it short. `keep` is a file for its first batch."""
-        key = json.dumps([path, workload, order, settings])
+        key = json.dumps([path, work, order, settings])
         if key not in self.loaders:
-            self.loaders[key] = self.module.loader(Path(path), workload, order, **settings)
+            self.loaders[key] = self.module.loader(Path(path), work, order, **settings)
         # Workers finish their batches side by side, so only whole rounds of them show a rate.
         batches, arrivals, start, workers = [], [], perf_counter(), settings.get("workers") or 1
+        cpu = process_time()
         for images, labels in (epoch := self.loaders[key]()):
             if keep and not batches:
                 np.save(keep, np.asarray(images))
@@ -60,12 +62,14 @@ class Contender:
                 and arrivals[-1] - arrivals[workers - 1] > seconds
             ):
                 break
-        end = perf_counter()
+        end, cpu = perf_counter(), process_time() - cpu
         getattr(epoch, "close", gc.collect)()
         return {
             "seconds": end - start,
+            "first_batch_seconds": arrivals[0] - start,
+            "batch_cpu_seconds": cpu / len(batches),
             "steady_rate": sum(map(len, batches[workers:]))
-            / (arrivals[-1] - arrivals[workers - 1]),
+            / (arrivals[-1] - arrivals[workers - 1] or 1),
             "batches": [batch.tolist() for batch in batches],
         }
 

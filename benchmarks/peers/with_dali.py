@@ -37,7 +37,7 @@ def convert(files, out, raw):
 
 
 @pipeline_def(batch_size=128, device_id=None)
-def _pipeline(path, workload, count, mapped):
+def _pipeline(path, work, count, mapped):
     data, labels = fn.readers.webdataset(
         paths=[str(path / "data.tar")],
         index_paths=[str(path / "data.idx")],
@@ -49,21 +49,21 @@ def _pipeline(path, workload, count, mapped):
         dont_use_mmap=not mapped,
         tensor_init_bytes=4096,
     )
-    if workload == "W1":
+    if work["raw"]:
         return fn.reshape(data, shape=[64, 64, 3]), labels
-    if workload == "W4":
+    if work["geometry"] == "crop":
         crops = fn.decoders.image_random_crop(data, random_area=[0.08, 1])
         return fn.flip(fn.resize(crops, size=[224, 224]), horizontal=fn.random.coin_flip()), labels
     images = fn.decoders.image(data)
-    return fn.resize(images, size=[224, 224]) if workload == "W3" else images, labels
+    return fn.resize(images, size=[224, 224]) if work["geometry"] else images, labels
 
 
-def loader(path, workload, order, mapped):
+def loader(path, work, order, mapped):
     count = int((path / "data.idx").read_text().split(maxsplit=2)[1])
 
     def epoch():
         # Afresh, or it would have read the start of this epoch before the clock began.
-        pipeline = _pipeline(path, workload, count, mapped, num_threads=os.cpu_count())
+        pipeline = _pipeline(path, work, count, mapped, num_threads=os.cpu_count())
         pipeline.build()
         for first in range(0, count, 128):
             yield [each.as_array()[: count - first] for each in pipeline.run()]

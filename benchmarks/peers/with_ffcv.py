@@ -55,11 +55,11 @@ class WholeImageDecoder(rgb_image.ResizedCropRGBImageDecoder):
     get_crop_generator = staticmethod(whole)
 
 
-def loader(path, workload, order, workers):
+def loader(path, work, order, workers):
     steps = {
-        "W3": [WholeImageDecoder((224, 224))],
-        "W4": [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()],
-    }.get(workload, [decoders.SimpleRGBImageDecoder()])
+        "resize": [WholeImageDecoder((224, 224))],
+        "crop": [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()],
+    }.get(work["geometry"], [decoders.SimpleRGBImageDecoder()])
     batches = Loader(
         str(path / "data.beton"),
         batch_size=128,

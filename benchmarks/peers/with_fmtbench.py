@@ -1,8 +1,8 @@
 import fmtbench
-from fmtbench.transforms import RandomHorizontalFlip, RandomResizedCrop
+from fmtbench.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
 
 PACKAGE = "fmtbench"
-ORDERS = {"global": "global", "block": "partial"}
+ORDERS = {"global": "global", "block": "partial", "block in 16 MB": "partial"}
 # The defaults, with no search.
 SETTINGS = [{}]
 
@@ -14,10 +14,14 @@ def convert(files, out, raw, format):
     fmtbench.convert(listing, out, formats=format, encoding=encoding, keep_order=True)
 
 
-def loader(path, workload, order):
+def loader(path, work, order):
     augment = [RandomResizedCrop(224), RandomHorizontalFlip()]
-    work = {"W3": {"size": 224}, "W4": {"transform": augment}}.get(workload, {})
+    options = {"resize": {"size": 224}, "crop": {"transform": augment}}.get(work["geometry"], {})
+    if work["floats"]:
+        options["batch_transform"] = Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    if order == "block in 16 MB":
+        order, options["reuse"] = "block", fmtbench.Reuse(1, "16MB")
     batches = fmtbench.Loader(
-        fmtbench.open(next(path.iterdir())), shuffle=order, device="cpu", **work
+        fmtbench.open(next(path.iterdir())), shuffle=order, device="cpu", **options
     )
     return lambda: ((batch["image"], batch["label"]) for batch in batches)

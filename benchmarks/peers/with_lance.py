@@ -25,23 +25,23 @@ _open = cache(lance.dataset)
 class Samples:
     """One `take` for each batch, as Lance's own map-style dataset does."""
 
-    def __init__(self, path, workload):
-        self.path, self.workload = path, workload
+    def __init__(self, path, work):
+        self.path, self.work = path, work
 
     def __len__(self):
         return _open(self.path).count_rows()
 
     def __getitems__(self, indices):
         rows = _open(self.path).take(indices).to_pydict()
-        images = (decoded(data, self.workload) for data in rows["image"])
+        images = (decoded(data, self.work) for data in rows["image"])
         return [*zip(images, rows["label"], strict=True)]
 
 
-def loader(path, workload, order, workers):
+def loader(path, work, order, workers):
     # Lance is not safe to fork.
     get_context("forkserver").set_forkserver_preload([__name__])
     context = {"multiprocessing_context": "forkserver"} if workers else {}
     batches = torch.utils.data.DataLoader(
-        Samples(str(path), workload), 128, True, **staffed(workers), **context
+        Samples(str(path), work), 128, True, **staffed(workers), **context
     )
     return lambda: iter(batches)

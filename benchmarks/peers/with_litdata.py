@@ -25,15 +25,15 @@ def convert(files, out, raw):
     )
 
 
-def _decoded(sample, workload):
-    return decoded(sample[0], workload), sample[1]
+def _decoded(sample, work):
+    return decoded(sample[0], work), sample[1]
 
 
-def loader(path, workload, order, workers):
+def loader(path, work, order, workers):
     def epoch():
         # Afresh, since a loader that was left in the middle of an epoch would resume it.
         samples = litdata.StreamingDataset(
-            str(path), shuffle=True, drop_last=False, transform=partial(_decoded, workload=workload)
+            str(path), shuffle=True, drop_last=False, transform=partial(_decoded, work=work)
         )
         return iter(litdata.StreamingDataLoader(samples, batch_size=128, num_workers=workers))
 

@@ -22,7 +22,7 @@ def convert(files, out, raw):
 class Samples(StreamingDataset):
     def get_item(self, *arguments, **options):
         sample = super().get_item(*arguments, **options)
-        return decoded(sample["image"], self.workload), sample["label"]
+        return decoded(sample["image"], self.work), sample["label"]
 
 
 @cache
@@ -31,9 +31,9 @@ def _samples(path):
     return Samples(local=str(path), shuffle=True, batch_size=128)
 
 
-def loader(path, workload, order, workers):
+def loader(path, work, order, workers):
     def epoch():
-        _samples(path).workload = workload
+        _samples(path).work = work
         return iter(torch.utils.data.DataLoader(_samples(path), 128, num_workers=workers))
 
     return epoch

@@ -13,7 +13,8 @@ from fmtbench.core.index import RANGE
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
 from fmtbench.storage import pagecache
-from fmtbench.storage.files import Disk, RangedFiles
+from fmtbench.storage.disk import Disk
+from fmtbench.storage.files import RangedFiles
 from fmtbench.storage.gather import gather
 from fmtbench.storage.handles import LIMIT
 from fmtbench.storage.mounts import mount_of

@@ -67,7 +67,7 @@ def place(data: Data, storage: Storage, stack: ExitStack) -> Place:
     if isinstance(storage.path, Url):
         bucket = stack.enter_context(_scratch_bucket(storage.path))
         bucket.put_files(data.folder, names)
-        return bucket.url
+        return bucket.place
     copy = stack.enter_context(scratch_folder(storage.path))
     require_space(copy, sum(subject.bytes_on_disk for subject in data.subjects))
     try:
@@ -88,12 +88,12 @@ def _scratch_bucket(parent: Url) -> Iterator[Bucket]:
     bucket = Bucket(parent / f"{PREFIX}{secrets.token_hex(8)}")
     cache_home().mkdir(parents=True, exist_ok=True)
     with scratch_folder(cache_home()) as folder:
-        (folder / BUCKET_NOTE).write_text(bucket.url)
+        (folder / BUCKET_NOTE).write_text(bucket.place)
         try:
             yield bucket
         finally:
             try:
-                empty_bucket(bucket.url)
+                empty_bucket(bucket.place)
             except StorageError as error:
                 leave_for_later(folder)
                 warnings.warn(f"{error} The next run on a bucket will try again.", stacklevel=1)

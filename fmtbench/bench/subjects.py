@@ -8,13 +8,12 @@ from typing import Any
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.schema import Fields
-from fmtbench.core.urls import Place, Url
+from fmtbench.core.urls import Place
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.foreign.catalog import Catalog
 from fmtbench.sources.table import Table
-from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
 
 
@@ -49,8 +48,7 @@ class Subject:
         place = data / self.folder
         dataset: StoredDataset
         if self.table is not None and self.fields is not None:
-            root, disk = (Path(), Bucket(place)) if isinstance(place, Url) else (place, None)
-            return FolderDataset(replace(self.table, root=root), self.fields, reader, disk)
+            return FolderDataset(self.table, self.fields, reader, place)
         if self.catalog is None:
             dataset = ConvertedDataset(place, reader, options)
         else:

@@ -36,7 +36,7 @@ from fmtbench.loading.order.ranks import Ranks
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.storage import pagecache
-from fmtbench.storage.bucket import received
+from fmtbench.storage.meter import received
 from fmtbench.storage.mounts import mount_of
 
 # The share of the data that may be cached before a cold trial, and uncached after a warm one.

@@ -11,9 +11,8 @@ from typing import Any
 from fmtbench.conversion.again import ConvertedSource
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.staging import Staging
 from fmtbench.conversion.transaction import Conversion, Transaction
-from fmtbench.conversion.uploading import BucketStaging
+from fmtbench.conversion.uploading import staging_for
 from fmtbench.core.errors import (
     UsageError,
     require_choice,
@@ -86,9 +85,7 @@ def convert(
     )
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")
-    place = place_of(out)
-    elsewhere = executor is not None or scheduler is not None
-    staging = BucketStaging(place, elsewhere) if isinstance(place, Url) else Staging(place)
+    staging = staging_for(place_of(out), stragglers=executor is not None or scheduler is not None)
     options = SourceOptions(classes, columns, masks, root, charset, fields)
     with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
         splits, notes = _splits(source, options, mode, staging.folder.parent)

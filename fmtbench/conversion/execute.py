@@ -3,12 +3,10 @@
 import errno
 import mmap
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, StorageError, UsageError, WorkerError, cause
 from fmtbench.core.urls import Place
 from fmtbench.loading.workers.pool import Workers
-from fmtbench.storage import engine
+from fmtbench.storage.stores import store_at
 
 # Called with the number of samples done and the number in all.
 Progress = Callable[[int, int], None]
@@ -39,7 +37,7 @@ def write_failed(out: Place, error: Exception) -> StorageError:
     reason = cause(error)
     with suppress(OSError):
         # LMDB calls a write that was cut short an input/output error.
-        if isinstance(out, Path) and shutil.disk_usage(out).free < 1 << 20:
+        if store_at(out).free_bytes() < 1 << 20:
             reason = os.strerror(errno.ENOSPC)
     return StorageError(
         f"Cannot write to {out}: {reason}. Free some space or mend the cause, "
@@ -85,10 +83,7 @@ def _locally(job: _Job, workers: int) -> Iterator[_Runner]:
     job.threads = -(-workers // count) if shareable else 1
     for plan in plans:
         plan.source.make_ready()
-    uploads = not isinstance(plans[0].out, Path)
-    forks = (
-        processes.can_fork() and plans[0].source.forkable and (not uploads or engine.is_unused())
-    )
+    forks = processes.can_fork() and plans[0].source.forkable and store_at(plans[0].out).forkable
     with closing(
         Workers(job, count if forks or shareable else 1, "fork" if forks else None)
     ) as pool:

@@ -37,6 +37,7 @@ class Plan:
     # Where the shards are built, and where the formats' folders end up.
     staged: Path
     out: Place
+    uploads: bool
     found: Fields
     # The number in the name of the first shard.
     first: int = 0
@@ -51,7 +52,7 @@ class Plan:
             require_pictures(source, f"stored as {settings.encoding}")
         found = fields_of(source, settings.mode, settings.resize)
         staged = staging.folder / f"split-{split}"
-        return cls(source, settings, split, staged, staging.out / split, found)
+        return cls(source, settings, split, staged, staging.out / split, staging.uploads, found)
 
     @property
     def targets(self) -> list[Place]:
@@ -123,6 +124,7 @@ class Plan:
             self.settings.writer_options(),
             self.staged.absolute(),
             self.out,
+            self.uploads,
             self.split,
             self._stem(number),
             skip_errors,

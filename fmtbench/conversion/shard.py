@@ -24,11 +24,11 @@ from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import File
 from fmtbench.core.schema import Fields
-from fmtbench.core.urls import Place, Url
+from fmtbench.core.urls import Place
 from fmtbench.formats.base import Writer
 from fmtbench.sources.base import Source
-from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
+from fmtbench.storage.stores import store_at
 
 # Samples go to the writers in chunks, which bounds memory. A chunk is also one pickle batch.
 CHUNK_SAMPLES = 1024
@@ -101,6 +101,8 @@ class Shard:
     # The staging folder, and the folder that the formats end up in.
     staged: Path
     out: Place
+    # Whether its files go straight to `out`, and do not wait in the staging folder.
+    uploads: bool
     split: str
     stem: str
     skip_errors: bool
@@ -108,12 +110,13 @@ class Shard:
 
     def write(self, progress: Callable[[int], None]) -> Finished:
         """Each try has a folder of its own, since a worker that was given up may write on."""
-        if isinstance(self.out, Url):
+        if self.uploads:
             with tempfile.TemporaryDirectory(prefix="fmtbench-") as folder:
                 receipt = self._write(Path(folder), progress)
                 for name in self.formats:
-                    files = files_under(own := Path(folder, name))
-                    Bucket(self.out / name).put_files(own, [os.path.relpath(f, own) for f in files])
+                    own = Path(folder, name)
+                    files = [os.path.relpath(file, own) for file in files_under(own)]
+                    store_at(self.out / name).put_files(own, files)
             return Finished(receipt, None)
         if not self.staged.is_dir():
             raise StorageError(

@@ -20,7 +20,7 @@ from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset
-from fmtbench.core.urls import Place, Url
+from fmtbench.core.urls import Place
 from fmtbench.sources.walk import is_litter
 
 STAGING = ".fmtbench-partial"
@@ -32,6 +32,9 @@ _LOCK_WAIT_SECONDS = 1.0
 
 
 class Staging:
+    # Whether each shard goes to `out` as soon as it is written.
+    uploads = False
+
     def __init__(self, out: Path) -> None:
         self.out: Place = out
         self.folder = out / STAGING
@@ -98,7 +101,21 @@ class Staging:
             raise DatasetError(
                 f"{target} exists and is not a folder. Choose another output folder."
             )
-        check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+        self.check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+
+    def check_names(self, target: Place, found: Collection[str], overwrite: bool) -> None:
+        """Whether a folder that holds these may be replaced."""
+        names = sorted(name for name in found if not is_litter(name))
+        is_ours = MANIFEST in names or INDEX in names or (self.uploads and STAGING in found)
+        for name in (name for name in names if not (is_ours and is_our_name(name))):
+            raise DatasetError(
+                f"{target} already exists and holds {name!r}, which fmtbench did not make and "
+                "will not replace. Move it away, or choose another output folder."
+            )
+        if names and not overwrite:
+            raise DatasetError(
+                f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
+            )
 
     def first_shard(self, targets: Sequence[Place]) -> int:
         return 0
@@ -146,21 +163,6 @@ def _write_whole(path: Path, text: str) -> None:
 
 def is_our_name(name: str) -> bool:
     return name in (MANIFEST, INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
-
-
-def check_names(target: Place, found: Collection[str], overwrite: bool) -> None:
-    """Whether a folder that holds these may be replaced."""
-    names = sorted(name for name in found if not is_litter(name))
-    is_ours = MANIFEST in names or INDEX in names or (isinstance(target, Url) and STAGING in found)
-    for name in (name for name in names if not (is_ours and is_our_name(name))):
-        raise DatasetError(
-            f"{target} already exists and holds {name!r}, which fmtbench did not make and "
-            "will not replace. Move it away, or choose another output folder."
-        )
-    if names and not overwrite:
-        raise DatasetError(
-            f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
-        )
 
 
 def _sync(folder: Path) -> None:

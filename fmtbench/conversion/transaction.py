@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from fmtbench.conversion.assemble import Assembly, recorded
@@ -169,7 +168,7 @@ class Transaction:
             except ShapeVariesError as error:
                 name, split = error.args
                 plans = [p.with_varying(name) if p.split == split else p for p in plans]
-                if not isinstance(self.staging.out, Path):
+                if self.staging.uploads:
                     # New names, since a task that was given up may yet upload under the old ones.
                     plans = [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
                 self._start_afresh(plans)
@@ -177,7 +176,7 @@ class Transaction:
     def _check_space(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
             plan.remove_unfinished()
-        needed = sum(plan.bytes_to_write() for plan in plans if isinstance(plan.out, Path))
+        needed = sum(plan.bytes_to_write() for plan in plans if not plan.uploads)
         free = shutil.disk_usage(self.staging.folder).free
         if needed > free:
             raise StorageError(

@@ -11,31 +11,40 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fmtbench.conversion.staging import SKIPPED, STAGING, Staging, check_names, is_our_name
+from fmtbench.conversion.staging import SKIPPED, STAGING, Staging, is_our_name
 from fmtbench.core.errors import DatasetError, StorageError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest
 from fmtbench.core.urls import Place, Url
-from fmtbench.storage.bucket import Bucket, NoSuchObjectError
-from fmtbench.storage.engine import aside
+from fmtbench.storage.bucket import Bucket
+from fmtbench.storage.engine import in_subprocess
 from fmtbench.storage.home import cache_home
+from fmtbench.storage.stores import store_at
+
+
+def staging_for(out: Place, stragglers: bool) -> Staging:
+    """A rename publishes in one step, so it is used wherever the storage has a folder."""
+    store = store_at(out)
+    store.require_writable()
+    return Staging(Path(out)) if store.folder else BucketStaging(Url(out), stragglers)
 
 
 class BucketStaging(Staging):
+    uploads = True
+
     def __init__(self, out: Url, stragglers: bool) -> None:
         """`stragglers` is whether tasks may go on uploading after the conversion has failed."""
-        out.require_writable()
         super().__init__(cache_home() / "uploads" / hashlib.sha256(out.encode()).hexdigest()[:32])
         self.out, self._stragglers = out, stragglers
         self._targets: list[Bucket] = []
 
     def manifest_at(self, target: Place) -> Manifest | None:
-        return aside(_manifest, Bucket(Url(target)))
+        return in_subprocess(_manifest, Bucket(Url(target)))
 
     def check(self, target: Place, overwrite: bool) -> None:
-        names = {name.partition("/")[0] for name in aside(Bucket(Url(target)).listing)}
+        names = {name.partition("/")[0] for name in in_subprocess(Bucket(Url(target)).listing)}
         # What an unfinished conversion has uploaded is no dataset yet, and may go.
-        check_names(target, names, overwrite or (STAGING in names and MANIFEST not in names))
+        self.check_names(target, names, overwrite or (STAGING in names and MANIFEST not in names))
 
     def first_shard(self, targets: Sequence[Place]) -> int:
         manifests = filter(None, map(self.manifest_at, targets))
@@ -44,13 +53,13 @@ class BucketStaging(Staging):
 
     def claim(self, targets: Sequence[Place]) -> None:
         self._targets = [Bucket(Url(target)) for target in targets]
-        aside(_mark, self._targets)
+        in_subprocess(_mark, self._targets)
 
     def is_published(self, staged: Path, target: Place) -> bool:
         return (staged / MANIFEST).exists() and Manifest.read(staged) == self.manifest_at(target)
 
     def publish(self, staged: Path, target: Place) -> None:
-        aside(_publish, staged, Bucket(Url(target)))
+        in_subprocess(_publish, staged, Bucket(Url(target)))
         self._stragglers = False
 
     def clear(self) -> None:
@@ -58,12 +67,12 @@ class BucketStaging(Staging):
         # Should the store be out of reach, the marks stay, and the next conversion there sweeps.
         with suppress(StorageError):
             if self._targets:
-                aside(_sweep, self._targets, self._stragglers)
+                in_subprocess(_sweep, self._targets, self._stragglers)
 
 
 def _manifest(bucket: Bucket) -> Manifest | None:
-    with suppress(NoSuchObjectError, DatasetError):
-        return Manifest.parse(bucket.read(MANIFEST), bucket.url / MANIFEST)
+    with suppress(DatasetError):
+        return bucket.manifest()
     return None
 
 
@@ -77,7 +86,7 @@ def _publish(staged: Path, bucket: Bucket) -> None:
     for file in Manifest.read(staged).files:
         if file.name != INDEX and listing.get(file.name, [None])[0] != file.size:
             raise DatasetError(
-                f"{bucket.url / file.name} was uploaded earlier, and is now missing or changed. "
+                f"{bucket.place / file.name} was uploaded earlier, and is now missing or changed. "
                 "Start again, with --overwrite and without --resume."
             )
     for name in (SKIPPED, INDEX, MANIFEST):

@@ -6,76 +6,60 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fmtbench.conversion.prepare import BadSampleError, prepare
-from fmtbench.conversion.staging import SKIPPED
 from fmtbench.core.errors import DatasetError, cause
-from fmtbench.core.manifest import MANIFEST, File, Manifest, is_intact, sha256_of
+from fmtbench.core.manifest import MANIFEST, File, is_intact
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
-from fmtbench.core.urls import Place, Url
-from fmtbench.dataset.converted import ConvertedDataset, manifest_in
+from fmtbench.core.urls import Place
+from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.images import codec
 from fmtbench.sources.base import Source
-from fmtbench.storage.bucket import Bucket, NoSuchObjectError
+from fmtbench.storage.base import STREAM_BUFFER, Store
+from fmtbench.storage.bucket import NoSuchObjectError
+from fmtbench.storage.stores import store_at
 
 _READ_AT_ONCE = 64
 
 
 def damage_in(folder: Place) -> list[str]:
     """A line for each file that is not as it was written."""
-    if isinstance(folder, Url):
-        return _damage_in_bucket(Bucket(folder))
+    store = store_at(folder)
     try:
-        manifest = Manifest.read(folder)
+        manifest = store.manifest()
     except DatasetError as error:
         return [str(error)]
-    problems = (
-        []
-        if is_intact((folder / MANIFEST).read_bytes())
-        else [f"{folder / MANIFEST} has been changed"]
-    )
-    # The list of skipped files is a note to people, which they may delete.
-    notes = [file for file in manifest.notes if (folder / SKIPPED).exists()]
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        found = pool.map(lambda file: _damage(folder, file), manifest.files + notes)
-        return [*problems, *filter(None, found)]
 
-
-def _damage_in_bucket(bucket: Bucket) -> list[str]:
     def damage(file: File) -> str | None:
         try:
-            with bucket.open(Path(file.name)) as stream:
-                sound = hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256  # type: ignore[call-overload]
-        except NoSuchObjectError:
-            return f"{bucket.name_of(file.name)} is missing"
-        return None if sound else f"{bucket.name_of(file.name)} has changed: its SHA-256 differs"
+            return _difference(store, file)
+        except (FileNotFoundError, NoSuchObjectError):
+            # The list of skipped files is a note to people, which they may delete.
+            return None if file in manifest.notes else "is missing"
+        except OSError as error:
+            return f"cannot be read: {cause(error)}"
 
-    files = manifest_in(bucket).files
-    changed = (
-        [] if is_intact(bucket.read(MANIFEST)) else [f"{bucket.url / MANIFEST} has been changed"]
-    )
-    return [*changed, *filter(None, bucket.each(damage, files))]
+    files = manifest.files + manifest.notes
+    found = {MANIFEST: None if is_intact(store.read(MANIFEST)) else "has been changed"}
+    with ThreadPoolExecutor(store.transfers) as pool:
+        found |= zip((file.name for file in files), pool.map(damage, files), strict=True)
+    return [f"{folder / name} {problem}" for name, problem in found.items() if problem]
 
 
-def _damage(folder: Path, file: File) -> str | None:
-    path = folder / file.name
-    try:
-        size = path.stat().st_size
-        if size != file.size:
-            change = "truncated" if size < file.size else "longer than it was"
-            return f"{path} is {change}: it has {size:,} bytes, not {file.size:,}"
-        return (
-            None if sha256_of(path) == file.sha256 else f"{path} has changed: its SHA-256 differs"
-        )
-    except FileNotFoundError:
-        return f"{path} is missing"
-    except OSError as error:
-        return f"{path} cannot be read: {cause(error)}"
+def _difference(store: Store, file: File) -> str | None:
+    digest, size = hashlib.sha256(), 0
+    with store.open(file.name) as stream:
+        while chunk := stream.read(STREAM_BUFFER):
+            digest.update(chunk)
+            size += len(chunk)
+    if size != file.size:
+        change = "truncated" if size < file.size else "longer than it was"
+        return f"is {change}: it has {size:,} bytes, not {file.size:,}"
+    return None if digest.hexdigest() == file.sha256 else "has changed: its SHA-256 differs"
 
 
 def differences(folder: Place, source: Source) -> list[str]:

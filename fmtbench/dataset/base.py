@@ -15,7 +15,7 @@ from fmtbench.core.columns import Array, Columns, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Field, Fields
 from fmtbench.images.codec import Framing
-from fmtbench.storage.files import Disk
+from fmtbench.storage.base import Store
 
 Sample = dict[str, Any]
 
@@ -49,7 +49,7 @@ class Traits:
     holds_gil: bool = True
     local: bool = True
     mix: Mix | None = None
-    block_bytes: int = Disk.block_bytes
+    block_bytes: int = Store.block_bytes
     # Blocks shrink until the ring holds at least this many, or they would not mix.
     least_blocks: int = 32
     # If blocks should keep within files: the first sample of each file, then the end.

@@ -15,7 +15,7 @@ from fmtbench.foreign.find import Found
 from fmtbench.foreign.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.resolve import SourceOptions
-from fmtbench.storage.files import Disk
+from fmtbench.storage.stores import store_at
 
 
 def catalogs_of(
@@ -63,11 +63,11 @@ class ForeignDataset(ContainerDataset):
         self.catalog, parts = catalog, catalog.manifest.parts
         self.path = catalog.root / pattern_for([part.name for part in parts])
         self._describe(catalog.manifest, reader)
-        self.notes, disk = [*self.notes, *catalog.notes], Disk(catalog.root)
+        self.notes, store = [*self.notes, *catalog.notes], store_at(catalog.root)
         if self.reader == "direct":
-            self._reader = ForeignDirectReader(catalog, disk)
+            self._reader = ForeignDirectReader(catalog, store)
         else:
-            self._reader = ForeignLibraryReader(catalog, disk, library=reader == "library")
+            self._reader = ForeignLibraryReader(catalog, store, library=reader == "library")
 
     @property
     def keys(self) -> Sequence[str]:

@@ -5,7 +5,9 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Self
 
 from fmtbench import formats
@@ -20,7 +22,7 @@ from fmtbench.formats.base import Reader
 from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
 from fmtbench.images import codec, jpeg
 from fmtbench.sources.table import Table
-from fmtbench.storage.files import Disk
+from fmtbench.storage.stores import store_at
 
 
 class StoredDataset(Dataset):
@@ -47,13 +49,13 @@ class StoredDataset(Dataset):
             reader.contiguous,
             reader.streams,
             reader.holds_gil,
-            reader.disk.local,
-            block_bytes=reader.disk.block_bytes,
+            reader.store.local,
+            block_bytes=reader.store.block_bytes,
         )
 
     @property
     def cached(self) -> bool:
-        return self._reader.disk.warm and not self._reader.holds_gil
+        return self._reader.store.warm and not self._reader.holds_gil
 
     @property
     def forkable(self) -> bool:
@@ -64,7 +66,7 @@ class StoredDataset(Dataset):
         return is_builtin(self)
 
     def snapshot(self) -> object:
-        return self._closings, repr(self.fields), self._reader.disk.marks()
+        return self._closings, repr(self.fields), self._reader.store.modified()
 
     def read(self, indices: Array) -> Columns:
         return self._reader.read(indices)
@@ -153,11 +155,16 @@ class FolderDataset(StoredDataset):
 
     format = formats.FOLDER
 
-    def __init__(self, table: Table, fields: Fields, reader: str, disk: Disk | None = None) -> None:
-        self.table, self.path, self.reader = table, table.root, reader
+    def __init__(
+        self, table: Table, fields: Fields, reader: str, place: Place | None = None
+    ) -> None:
+        """`place` has a copy of the table's files, to read in place of its own."""
+        store = store_at(place or table.root)
+        self.table = replace(table, root=store.folder or Path()) if place else table
+        self.path, self.reader = self.table.root, reader
         self.fields, self.classes = fields, table.classes
         kind = FolderDirectReader if reader == "direct" else FolderLibraryReader
-        self._reader = kind(table, disk or Disk(table.root))
+        self._reader = kind(table, store)
 
     def __len__(self) -> int:
         return len(self.table)

@@ -11,7 +11,8 @@ from typing import Any, BinaryIO, ClassVar, cast
 from fmtbench.core.columns import Array
 from fmtbench.foreign.survey import Gatherer, Piece, Survey
 from fmtbench.formats.streams import Cursor, Record
-from fmtbench.storage.files import MAX_FILE_BYTES, STREAM_BUFFER
+from fmtbench.storage.base import STREAM_BUFFER
+from fmtbench.storage.files import MAX_FILE_BYTES
 
 # The name that a sample's own key has among its values.
 KEY = "__key__"

@@ -1,7 +1,6 @@
 """Reading a foreign dataset by its catalog."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from fmtbench.formats.base import STREAMS, LibraryReader
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.streams import framework
 from fmtbench.images.codec import encode
-from fmtbench.storage.files import Disk, RangedFiles
+from fmtbench.storage.base import Store
 
 
 def _column(field: Field, binding: Binding, values: Sequence[Any] | Array) -> Array:
@@ -34,12 +33,10 @@ def _column(field: Field, binding: Binding, values: Sequence[Any] | Array) -> Ar
 
 
 class ForeignDirectReader(DirectReader):
-    def __init__(self, catalog: Catalog, disk: Disk) -> None:
+    def __init__(self, catalog: Catalog, store: Store) -> None:
         manifest, self._catalog, self._bindings = catalog.manifest, catalog, catalog.bindings
-        paths = [str(catalog.root / file.name) for file in manifest.files]
-        files = RangedFiles(disk, paths, [file.size for file in manifest.files])
         ways = {n: each.arrangement for n, each in self._bindings.items() if each.arrangement}
-        super().__init__(manifest.fields, catalog.index, files, ways)
+        super().__init__(store, manifest, catalog.index, ways)
         self.holds_gil = any(each.piece is not None for each in self._bindings.values())
 
     def _views(self, field: Field, ranges: Array) -> Array:
@@ -61,8 +58,8 @@ class ForeignLibraryReader(LibraryReader[Rows]):
     # A handle may hold a whole batch, or decoded chunks.
     open_parts = 2 * STREAMS
 
-    def __init__(self, catalog: Catalog, disk: Disk, library: bool) -> None:
-        super().__init__(catalog.root, catalog.manifest, disk)
+    def __init__(self, catalog: Catalog, store: Store, library: bool) -> None:
+        super().__init__(store, catalog.manifest)
         self._kind, self._library = load(catalog.manifest.format), library
         self.fast_decoding = not library
         self.streams = self.starts if self._kind.streams else None
@@ -78,11 +75,11 @@ class ForeignLibraryReader(LibraryReader[Rows]):
         columns = take(self._inline, indices) | (super().read(indices) if self._bindings else {})
         return {name: columns[name] for name in self.fields}
 
-    def open(self, path: Path) -> Rows:
+    def open(self, part: str) -> Rows:
         wanted = {
             b.theirs: b.arrangement.dtype if b.arrangement else "" for b in self._bindings.values()
         }
-        return self._kind.open(path, wanted, self._library)
+        return self._kind.open(self.path(part), wanted, self._library)
 
     def read_part(self, handle: Rows, rows: Array) -> Columns:
         values = handle(rows)

@@ -14,12 +14,12 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, merge, offsets_of, split_by_part
-from fmtbench.core.errors import DatasetError, Error, cause
+from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
 from fmtbench.core.index import RANGE
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.arrangement import Arrangement
-from fmtbench.storage.files import Disk
+from fmtbench.storage.base import Store
 from fmtbench.storage.handles import LIMIT, Handles
 
 Handle = TypeVar("Handle")
@@ -90,14 +90,14 @@ class Reader(ABC):
     # Options that suit some storages and not others. The benchmark tries each.
     variants: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
 
-    disk: Disk
+    store: Store
     # For a reader that can only stream: the first sample of each stream, then the end.
     streams: Array | None = None
 
     @property
     def forkable(self) -> bool:
         """Whether a fork made just now could read."""
-        return self.disk.forkable
+        return self.store.forkable
 
     @abstractmethod
     def read(self, indices: Array) -> Columns:
@@ -118,18 +118,25 @@ class LibraryReader(Reader, Generic[Handle]):
     """Reads each part of a dataset with the format's own library."""
 
     open_parts: ClassVar[int] = LIMIT
-    # Whether `disk` may be a Bucket, in which paths start from its URL.
-    reads_buckets: ClassVar[bool] = False
+    # Whether the library takes only paths, so that it must use `path` and cannot read a bucket.
+    needs_paths: ClassVar[bool] = True
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        self.disk = disk
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        if self.needs_paths and store.folder is None:
+            raise UnsupportedError(
+                f"The library of {manifest.format} cannot read from a bucket. "
+                "Use the direct reader."
+            )
+        self.store = store
         self.fields, self.manifest = manifest.fields, manifest
-        self.paths = [folder / part.name for part in manifest.parts]
         self.starts = offsets_of([part.count for part in manifest.parts])
         self._handles: Handles[Handle] = Handles(self.open_parts)
 
+    def path(self, part: str) -> Path:
+        return Path(self.store.name_of(part))
+
     @abstractmethod
-    def open(self, path: Path) -> Handle: ...
+    def open(self, part: str) -> Handle: ...
 
     @abstractmethod
     def read_part(self, handle: Handle, rows: Array) -> Columns:
@@ -140,11 +147,11 @@ class LibraryReader(Reader, Generic[Handle]):
         return merge(len(indices), ((to, self._read(part, rows)) for part, to, rows in pieces))
 
     def _read(self, part: int, rows: Array) -> Columns:
-        path = self.paths[part]
+        name = self.manifest.parts[part].name
 
         def opened() -> Handle:
-            self.disk.check_unreplaced()
-            return self.open(path)
+            self.store.check_unreplaced()
+            return self.open(name)
 
         try:
             return self.read_part(self._handles.get(part, opened), rows)
@@ -152,7 +159,7 @@ class LibraryReader(Reader, Generic[Handle]):
             raise
         except Exception as error:  # Each library has its own ways to fail.
             raise DatasetError(
-                f"Cannot read {self.disk.name_of(path)}: {cause(error)}. If its storage is "
+                f"Cannot read {self.store.name_of(name)}: {cause(error)}. If its storage is "
                 "sound, the file is damaged: restore it, or convert again with --overwrite."
             ) from error
 
@@ -166,8 +173,8 @@ class StreamReader(LibraryReader[Handle]):
     # A handle may hold its whole part in memory.
     open_parts = 2 * STREAMS
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        super().__init__(folder, manifest, disk)
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(store, manifest)
         self.streams = self.starts
 
 

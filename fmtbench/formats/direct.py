@@ -8,10 +8,11 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import is_inline
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Field
 from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.base import Reader
-from fmtbench.storage.ranges import Ranged
+from fmtbench.storage.base import Store
 
 
 class DirectReader(Reader):
@@ -19,11 +20,16 @@ class DirectReader(Reader):
     fast_decoding = True
 
     def __init__(
-        self, fields: Fields, index: Columns, files: Ranged, arrangements: Mapping[str, Arrangement]
+        self,
+        store: Store,
+        manifest: Manifest,
+        index: Columns,
+        arrangements: Mapping[str, Arrangement],
     ) -> None:
         """`arrangements` are of the fields whose numbers are not stored as they are delivered."""
-        self.disk, self._index, self._files = files.disk, index, files
-        self._ranged = [field for field in fields.values() if not is_inline(field)]
+        self.store, self._index, files = store, index, manifest.files
+        self._files = store.ranged([file.name for file in files], [file.size for file in files])
+        self._ranged = [field for field in manifest.fields.values() if not is_inline(field)]
         self._arrangements = arrangements
 
     def read(self, indices: Array) -> Columns:

@@ -3,7 +3,7 @@
 from fmtbench.core.columns import Array, Columns, objects, take
 from fmtbench.formats.base import Reader
 from fmtbench.sources.table import Table
-from fmtbench.storage.files import Disk
+from fmtbench.storage.base import Store
 
 
 class FolderLibraryReader(Reader):
@@ -11,19 +11,18 @@ class FolderLibraryReader(Reader):
 
     contiguous = False
 
-    def __init__(self, table: Table, disk: Disk) -> None:
-        self.disk = disk
+    def __init__(self, table: Table, store: Store) -> None:
+        self.store = store
         self._table = table
 
     def read(self, indices: Array) -> Columns:
         columns = take(self._table.values, indices)
-        for name in self._table.paths:
-            paths = [self._table.path(name, index) for index in indices.tolist()]
-            columns[name] = objects(self.read_files(paths))
+        for name, paths in self._table.paths.items():
+            columns[name] = objects(self.read_files([paths[index] for index in indices.tolist()]))
         return columns
 
     def read_files(self, paths: list[str]) -> list[bytes]:
-        return [self.disk.read(path) for path in paths]
+        return [self.store.read(path) for path in paths]
 
 
 class FolderDirectReader(FolderLibraryReader):
@@ -32,5 +31,5 @@ class FolderDirectReader(FolderLibraryReader):
     fast_decoding = True
 
     def read_files(self, paths: list[str]) -> list[bytes]:
-        with self.disk.watching():
-            return self.disk.each(self.disk.read, paths)
+        with self.store.watching():
+            return self.store.each(self.store.read, paths)

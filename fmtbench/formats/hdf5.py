@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -13,7 +13,6 @@ from fmtbench.core.manifest import Part
 from fmtbench.core.schema import Fields
 from fmtbench.formats.base import Format, LibraryReader
 from fmtbench.formats.spool import SpooledWriter
-from fmtbench.storage.bucket import Bucket, SeekableObject
 
 
 def _dataset_name(name: str, fields: Fields) -> str:
@@ -38,7 +37,7 @@ class Hdf5Writer(SpooledWriter):
         self.written.parts.append(Part(file_name, self.count))
 
 
-def open_file(source: Path | SeekableObject) -> Any:
+def open_file(source: Path | BinaryIO) -> Any:
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_file_locking(False, True)  # NFS often has no locks.
     access.set_sieve_buf_size(0)  # Or each small sample would cost a read of 64 kB.
@@ -48,14 +47,11 @@ def open_file(source: Path | SeekableObject) -> Any:
 
 
 class Hdf5Reader(LibraryReader[dict[str, Any]]):
-    reads_buckets = True
+    needs_paths = False
 
-    def open(self, path: Path) -> dict[str, Any]:
-        if isinstance(self.disk, Bucket):
-            size = next(file.size for file in self.manifest.files if file.name == path.name)
-            file = open_file(SeekableObject(self.disk, path.name, size))
-        else:
-            file = open_file(path)
+    def open(self, part: str) -> dict[str, Any]:
+        size = next(file.size for file in self.manifest.files if file.name == part)
+        file = open_file(self.store.seekable(part, size))
         arrays = {}
         for name, field in self.fields.items():
             stored = _dataset_name(name, self.fields)

@@ -17,7 +17,7 @@ from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Fields
 from fmtbench.formats.base import Format, LibraryReader, Writer, dense_column
 from fmtbench.formats.btree import PAGE_HEADER, walk
-from fmtbench.storage.files import Disk
+from fmtbench.storage.base import Store
 
 # The engine whose files every py-lmdb and liblmdb 0.9 can open.
 ENGINE = 0
@@ -105,14 +105,12 @@ environments = _Environments()
 class LmdbReader(LibraryReader[Any]):
     variants = ({"readahead": True}, {"readahead": False})
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, disk: Disk, readahead: bool = True
-    ) -> None:
-        super().__init__(folder, manifest, disk)
+    def __init__(self, store: Store, manifest: Manifest, readahead: bool = True) -> None:
+        super().__init__(store, manifest)
         self._readahead = readahead
 
-    def open(self, path: Path) -> Any:
-        return environments.get(path / "data.mdb", self._readahead)
+    def open(self, part: str) -> Any:
+        return environments.get(self.path(part) / "data.mdb", self._readahead)
 
     def read_part(self, handle: Any, rows: Array) -> Columns:
         columns = {}

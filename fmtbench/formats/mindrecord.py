@@ -185,8 +185,8 @@ def with_mind_dataset(path: Path, names: Sequence[str]) -> Iterator[Record]:
 class MindRecordReader(FrameworkReader):
     package = "mindspore.dataset"
 
-    def open(self, path: Path) -> Cursor:
-        ours = {_spelled(name): name for name in self.fields}
+    def open(self, part: str) -> Cursor:
+        path, ours = self.path(part), {_spelled(name): name for name in self.fields}
         return Cursor(
             lambda: (
                 {ours[n]: v for n, v in row.items()} for row in with_mind_dataset(path, [*ours])

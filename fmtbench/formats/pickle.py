@@ -72,10 +72,10 @@ class PickleWriter(Writer):
 
 
 class PickleReader(StreamReader[Columns]):
-    reads_buckets = True
+    needs_paths = False
 
-    def open(self, path: Path) -> Columns:
-        with self.disk.open(path) as file:
+    def open(self, part: str) -> Columns:
+        with self.store.open(part) as file:
             batch = unpickle.load(file)
         return {n: batch[n] if f.dense else objects(batch[n]) for n, f in self.fields.items()}
 

@@ -5,7 +5,6 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from pathlib import Path
 from typing import Any, ClassVar
 
 from fmtbench.core import forks
@@ -14,7 +13,7 @@ from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field
 from fmtbench.formats.base import StreamReader, dense_column
-from fmtbench.storage.files import Disk
+from fmtbench.storage.base import Store
 
 Record = dict[str, Any]
 
@@ -72,8 +71,8 @@ class FrameworkReader(StreamReader[Cursor]):
 
     package: ClassVar[str]
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        super().__init__(folder, manifest, disk)
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(store, manifest)
         framework(self.package)
 
     @property

@@ -116,8 +116,9 @@ def with_tf_data(path: Path, lists: Mapping[str, int], gzip: bool = False) -> It
 class TfRecordReader(FrameworkReader):
     package = "tensorflow"
 
-    def open(self, path: Path) -> Cursor:
-        return Cursor(partial(with_tf_data, path, {n: _list_of(f) for n, f in self.fields.items()}))
+    def open(self, part: str) -> Cursor:
+        lists = {name: _list_of(field) for name, field in self.fields.items()}
+        return Cursor(partial(with_tf_data, self.path(part), lists))
 
     def stored(self, field: Field, value: Array) -> Any:
         return value.astype(field.dtype) if _list_of(field) == INTEGERS else value

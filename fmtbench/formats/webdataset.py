@@ -3,7 +3,7 @@
 import math
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +16,7 @@ from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.base import Format, StreamReader, Writer, dense_column
 from fmtbench.formats.streams import Cursor, Record
 from fmtbench.images.codec import encode, suffix_of
-from fmtbench.storage.files import STREAM_BUFFER, Disk
+from fmtbench.storage.base import STREAM_BUFFER
 
 _SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)
 
@@ -98,15 +98,12 @@ def with_webdataset(
         yield from group_by_keys(members, lcase=False)
 
 
-def _samples(disk: Disk, path: Path) -> Iterator[Record]:
-    return with_webdataset(disk.open(path))
-
-
 class TarReader(StreamReader[Cursor]):
-    reads_buckets = True
+    needs_paths = False
 
-    def open(self, path: Path) -> Cursor:
-        return Cursor(partial(_samples, self.disk, path))
+    def open(self, part: str) -> Cursor:
+        store = self.store  # A cursor that held the reader would keep it alive in a cycle.
+        return Cursor(lambda: with_webdataset(store.open(part)))
 
     def read_part(self, handle: Cursor, rows: Array) -> Columns:
         samples = [

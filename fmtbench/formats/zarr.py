@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore, ObjectStore
+from zarr.storage import LocalStore
 
 from fmtbench.core.columns import Array, Columns, objects, offsets_of, runs
 from fmtbench.core.index import is_inline
-from fmtbench.core.manifest import Part, damaged
+from fmtbench.core.manifest import Part
 from fmtbench.formats.base import Format, LibraryReader
 from fmtbench.formats.spool import Spool, SpooledWriter
-from fmtbench.storage.bucket import Bucket, received
 
 # The library pays for each chunk that it touches and reads it whole, so smaller chunks slow block
 # reads and larger ones waste more of a random read.
@@ -75,31 +74,13 @@ def _first_byte(path: Path, slots: int, used: int) -> int:
     return int(offsets[0])
 
 
-class _BucketStore(ObjectStore):  # type: ignore[type-arg]  # Not generic in zarr 3.1.0.
-    """zarr's own store for obstore, with fmtbench's messages and its count of bytes."""
-
-    def __init__(self, bucket: Bucket) -> None:
-        super().__init__(bucket.store, read_only=True)
-        self._bucket = bucket
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        with self._bucket.failing(key):
-            data = await super().get(key, prototype, byte_range)
-        if data is None:  # zarr would take it for a chunk of zeros.
-            raise damaged(self._bucket.name_of(key), "it is missing")
-        received.add(len(data))
-        return data
-
-
 class ZarrReader(LibraryReader[dict[str, Any]]):
-    reads_buckets = True
+    needs_paths = False
 
-    def open(self, path: Path) -> dict[str, Any]:
+    def open(self, part: str) -> dict[str, Any]:
         def array(name: str) -> Any:
-            if isinstance(self.disk, Bucket):
-                store = _BucketStore(self.disk)
-                return zarr.open_array(store, path=f"{path}/{name}", mode="r", zarr_format=3)
-            return zarr.open_array(LocalStore(path / name, read_only=True), mode="r", zarr_format=3)
+            store = self.store.zarr_store()
+            return zarr.open_array(store, path=f"{part}/{name}", mode="r", zarr_format=3)
 
         arrays = {}
         for name, field in self.fields.items():

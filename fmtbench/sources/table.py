@@ -14,7 +14,8 @@ from fmtbench.core.errors import Error
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
-from fmtbench.storage.files import Disk, read_whole
+from fmtbench.storage.disk import Disk
+from fmtbench.storage.files import read_whole
 
 
 @dataclass(eq=False)

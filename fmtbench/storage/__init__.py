@@ -1,1 +1,1 @@
-"""Ranged reads of files, and control of the page cache."""
+"""Disks and buckets behind one contract, `base.Store`, and control of the page cache."""

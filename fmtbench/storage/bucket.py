@@ -1,28 +1,27 @@
 """A folder of an object store, read as a disk is."""
 
+import hashlib
 import io
-import mmap
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import DatasetError, Error, StorageError
-from fmtbench.core.manifest import damaged
-from fmtbench.core.urls import Url
+from fmtbench.core.errors import DatasetError, Error, StorageError, UnsupportedError
+from fmtbench.core.index import INDEX, IndexFile
+from fmtbench.core.manifest import MANIFEST, File, Manifest, damaged
+from fmtbench.core.urls import WRITABLE, Url
 from fmtbench.storage import engine
-from fmtbench.storage.files import STREAM_BUFFER, Disk
+from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
+from fmtbench.storage.filelike import ChunkStream, SeekableObject
 from fmtbench.storage.handles import Handles
+from fmtbench.storage.meter import received
 from fmtbench.storage.ranges import Ranged, Span
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Requests under way in one process. At 20 ms each, these make 3,200 a second.
 REQUESTS = 64
@@ -32,42 +31,20 @@ REQUEST_BYTES = 32 << 20
 _ATTEMPTS = 3
 
 
-class Meter:
-    """Bytes received by this process and its forks, which each add to a place of their own."""
-
-    def __init__(self) -> None:
-        self.detach()
-
-    def detach(self) -> None:
-        """Count afresh, apart from the process that this one was forked from."""
-        self._counts = np.frombuffer(mmap.mmap(-1, 8 * 4096), np.int64)
-        self._locks: Handles[threading.Lock] = Handles()
-
-    def add(self, count: int) -> None:
-        with self._locks.get(None, threading.Lock):
-            self._counts[os.getpid() % len(self._counts)] += count
-
-    def total(self) -> int:
-        return int(self._counts.sum())
-
-
-received = Meter()
-
-
 class NoSuchObjectError(StorageError):
     pass
 
 
-class Bucket(Disk):
-    """Paths are relative to its URL."""
-
+class Bucket(Store):
+    place: Url
+    meter = received
     # Stores keep objects in parts of 5 to 8 MB, and some read a whole one for each end of a range.
     block_bytes = 24 << 20
 
     def __init__(self, url: Url) -> None:
         engine.require_obstore(f"Using {url}")
-        self.url, self.local, self._witness = url, False, None
-        self._stores: Handles[Any] = Handles()
+        self.place = url
+        self._clients: Handles[Any] = Handles()
         self._pools: Handles[ThreadPoolExecutor] = Handles()
         # The tag that each object must still have, from a listing or from its first read.
         self.tags: dict[str, str | None] = {}
@@ -77,21 +54,43 @@ class Bucket(Disk):
         return engine.is_unused()
 
     @property
-    def store(self) -> Any:
-        return self._stores.get(None, lambda: engine.store_at(self.url))
+    def client(self) -> Any:
+        return self._clients.get(None, lambda: engine.client_for(self.place))
 
-    def name_of(self, path: Path | str) -> str:
-        return self.url / str(path)
+    @property
+    def transfers(self) -> int:
+        return REQUESTS
 
-    def check_unreplaced(self) -> None:
-        """Each answer is checked, by its tag."""
+    def describe(self) -> str:
+        return f"an object store ({self.place.scheme})"
+
+    def manifest(self) -> Manifest:
+        try:
+            return Manifest.parse(self.read(MANIFEST), self.name_of(MANIFEST))
+        except NoSuchObjectError:
+            raise DatasetError(
+                f"There is no {self.name_of(MANIFEST)}. Give the folder of one format that "
+                f"`fmtbench convert` has finished, such as {self.name_of('hdf5')}."
+            ) from None
+
+    def open_dataset(self) -> tuple[Manifest, IndexFile]:
+        manifest, index, self.tags = engine.in_subprocess(self._fetch_metadata)
+        return manifest, IndexFile(self.name_of(INDEX), index)
+
+    def _fetch_metadata(self) -> tuple[Manifest, bytes, dict[str, str | None]]:
+        manifest, index = self.manifest(), self.read(INDEX)
+        if File(INDEX, len(index), hashlib.sha256(index).hexdigest()) not in manifest.files:
+            raise damaged(self.name_of(INDEX), "it is not the manifest's, or is being replaced")
+        # A web server has no listing, so there each answer is checked instead.
+        if self.place.scheme not in WRITABLE:
+            return manifest, index, {}
+        listing = self.listing()
+        for name in (f.name for f in manifest.files if listing.get(f.name, [None])[0] != f.size):
+            raise damaged(self.name_of(name), "it is missing, or has been truncated or changed")
+        return manifest, index, {name: tag for name, (_, tag) in listing.items()}
 
     @contextmanager
-    def watching(self, since_last: bool = False) -> Iterator[None]:
-        yield
-
-    @contextmanager
-    def failing(self, name: Path | str, doing: str = "read") -> Iterator[None]:
+    def failing(self, name: str, doing: str = "read") -> Iterator[None]:
         try:
             yield
         except Error:
@@ -113,7 +112,7 @@ class Bucket(Disk):
         self._pools.clear()
 
     def _get(self, name: str, span: tuple[int, int] | None = None) -> Any:
-        answer = self.store.get(name, options={"range": span} if span else None)
+        answer = self.client.get(name, options={"range": span} if span else None)
         tag = _tag(answer.meta)
         if tag and tag != (self.tags.setdefault(name, tag) or tag):
             raise DatasetError(
@@ -134,30 +133,50 @@ class Bucket(Disk):
                         return data
             raise EOFError("short body")
 
-    def read(self, path: str) -> bytes:
-        name = path.removeprefix("./")
+    def read(self, name: str) -> bytes:
+        name = name.removeprefix("./")
         data = bytes(self.fetch(name))
         self.tags.pop(name, None)  # There may be millions of these, each read whole.
         return data
 
-    def open(self, path: Path) -> BinaryIO:
+    def open(self, name: str) -> BinaryIO:
         def chunks() -> Iterator[Any]:
-            with self.failing(path):
-                for chunk in self._get(str(path)).stream(STREAM_BUFFER):
+            with self.failing(name):
+                for chunk in self._get(name).stream(STREAM_BUFFER):
                     received.add(len(chunk))
                     yield chunk
 
-        return io.BufferedReader(_Stream(chunks()), STREAM_BUFFER)
+        return io.BufferedReader(ChunkStream(chunks()), STREAM_BUFFER)
 
-    def ranged(self, paths: Sequence[str], sizes: Sequence[int]) -> Ranged:
-        return _RangedObjects(self, paths, sizes)
+    def ranged(self, names: Sequence[str], sizes: Sequence[int]) -> Ranged:
+        return _RangedObjects(self, names, sizes)
+
+    def seekable(self, name: str, size: int) -> Any:
+        return SeekableObject(lambda start, stop: self.fetch(name, (start, stop), size), size)
+
+    def zarr_store(self) -> Any:
+        from fmtbench.storage.zarr import BucketStore
+
+        return BucketStore(self.client, self.failing, self.place)
+
+    def preload(self, paths: Iterable[str]) -> None:
+        raise UnsupportedError("what comes over HTTP has no page cache; use --cache ram")
+
+    def evict(self, paths: Iterable[str]) -> float:
+        return 0.0
+
+    def require_writable(self) -> None:
+        self.place.require_writable()
+
+    def free_bytes(self) -> float:
+        return math.inf
 
     def listing(self) -> dict[str, tuple[int, str | None]]:
         """The size and the tag of every object. obstore asks for them a page at a time."""
 
         def attempt() -> dict[str, tuple[int, str | None]]:
             with self.failing("", "list"):
-                found = (each for page in self.store.list() for each in page)
+                found = (each for page in self.client.list() for each in page)
                 return {each["path"]: (each["size"], _tag(each)) for each in found}
 
         for _ in range(_ATTEMPTS - 1):
@@ -167,59 +186,26 @@ class Bucket(Disk):
 
     def put(self, name: str, content: Path | bytes) -> None:
         with self.failing(name, "write"):
-            self.store.put(name, content)
+            self.client.put(name, content)
 
-    def put_files(self, folder: Path, names: Sequence[str]) -> None:
-        self.each(lambda name: self.put(name, folder / name), names)
+    def put_files(self, source: Path, names: Sequence[str]) -> None:
+        self.each(lambda name: self.put(name, source / name), names)
 
     def delete(self, names: Sequence[str]) -> None:
         with self.failing("", "delete from"):
-            self.store.delete(list(names))
+            self.client.delete(list(names))
 
 
 def _tag(metadata: Any) -> str | None:
     return (metadata["e_tag"] or "").strip('"') or None
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[Any]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, target: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(target), len(self._rest))
-        target[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
-
-
-class SeekableObject(io.RawIOBase):
-    """A request for each read, for a library that wants a file."""
-
-    def __init__(self, bucket: Bucket, name: str, size: int) -> None:
-        self._bucket, self._name, self._size, self._at = bucket, name, size, 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, target: Any) -> int:
-        start, self._at = self._at, max(self._at, min(self._at + len(target), self._size))
-        if self._at > start:
-            data = self._bucket.fetch(self._name, (start, self._at), self._size)
-            memoryview(target)[: self._at - start] = data
-        return self._at - start
-
-
 class _RangedObjects(Ranged):
     # A request takes about as long as this many bytes do, even from a store nearby.
     merge_gap = 64 << 10
-    disk: Bucket
 
     def __init__(self, bucket: Bucket, names: Sequence[str], sizes: Sequence[int]) -> None:
-        self.disk, self._names, self._sizes = bucket, names, sizes
+        self._bucket, self._names, self._sizes = bucket, names, sizes
 
     def _joined(self, spans: list[Span]) -> Array:
         requests = [
@@ -227,13 +213,13 @@ class _RangedObjects(Ranged):
             for file, offset, length in spans
             for done in range(0, length, REQUEST_BYTES)
         ]
-        pieces = self.disk.each(self._fetch, requests)
+        pieces = self._bucket.each(self._fetch, requests)
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.uint8), *pieces])
 
     def _fetch(self, span: Span) -> Array:
         file, offset, length = span
-        data = self.disk.fetch(self._names[file], (offset, offset + length), self._sizes[file])
+        data = self._bucket.fetch(self._names[file], (offset, offset + length), self._sizes[file])
         return np.frombuffer(data, np.uint8)
 
     def close(self) -> None:
-        self.disk.close()
+        self._bucket.close()

@@ -47,7 +47,7 @@ def require_obstore(purpose: str) -> None:
         raise StorageError(f"{purpose} needs obstore. Install fmtbench with its extra: .[s3]")
 
 
-def store_at(url: Url) -> Any:
+def client_for(url: Url) -> Any:
     from obstore.store import from_url
 
     if forks.inherited("obstore"):
@@ -60,8 +60,8 @@ def store_at(url: Url) -> Any:
     return from_url(str(url), **settings)
 
 
-def aside(action: Callable[..., T], *arguments: Any) -> T:
-    """In a short-lived process where that keeps this one free to fork workers later."""
+def in_subprocess(action: Callable[..., T], *arguments: Any) -> T:
+    """Call it in a short-lived process, where that keeps this one free to fork workers later."""
     if not is_unused() or not processes.can_fork():
         return action(*arguments)
     forking = multiprocessing.get_context("fork")

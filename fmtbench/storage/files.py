@@ -3,29 +3,25 @@
 import copy
 import io
 import os
-import resource
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import accumulate, groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from fmtbench.core import buffers
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import DatasetError, StorageError, cause
-from fmtbench.core.manifest import damaged, sha256_of
+from fmtbench.core.errors import StorageError, cause
+from fmtbench.core.manifest import damaged
 from fmtbench.core.resources import spare_memory
+from fmtbench.storage.base import Store
 from fmtbench.storage.handles import Handles
 from fmtbench.storage.mapping import MAX_FILES, Mapping
-from fmtbench.storage.mounts import mount_of
 from fmtbench.storage.ranges import Ranged, Span
 
-T = TypeVar("T")
-R = TypeVar("R")
 # A file's number, an offset in it, and the memory to fill from there.
 _Read = tuple[int, int, memoryview]
 
@@ -33,86 +29,7 @@ _Read = tuple[int, int, memoryview]
 HINT_BYTES = 512 * 1024
 # Reading ahead takes whole blocks of this size, if the files fit in this share of spare memory.
 AROUND_BYTES, AHEAD_SHARE = 256 * 1024, 0.25
-# Opening a file cannot be hinted, so opens overlap on this many threads.
-OPEN_THREADS = 32
-# Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
-QUIET_READS = 6
 MAX_FILE_BYTES = 1 << 30
-STREAM_BUFFER = 1 << 20
-
-
-class Disk:
-    """The storage under a folder, and whether its last reads came from the page cache."""
-
-    # A read of this size comes near the storage's whole bandwidth.
-    block_bytes = 1 << 20
-
-    def __init__(self, folder: Path, witness: Path | None = None) -> None:
-        """`witness` is a file that changes when the folder's data is replaced."""
-        self._witness = witness
-        self._testimony = None if witness is None else (self.marks(), sha256_of(witness))
-        self.local = mount_of(folder).local
-        self._quiet_reads = self._blocks_read = 0
-
-    @property
-    def warm(self) -> bool:
-        return self.local and self._quiet_reads >= QUIET_READS
-
-    @property
-    def forkable(self) -> bool:
-        """Whether a fork made just now could read from it."""
-        return True
-
-    def name_of(self, path: Path | str) -> str:
-        return str(path)
-
-    def read(self, path: str) -> bytes:
-        return read_whole(path)
-
-    def ranged(self, paths: Sequence[str], sizes: Sequence[int]) -> Ranged:
-        return RangedFiles(self, paths, sizes)
-
-    def marks(self) -> tuple[int, int] | None:
-        """The witness's size and time, if there is one."""
-        with suppress(OSError):
-            status = os.stat(self._witness or "")
-            return status.st_size, status.st_mtime_ns
-        return None
-
-    def check_unreplaced(self) -> None:
-        """Before a file is used: new pixels under the old index would pass for right."""
-        if self._witness is None or self._testimony is None or self.marks() == self._testimony[0]:
-            return
-        if sha256_of(self._witness) != self._testimony[1]:
-            raise DatasetError(
-                f"{self._witness.parent} was replaced while it was open. Open it again."
-            )
-
-    def open(self, path: Path) -> BinaryIO:
-        """For reading from start to end."""
-        return open(path, "rb", buffering=STREAM_BUFFER)
-
-    @contextmanager
-    def watching(self, since_last: bool = False) -> Iterator[None]:
-        # Block input is the one sign that needs no privilege: mincore lies about others' files.
-        before = self._blocks_read if since_last else _blocks_read()
-        yield
-        self._blocks_read = _blocks_read()
-        self._quiet_reads = self._quiet_reads + 1 if self._blocks_read == before else 0
-
-    def each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Do something that opens files: in turn where that is quick, else many at once."""
-        if self.warm or len(items) <= 1:
-            return [action(item) for item in items]
-        threads = min(OPEN_THREADS, len(items))
-        shares = [items[first::threads] for first in range(threads)]
-        with ThreadPoolExecutor(threads, "fmtbench-open") as pool:
-            done = list(pool.map(lambda share: [action(item) for item in share], shares))
-        return [done[at % threads][at // threads] for at in range(len(items))]
-
-
-def _blocks_read() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 def unreadable(path: Path | str, error: OSError) -> StorageError:
@@ -146,8 +63,8 @@ def read_whole(path: str) -> bytes:
 
 
 class RangedFiles(Ranged):
-    def __init__(self, disk: Disk, paths: Sequence[str], sizes: Sequence[int]) -> None:
-        self.disk = disk
+    def __init__(self, disk: Store, paths: Sequence[str], sizes: Sequence[int]) -> None:
+        self._disk = disk
         self._paths = paths
         self._sizes = sizes
         self._files: Handles[io.FileIO] = Handles()
@@ -167,15 +84,18 @@ class RangedFiles(Ranged):
         self._files.clear()
         self._mapping.clear()
 
+    def _watching(self, since_last: bool = False) -> AbstractContextManager[None]:
+        return self._disk.watching(since_last)
+
     def _mapped(self, ranges: Array) -> tuple[Array, Array] | None:
         # Only local files are ever warm: a mapped file that fails would kill the process.
-        if not self.disk.warm or len(self._paths) > MAX_FILES:
+        if not self._disk.warm or len(self._paths) > MAX_FILES:
             return None
         files, offsets = ranges["file"], ranges["offset"]
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
         touched = set(files.tolist())
         if not mapping.is_sound(touched):
-            self.disk.check_unreplaced()
+            self._disk.check_unreplaced()
             for file in touched:
                 check_size(self._paths[file], self._sizes[file])
                 mapping.include(file, self._paths[file])
@@ -190,7 +110,7 @@ class RangedFiles(Ranged):
         if all(file in self._files for file, _ in groups):
             self._fetch(groups)
         else:
-            self.disk.each(lambda group: self._fetch([group]), groups)
+            self._disk.each(lambda group: self._fetch([group]), groups)
         return buffer
 
     def _fetch(self, groups: Sequence[tuple[int, list[_Read]]]) -> None:
@@ -219,7 +139,7 @@ class RangedFiles(Ranged):
     def _open(self, file: int) -> io.FileIO:
         def opened() -> io.FileIO:
             handle = _RandomAccessFile(self._paths[file])
-            self.disk.check_unreplaced()
+            self._disk.check_unreplaced()
             return handle
 
         return self._files.get(file, opened)

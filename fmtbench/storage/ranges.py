@@ -1,15 +1,13 @@
 """What the direct reader needs of any storage: byte ranges, merged into few requests."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Self
+from contextlib import AbstractContextManager, nullcontext
+from typing import Self
 
 import numpy as np
 
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.storage.gather import gather
-
-if TYPE_CHECKING:
-    from fmtbench.storage.files import Disk
 
 # A file's number, an offset in it, and a length.
 Span = tuple[int, int, int]
@@ -18,13 +16,12 @@ Span = tuple[int, int, int]
 class Ranged(ABC):
     """Reads ranges of a fixed set of files. Safe across threads, forks and pickling."""
 
-    disk: "Disk"
     # Ranges this close are read as one. Tar headers and LMDB's padding share pages with samples.
     merge_gap = 8192
 
     def read_rows(self, ranges: Array, length: int) -> Array:
         """Ranges of one length, as the rows of a new uint8 array, which may be read-only."""
-        with self.disk.watching():
+        with self._watching():
             if mapped := self._mapped(ranges):
                 return gather(*mapped, length)
             buffer, starts = self._read(ranges)
@@ -34,19 +31,23 @@ class Ranged(ABC):
             return gather(buffer, starts, length)
 
     def read_bytes(self, ranges: Array) -> list[bytes]:
-        with self.disk.watching():
+        with self._watching():
             return [*map(bytes, self._views(ranges))]
 
     def read_views(self, ranges: Array) -> list[memoryview]:
         """With no copy, so they may be of a mapped file."""
         # Their pages are touched only later, so what matters is any read since the last call.
-        with self.disk.watching(since_last=True):
+        with self._watching(since_last=True):
             return self._views(ranges)
 
     def _views(self, ranges: Array) -> list[memoryview]:
         buffer, starts = self._mapped(ranges) or self._read(ranges)
         spans = map(slice, starts.tolist(), (starts + ranges["length"]).tolist())
         return [*map(buffer.data.__getitem__, spans)]
+
+    def _watching(self, since_last: bool = False) -> AbstractContextManager[None]:
+        """Surrounds each read, for a storage that learns from them whether it is cached."""
+        return nullcontext()
 
     def _mapped(self, ranges: Array) -> tuple[Array, Array] | None:
         """As `_read`, if they are in memory already."""

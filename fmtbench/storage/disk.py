@@ -1,0 +1,132 @@
+"""A folder of the file system: a local disk, or any mount."""
+
+import os
+import resource
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fmtbench.core.errors import DatasetError
+from fmtbench.core.index import INDEX, IndexFile
+from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, sha256_of
+from fmtbench.core.resources import usable_cores
+from fmtbench.storage import pagecache
+from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
+from fmtbench.storage.files import RangedFiles, check_size, read_whole
+from fmtbench.storage.mounts import mount_of
+from fmtbench.storage.ranges import Ranged
+
+# Opening a file cannot be hinted, so opens overlap on this many threads.
+OPEN_THREADS = 32
+# Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
+QUIET_READS = 6
+
+
+class Disk(Store):
+    folder: Path
+
+    def __init__(self, folder: Path) -> None:
+        # Absolute, so that an open dataset outlives a change of the working folder.
+        self.place = self.folder = folder.absolute()
+        self._given = folder
+        self._quiet_reads = self._blocks_read = 0
+        # Of the manifest when the dataset was opened: its size and time, and its digest.
+        self._opened: tuple[object, str] | None = None
+
+    @cached_property
+    def local(self) -> bool:
+        return mount_of(self.folder).local
+
+    @property
+    def warm(self) -> bool:
+        return self._quiet_reads >= QUIET_READS and self.local
+
+    @property
+    def transfers(self) -> int:
+        return usable_cores()
+
+    def describe(self) -> str:
+        return mount_of(self.folder).describe()
+
+    def datasets(self) -> Sequence[Path]:
+        return datasets_under(self._given)
+
+    def manifest(self) -> Manifest:
+        return Manifest.read(self.folder)
+
+    def open_dataset(self) -> tuple[Manifest, IndexFile]:
+        manifest = self.manifest()
+        self._opened = self._status(), sha256_of(self.folder / MANIFEST)
+        self.each(lambda file: check_size(self.name_of(file.name), file.size), manifest.files)
+        return manifest, IndexFile(self.folder / INDEX)
+
+    def _status(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = os.stat(self.folder / MANIFEST)
+            return status.st_size, status.st_mtime_ns
+        return None
+
+    def modified(self) -> object:
+        return self._opened and self._status()
+
+    def check_unreplaced(self) -> None:
+        if self._opened is None or self._status() == self._opened[0]:
+            return
+        if sha256_of(self.folder / MANIFEST) != self._opened[1]:
+            raise DatasetError(f"{self.folder} was replaced while it was open. Open it again.")
+
+    def read(self, name: str) -> bytes:
+        return read_whole(os.path.join(self.folder, name))
+
+    def open(self, name: str) -> BinaryIO:
+        return open(self.folder / name, "rb", buffering=STREAM_BUFFER)
+
+    def ranged(self, names: Sequence[str], sizes: Sequence[int]) -> Ranged:
+        return RangedFiles(self, [*map(self.name_of, names)], sizes)
+
+    def seekable(self, name: str, size: int) -> Path:
+        return self.folder / name
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.folder, read_only=True)
+
+    def preload(self, paths: Iterable[str]) -> None:
+        pagecache.load(paths)
+
+    def evict(self, paths: Iterable[str]) -> float | None:
+        return pagecache.evict(paths)
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(self.folder).free
+
+    def put_files(self, source: Path, names: Sequence[str]) -> None:
+        for name in names:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, self.folder / name)
+
+    @contextmanager
+    def watching(self, since_last: bool = False) -> Iterator[None]:
+        # Block input is the one sign that needs no privilege: mincore lies about others' files.
+        before = self._blocks_read if since_last else _blocks_read()
+        yield
+        self._blocks_read = _blocks_read()
+        self._quiet_reads = self._quiet_reads + 1 if self._blocks_read == before else 0
+
+    def each(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if self.warm or len(items) <= 1:
+            return [action(item) for item in items]
+        threads = min(OPEN_THREADS, len(items))
+        shares = [items[first::threads] for first in range(threads)]
+        with ThreadPoolExecutor(threads, "fmtbench-open") as pool:
+            done = list(pool.map(lambda share: [action(item) for item in share], shares))
+        return [done[at % threads][at // threads] for at in range(len(items))]
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock

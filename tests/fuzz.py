@@ -25,7 +25,7 @@ def seeds(name, folder):
     """Also puts into `folder` the files that a list names."""
     import others
 
-    from fmtbench.formats import mindrecord
+    from fmtbench.formats.mindrecord import write as mindrecord
 
     if name == "list":
         for image in ("a.png", "b c.png"):
@@ -85,7 +85,10 @@ def main(name, *flags):
 
     with atheris.instrument_imports(include=["fmtbench"]):
         import fmtbench.dataset.opening  # noqa: F401
-        from fmtbench.foreign import lmdb, mindrecord, tfrecord, webdataset  # noqa: F401
+        from fmtbench import formats
+
+        for each in ("lmdb", "mindrecord", "pickle", "tfrecord", "webdataset"):
+            _ = formats.load(each).scanner
 
     os.environ["XDG_CACHE_HOME"] = os.devnull
     # libFuzzer ends the process itself, so the caller gives a TMPDIR to remove afterwards.

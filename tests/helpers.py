@@ -44,7 +44,7 @@ def pillow_pixels(path):
 
 def readers_of(name):
     """A library reader that needs a framework is tested where that is installed."""
-    package = getattr(formats.load(name).reader, "package", "os")
+    package = formats.load(name).framework or "os"
     return formats.READERS if find_spec(package.partition(".")[0]) else ("direct",)
 
 

@@ -214,13 +214,30 @@ def test_awkward_values(tmp_path, name, encoding):
 def test_many_chunks_and_files_in_one_shard(photos, tmp_path, monkeypatch, name, encoding):
     monkeypatch.setattr("fmtbench.conversion.shard.CHUNK_SAMPLES", 7)
     monkeypatch.setattr("fmtbench.formats.spool.SLAB_BYTES", 5000)
-    monkeypatch.setattr("fmtbench.formats.mindrecord.PAGE_BYTES", 32768)
-    monkeypatch.setattr("fmtbench.formats.zarr.CHUNK_BYTES", 5000)
-    monkeypatch.setattr("fmtbench.formats.zarr.FILE_BYTES", 14000)
+    monkeypatch.setattr("fmtbench.formats.mindrecord.write.PAGE_BYTES", 32768)
+    monkeypatch.setattr("fmtbench.formats.zarr.write.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("fmtbench.formats.zarr.write.FILE_BYTES", 14000)
     fmtbench.convert(photos, tmp_path, formats=[name], encoding=encoding, shards=1)
     for reader in readers_of(name):
         dataset = fmtbench.open(tmp_path / name, reader)
         assert_like_source(dataset, photos, in_order(dataset))
+
+
+@every_format
+@every_reader
+@pytest.mark.filterwarnings("ignore:.*have no byte ranges")
+@pytest.mark.parametrize("encoding", ["raw", "original"])
+def test_a_scan_finds_what_was_written(converted, tmp_path, name, reader, encoding):
+    """With no manifest and no index, the files are as if another tool had written them."""
+    if name == "lmdb":
+        pytest.skip("its scanner knows a record for each sample, and this has one for each field")
+    if (name, encoding) == ("mindrecord", "raw"):
+        pytest.skip("its files do not hold the shape of raw pixels")
+    written = converted(encoding) / name
+    shutil.copytree(written, tmp_path / "bare", ignore=shutil.ignore_patterns("fmtbench*"))
+    scanned = in_order(fmtbench.open(tmp_path / "bare", reader))
+    for expected, batch in zip(in_order(fmtbench.open(written)), scanned, strict=True):
+        torch.testing.assert_close({key: batch[key] for key in expected}, expected, rtol=0, atol=0)
 
 
 @every_format

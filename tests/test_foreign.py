@@ -31,8 +31,8 @@ from others import (
 )
 
 import fmtbench
-from fmtbench.foreign.mindrecord import KIND as MINDRECORD
-from fmtbench.foreign.webdataset import TarKind
+from fmtbench import formats
+from fmtbench.formats.webdataset.scan import Scanner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no byte ranges")
 IN_ORDER = {"shuffle": False, "workers": 0, "device": "cpu"}
@@ -272,8 +272,8 @@ def test_opening_runs_no_code(tmp_path):
 
 
 def test_the_index_is_kept_elsewhere_until_it_is_stale(tmp_path, monkeypatch):
-    path, real, scans = WRITERS["tar"][0](tmp_path / "a.tar"), TarKind.scan, []
-    monkeypatch.setattr(TarKind, "scan", lambda *arguments: scans.append(1) or real(*arguments))
+    path, real, scans = WRITERS["tar"][0](tmp_path / "a.tar"), Scanner.scan, []
+    monkeypatch.setattr(Scanner, "scan", lambda *arguments: scans.append(1) or real(*arguments))
     first = fmtbench.open(path)
     assert (fmtbench.open(path).fingerprint, len(scans)) == (first.fingerprint, 1)
     # The same size and the same time, as `cp -p` can leave it.
@@ -288,7 +288,13 @@ def test_the_index_is_kept_elsewhere_until_it_is_stale(tmp_path, monkeypatch):
 def test_mindrecord_3_packs_integers():
     packed = struct.pack(">I", 5) + b"\x06\xc0" + struct.pack("<bbhiq", 1, -1, 300, -70000, 2**40)
     layout = json.dumps(["blob", "3.0", {"a": {"type": "int64", "shape": [-1]}}, ["a"]])
-    assert MINDRECORD.parse(layout, packed)["a"].tolist() == [1, -1, 300, -70000, 2**40]
+    assert formats.load("mindrecord").scanner.parse(layout, packed)["a"].tolist() == [
+        1,
+        -1,
+        300,
+        -70000,
+        2**40,
+    ]
 
 
 @pytest.mark.mount

@@ -33,7 +33,9 @@ class Outline:
             size = raw_bytes * _SHARE_OF_RAW.get(copy.encoding, 0) or file_bytes
             loose = copy.format == formats.FOLDER
             on_disk = (
-                -(-size // 4096) * 4096 if loose else formats.load(copy.format).footprint(size)
+                -(-size // 4096) * 4096
+                if loose
+                else formats.load(copy.format).writer.footprint(size)
             )
             return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
 

@@ -71,7 +71,7 @@ def meet() -> None:
 def _client(action: Callable[[A], T], argument: A) -> Iterator[tuple[BaseProcess, Connection]]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["fmtbench.bench.trial", *(f"fmtbench.formats.{name}" for name in EVERY_FORMAT)]
+        ["fmtbench.bench.trial", *(f"fmtbench.formats.{name}.read" for name in EVERY_FORMAT)]
     )
     ours, theirs = context.Pipe()
     process = context.Process(target=_child, args=(action, argument, theirs))

@@ -23,7 +23,7 @@ from fmtbench.core.schema import MODES, Resize
 from fmtbench.core.urls import Url, place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import catalogs_of
-from fmtbench.foreign.find import Found, foreign_splits
+from fmtbench.formats.discovery.find import Found, foreign_splits
 from fmtbench.sources import synthetic
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of

@@ -12,7 +12,7 @@ from fmtbench.core.urls import Place
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
-from fmtbench.foreign.catalog import Catalog
+from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.sources.table import Table
 from fmtbench.storage.pagecache import files_under
 

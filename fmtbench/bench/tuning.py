@@ -10,7 +10,7 @@ from fmtbench.bench.results import Trial
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
 from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
-from fmtbench.formats.streams import FrameworkReader
+from fmtbench.formats.frameworks import FrameworkReader
 from fmtbench.loading.workers.config import MOST_WORKERS
 
 

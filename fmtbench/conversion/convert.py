@@ -26,8 +26,8 @@ from fmtbench.core.urls import Url, place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
 from fmtbench.dataset.stored import ContainerDataset
-from fmtbench.foreign.find import foreign_splits
 from fmtbench.formats import FORMATS
+from fmtbench.formats.discovery.find import foreign_splits
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource

@@ -65,7 +65,7 @@ class Plan:
     def stored(self) -> Fields:
         stored = {name: self.settings.stored(field) for name, field in self.found.items()}
         for name in self.settings.formats:
-            formats.load(name).check(stored)
+            formats.load(name).writer.check(stored)
         return stored
 
     @cached_property
@@ -112,7 +112,7 @@ class Plan:
                     remove(path)
 
     def bytes_to_write(self) -> float:
-        footprints = [formats.load(name).footprint for name in self.settings.formats]
+        footprints = [formats.load(name).writer.footprint for name in self.settings.formats]
         sample = sum(footprint(size) for footprint in footprints for size in self.value_bytes)
         return sample * sum(len(self.shards[number]) for number in self.unfinished())
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
-from fmtbench.formats import EVERY_FORMAT
+from fmtbench.formats import EVERY_FORMAT, load, with_option
 
 
 def check_protocol(protocol: int | None, formats: tuple[str, ...]) -> None:
-    if protocol is not None and (protocol not in range(6) or "pickle" not in formats):
+    used = with_option("pickle_protocol").intersection(formats)
+    if protocol is not None and (protocol not in range(6) or not used):
         raise UsageError("--pickle-protocol is 0 to 5, and needs pickle among the formats.")
 
 
@@ -41,10 +42,11 @@ class Settings:
 
     def writer_options(self) -> dict[str, dict[str, int]]:
         """By format."""
-        options: dict[str, dict[str, int]] = {name: {} for name in self.formats}
-        if self.pickle_protocol is not None:
-            options["pickle"] = {"protocol": self.pickle_protocol}
-        return options
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        return {
+            name: {key: given[key] for key in load(name).options if key in given}
+            for name in self.formats
+        }
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""

@@ -114,7 +114,8 @@ class Staging:
             )
         if names and not overwrite:
             raise DatasetError(
-                f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
+                f"{target} already exists. "
+                "Pass --overwrite to replace it, or choose another folder."
             )
 
     def first_shard(self, targets: Sequence[Place]) -> int:

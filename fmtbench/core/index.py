@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,12 @@ INLINE_BYTES = 128
 
 def is_inline(field: Field) -> bool:
     return field.dense and field.nbytes <= INLINE_BYTES
+
+
+def ranges_of(files: Any, offsets: Any, lengths: Any) -> Array:
+    ranges = np.empty(len(offsets), RANGE)
+    ranges["file"], ranges["offset"], ranges["length"] = files, offsets, lengths
+    return ranges
 
 
 def write_index(path: Path, columns: Columns, keys: Strings) -> None:

@@ -10,9 +10,9 @@ from fmtbench.core.schema import MODES, Field
 from fmtbench.core.text import pattern_for
 from fmtbench.dataset.base import no_labels
 from fmtbench.dataset.stored import ContainerDataset
-from fmtbench.foreign.catalog import Catalog, catalog_of, with_classes
-from fmtbench.foreign.find import Found
-from fmtbench.foreign.readers import ForeignDirectReader, ForeignLibraryReader
+from fmtbench.formats.discovery.catalog import Catalog, catalog_of, with_classes
+from fmtbench.formats.discovery.find import Found
+from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.resolve import SourceOptions
 from fmtbench.storage.stores import store_at

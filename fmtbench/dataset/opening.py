@@ -12,8 +12,8 @@ from fmtbench.core.urls import Url, place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
-from fmtbench.foreign.find import Found, foreign_splits
 from fmtbench.formats import READERS
+from fmtbench.formats.discovery.find import Found, foreign_splits
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.fields import fields_of
 from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of

@@ -1,5 +1,11 @@
 """The contract of a format.
 
+A format is a package that defines `FORMAT`, a `Format`, and has three modules:
+
+    write.py  `Writer` writes a shard, and says where the bytes of each value lie.
+    read.py   `Reader` reads such shards with the format's own library.
+    scan.py   `Scanner` surveys and reads files that another tool wrote. See `scanning`.
+
 A format stores two kinds of column: dense numbers (`Field.dense`) and byte strings. It knows
 nothing of images. Readers must be safe to share between threads, to fork and to pickle, which
 they are if they keep what they open in `Handles`.
@@ -8,18 +14,20 @@ they are if they keep what they open in `Handles`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, merge, offsets_of, split_by_part
 from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
-from fmtbench.core.index import RANGE
+from fmtbench.core.index import ranges_of
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.arrangement import Arrangement
-from fmtbench.storage.base import Store
+from fmtbench.formats.scanning import Scanner
+from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.handles import LIMIT, Handles
 
 Handle = TypeVar("Handle")
@@ -37,20 +45,14 @@ class Written:
     companions: list[str] = field(default_factory=list)
     # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
     # values do not lie in the files as they are, and only the library can read them.
-    places: dict[str, list[tuple[str, Array, Array]]] = field(default_factory=dict)
+    places: dict[str, list[tuple[str, Any, Any]]] = field(default_factory=dict)
 
     def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
-        run = np.broadcast_arrays(np.asarray(offsets, np.int64), np.asarray(lengths, np.int64))
-        self.places.setdefault(name, []).append((file, run[0], run[1]))
+        self.places.setdefault(name, []).append((file, offsets, lengths))
 
     def ranges(self, name: str, files: Sequence[str]) -> Array:
         numbers = {file: number for number, file in enumerate(files)}
-        pieces = []
-        for file, offsets, lengths in self.places[name]:
-            piece = np.empty(len(offsets), RANGE)
-            piece["file"], piece["offset"], piece["length"] = numbers[file], offsets, lengths
-            pieces.append(piece)
-        return np.concatenate(pieces)
+        return np.concatenate([ranges_of(numbers[file], *run) for file, *run in self.places[name]])
 
 
 class Writer(ABC):
@@ -63,6 +65,15 @@ class Writer(ABC):
         self.count = 0
         self.written = Written()
 
+    @staticmethod
+    def footprint(size: float) -> float:
+        """About how much disk a value of this size takes."""
+        return size
+
+    @staticmethod  # noqa: B027
+    def check(fields: Fields) -> None:
+        """Refuses fields that the format cannot hold."""
+
     def add(self, columns: Columns) -> None:
         self.append(columns)
         self.count += len(next(iter(columns.values())))
@@ -71,13 +82,39 @@ class Writer(ABC):
     def append(self, columns: Columns) -> None:
         """Store samples, of which the first is number `self.count` of this shard."""
 
-    @abstractmethod
-    def finish(self) -> None:
+    def finish(self) -> None:  # noqa: B027
         """Complete the files and `self.written`."""
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Let go of what is open. Called after `finish`, or instead of it."""
+
+
+class FileWriter(Writer):
+    """Writes a shard as one file, a sample at a time."""
+
+    suffix: ClassVar[str]
+
+    def __init__(self, folder: Path, stem: str, fields: Fields) -> None:
+        super().__init__(folder, stem, fields)
+        self.name = stem + self.suffix
+        self.file = open(folder / self.name, "wb", buffering=STREAM_BUFFER)  # noqa: SIM115
+
+    @abstractmethod
+    def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
+        """Returns the offset and the length of each value, but for any that are inline."""
+
+    def append(self, columns: Columns) -> None:
+        samples = enumerate(zip(*columns.values(), strict=True), self.count)
+        spans = [self.write(row, dict(zip(columns, each, strict=True))) for row, each in samples]
+        for name in spans[0]:
+            self.written.place(name, self.name, *np.transpose([each[name] for each in spans]))
+
+    def finish(self) -> None:
+        self.file.close()
+        self.written.parts.append(Part(self.name, self.count))
+
+    def close(self) -> None:
+        self.file.close()
 
 
 class Reader(ABC):
@@ -180,15 +217,43 @@ class StreamReader(LibraryReader[Handle]):
 
 @dataclass(frozen=True)
 class Format:
-    # Called as `Writer` is, and with any of the conversion's options for this format.
-    writer: Callable[..., Writer]
-    reader: type[LibraryReader[Any]]
-    # About how much disk a value of a given size takes.
-    footprint: Callable[[float], float] = float
-    # Refuses fields that the format cannot hold.
-    check: Callable[[Fields], None] = lambda fields: None
+    """What is known of a format without importing its library, and the way to the rest."""
+
+    name: str
+    # The settings of a conversion that its writer takes, by keyword.
+    options: tuple[str, ...] = ()
     # Of the fields whose numbers it does not store as they are delivered.
     arrangements: Callable[[Fields], Mapping[str, Arrangement]] = lambda fields: {}
+    # The framework that its library reader needs, which fmtbench does not depend on.
+    framework: str | None = None
+
+    # The rest tells its files from others. With no signature or marker, it needs no scanner.
+    # True of the first bytes of a file. Where several formats match, the highest priority wins.
+    signature: Callable[[bytes], object] = lambda head: False
+    priority: int = 0
+    may_be_gzipped: bool = False
+    # A folder that holds any marker is one part. One that holds `inner_file` stands for that file.
+    markers: tuple[str, ...] = ()
+    inner_file: str | None = None
+    # Files beside the parts that have the signature, and no samples.
+    metadata_files: tuple[str, ...] = ()
+    # Whether a file with no signature is as a writer leaves a shard that got no samples.
+    is_empty_shard: Callable[[Path], bool] = lambda path: False
+
+    @property
+    def writer(self) -> type[Writer]:
+        return cast(type[Writer], self._module("write").Writer)
+
+    @property
+    def reader(self) -> type[LibraryReader[Any]]:
+        return cast(type[LibraryReader[Any]], self._module("read").Reader)
+
+    @property
+    def scanner(self) -> Scanner:
+        return cast(Scanner, self._module("scan").Scanner())
+
+    def _module(self, name: str) -> Any:
+        return import_module(f"fmtbench.formats.{self.name}.{name}")
 
 
 def dense_column(field: Field, values: Sequence[Any]) -> Array:

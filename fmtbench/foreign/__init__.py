@@ -1,1 +1,0 @@
-"""Datasets that other tools wrote: a module for each kind, and what they share."""

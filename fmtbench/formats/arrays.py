@@ -1,0 +1,149 @@
+"""What HDF5 and Zarr share: a file of named arrays, each with a row for every sample."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.index import INLINE_BYTES, is_inline, ranges_of
+from fmtbench.formats.base import LibraryReader
+from fmtbench.formats.scanning import Rows, Scanner, Wanted
+from fmtbench.formats.survey import NUMBERS, OTHER, Column, Gatherer, Survey
+from fmtbench.storage.files import MAX_FILE_BYTES
+from fmtbench.storage.handles import Handles
+
+MOST_ROWS = 100_000_000
+# A chunk of this many rows or more is kept once it is decoded, since its next rows come soon.
+_KEPT_ROWS, _KEPT_BYTES = 32, 64 << 20
+_SCANNED_ROWS = 256
+
+
+class _Packed:
+    """Files end to end in one array of bytes, with where each starts and stops in another."""
+
+    dtype, chunks = np.dtype(object), None
+
+    def __init__(self, flat: Any, edges: Array) -> None:
+        self._flat = flat
+        self._spans = edges if edges.ndim == 2 else np.stack([edges[:-1], edges[1:]], 1)
+        self.shape = (len(self._spans),)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        spans, values = self._spans[rows], []
+        # Each call to a library is dear, so there is one for each run of values that touch.
+        for run in np.split(spans, np.flatnonzero(spans[1:, 0] != spans[:-1, 1]) + 1):
+            flat = self._flat[int(run[0, 0]) : int(run[-1, 1])]
+            values += [flat[start:stop].tobytes() for start, stop in (run - run[0, 0]).tolist()]
+        return objects(values)
+
+
+class ArrayReader(LibraryReader[dict[str, Any]]):
+    needs_paths = False
+    # Ends the name of the array that says where the values of a packed one lie.
+    edges: ClassVar[str]
+
+    @abstractmethod
+    def arrays(self, part: str) -> Callable[[str, str], Any]:
+        """Opens an array of the part, by the name of its field and a suffix."""
+
+    @staticmethod
+    @abstractmethod
+    def take(array: Any, rows: Array) -> Array:
+        """In the way that is quickest for this library."""
+
+    def open(self, part: str) -> dict[str, Any]:
+        named, arrays = self.arrays(part), {}
+        for name, field in self.fields.items():
+            arrays[name] = named(name, "")[:] if is_inline(field) else named(name, "")
+            if not field.dense:
+                arrays[name] = _Packed(arrays[name], named(name, self.edges)[:])
+        return arrays
+
+    def read_part(self, handle: dict[str, Any], rows: Array) -> Columns:
+        return {
+            name: array[rows] if isinstance(array, np.ndarray | _Packed) else self.take(array, rows)
+            for name, array in handle.items()
+        }
+
+
+class ArrayScanner(Scanner):
+    streams = False
+    reader: ClassVar[type[ArrayReader]]
+
+    @abstractmethod
+    def arrays(self, path: Path) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def locate(self, path: Path, array: Any, numbers: Mapping[Path, int]) -> Array | None:
+        """The range of each row, if each lies in a file as it is."""
+
+    def _columns(self, path: Path) -> dict[str, Any]:
+        arrays = {name: a for name, a in self.arrays(path).items() if a.shape and a.shape[0]}
+        for name in [name for name in arrays if name.endswith((".offsets", ".spans"))]:
+            if (flat := name.rpartition(".")[0]) in arrays and arrays[flat].dtype == np.uint8:
+                arrays[flat] = _Packed(arrays[flat], arrays.pop(name)[:])
+        return arrays
+
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+        arrays = self._columns(path).items()
+        return Survey({name: self._column(path, name, array, numbers) for name, array in arrays})
+
+    def _column(self, path: Path, name: str, array: Any, numbers: Mapping[Path, int]) -> Column:
+        count, shape, dtype = array.shape[0], tuple(array.shape[1:]), np.dtype(array.dtype)
+        size = math.prod(shape) * dtype.itemsize
+        if count > MOST_ROWS or size > MAX_FILE_BYTES:
+            raise ValueError(f"its {name} is past the limits of {MOST_ROWS:,} rows and 1 GiB a row")
+        if dtype.kind in "OSUT" and not shape:
+            gatherer = Gatherer()
+            for first in range(0, count, _SCANNED_ROWS):
+                for value in _objects(array[first : first + _SCANNED_ROWS]):
+                    gatherer.add(value)
+            return gatherer.column()
+        if dtype.kind not in "biuf" or not size:
+            return Column(OTHER, (count,))
+        if size <= INLINE_BYTES:
+            return Column(NUMBERS, (count,), count * size, dtype.str, shape, np.asarray(array[:]))
+        ranges = self.locate(path, array, numbers)
+        return Column(NUMBERS, (count,), count * size, dtype.str, shape, ranges=ranges)
+
+    def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
+        arrays = self._columns(path)
+        takers = {name: self._taker(arrays[name]) for name in wanted}
+        return lambda rows: {name: take(rows) for name, take in takers.items()}
+
+    def _taker(self, array: Any) -> Any:
+        if isinstance(array, _Packed):
+            return array.__getitem__
+        if np.dtype(array.dtype).kind not in "biuf":
+            return lambda rows: _objects(self.reader.take(array, rows))
+        chunk = array.chunks[0] if array.chunks else 1
+        size = chunk * math.prod(array.shape[1:]) * array.dtype.itemsize
+        if chunk < _KEPT_ROWS or size > 4 * _KEPT_BYTES:
+            return lambda rows: self.reader.take(array, rows)
+        kept: Handles[Array] = Handles(max(1, _KEPT_BYTES // size))
+
+        def slab(number: int) -> Array:
+            return kept.get(number, lambda: array[number * chunk : (number + 1) * chunk])
+
+        return lambda rows: np.concatenate(
+            [slab(n)[rows[rows // chunk == n] % chunk] for n in np.unique(rows // chunk).tolist()]
+        )
+
+
+def _objects(values: Array) -> list[Any]:
+    """An image file may be kept as an array of uint8 with a length of its own."""
+    return [v.tobytes() if getattr(v, "dtype", None) == np.uint8 else v for v in values.tolist()]
+
+
+def chunk_ranges(array: Any, rows: int, places: Mapping[int, tuple[int, int]]) -> Array | None:
+    """From the file and the offset of each chunk of `rows` whole rows, if none is left out."""
+    count, size = array.shape[0], math.prod(array.shape[1:]) * array.dtype.itemsize
+    if len(places) < (chunks := -(-count // rows)):
+        return None
+    files, offsets = np.array([places[number] for number in range(chunks)], np.int64).T
+    number, within = np.divmod(np.arange(count), rows)
+    return ranges_of(files[number], offsets[number] + within * size, size)

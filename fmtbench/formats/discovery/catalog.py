@@ -1,0 +1,227 @@
+"""A foreign dataset's manifest and index, made by a scan and kept in the user's cache folder."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns
+from fmtbench.core.errors import SourceError
+from fmtbench.core.index import is_inline
+from fmtbench.core.manifest import File, Manifest, Part
+from fmtbench.core.schema import Field
+from fmtbench.core.strings import Strings
+from fmtbench.formats import load
+from fmtbench.formats.arrangement import Arrangement
+from fmtbench.formats.discovery import naming
+from fmtbench.formats.discovery.find import Found
+from fmtbench.formats.discovery.recognise import reading
+from fmtbench.formats.scanning import KEY
+from fmtbench.formats.survey import NUMBERS, TEXT, Column, Survey, joined
+from fmtbench.sources.resolve import FieldMap
+from fmtbench.storage.files import unreadable
+from fmtbench.storage.home import cache_home
+
+# A change to what a scan finds must raise this, so that earlier catalogs are made again.
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where a field comes from."""
+
+    theirs: str
+    # None for the bytes of an image file.
+    arrangement: Arrangement | None
+    # Set where the index has the ranges of the pieces that values parse from, and not their own.
+    piece: str | None
+
+
+@dataclass(frozen=True)
+class Catalog:
+    root: Path
+    # Its settings hold the bindings, the notes and a stamp of the files.
+    manifest: Manifest
+    index: Columns
+    keys: Strings
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.manifest.settings["notes"])
+
+    @property
+    def bindings(self) -> dict[str, Binding]:
+        return {
+            name: Binding(theirs, way and Arrangement(way[0], tuple(way[1]), way[2]), piece)
+            for name, (theirs, way, piece) in self.manifest.settings["bindings"].items()
+        }
+
+
+def catalog_of(found: Found, fields: FieldMap | None) -> Catalog:
+    given, scanner = naming.parse_map(fields), load(found.format).scanner
+    paths = [Path(os.path.abspath(path)) for path in found.paths]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    try:
+        statuses = {file: file.stat() for path in paths for file in scanner.files(path)}
+    except OSError as error:
+        raise unreadable(error.filename, error) from error
+    stamp = _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses.values()])
+    cache = cache_home() / "indexes" / f"{_digest([_VERSION, *map(str, statuses), given])}.npz"
+    if (cached := _read(cache, root)) and cached.manifest.settings["stamp"] == stamp:
+        return cached
+    numbers, surveys = {file: number for number, file in enumerate(statuses)}, {}
+    for path, as_given in zip(paths, found.paths, strict=True):
+        with reading(as_given, found.format):
+            surveys[str(path.relative_to(root))] = scanner.scan(path, numbers)
+    files = [File(str(file.relative_to(root)), s.st_size, "") for file, s in statuses.items()]
+    with reading(Path(found.pattern), found.format):
+        catalog = _assembled(found, root, surveys, files, given)
+    catalog.manifest.settings["stamp"] = stamp
+    _write(cache, catalog)
+    return catalog
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _assembled(
+    found: Found, root: Path, surveys: dict[str, Survey], files: list[File], given: dict[str, str]
+) -> Catalog:
+    surveys = {name: survey for name, survey in surveys.items() if survey.columns or survey.count}
+    names = dict.fromkeys(name for survey in surveys.values() for name in survey.columns)
+    columns = {n: joined([survey.columns.get(n) for survey in surveys.values()]) for n in names}
+    own_counts = tuple(survey.count for survey in surveys.values() if survey.count) or None
+    chosen = naming.choose(found.pattern, columns, own_counts, given)
+    counts = columns[next(iter(chosen.values()))].counts
+    parts = [Part(name, count) for name, count in zip(surveys, counts, strict=True)]
+    for part in (part for part in parts if not part.count):
+        raise ValueError(f"{part.name} has no {next(iter(chosen.values()))}, as the others have")
+    fields, index, bindings, classes, notes = {}, Columns(), {}, list[str](), list[str]()
+    for name, theirs in chosen.items():
+        column = columns[theirs]
+        if name == "label":
+            column, classes, notes = _as_labels(
+                column, next(iter(surveys.values())).classes.get(theirs)
+            )
+        fields[name], arrangement = naming.field_of(name, column, load(found.format).scanner.planes)
+        place, piece = _place(fields[name], column, arrangement)
+        index |= {} if place is None else {name: place}
+        bindings[name] = [theirs, arrangement and [*asdict(arrangement).values()], piece]
+        if place is not None and not is_inline(fields[name]):
+            _require_inside(place, files)
+    key = naming.key_column(columns, counts)
+    left = {n: c for n, c in columns.items() if n not in (*chosen.values(), KEY) and c is not key}
+    notes += [f"Left out, unless --fields names them: {naming.listing(left)}."] * bool(left)
+    numbered = (f"{part.name}:{row}" for part in parts for row in range(part.count))
+    keys = key.texts if key and key.texts else Strings.of(numbered)
+    fingerprint = hashlib.sha256(repr((files, fields)).encode(errors="replace") + keys.text)
+    for column_of_index in index.values():
+        fingerprint.update(column_of_index.tobytes())
+    manifest = Manifest(
+        format=found.format,
+        count=sum(counts),
+        payload=max(1, sum(columns[theirs].nbytes for theirs in chosen.values())),
+        fields=fields,
+        classes=classes,
+        fingerprint=fingerprint.hexdigest(),
+        settings={"bindings": bindings, "notes": notes},
+        parts=parts,
+        files=files,
+        notes=[],
+        ranged=len(index) == len(fields),
+    )
+    return Catalog(root, manifest, index, keys)
+
+
+def _place(
+    field: Field, column: Column, arrangement: Arrangement | None
+) -> tuple[Array | None, str | None]:
+    """A field's column of the index, and the piece that it is of."""
+    if is_inline(field):
+        assert arrangement is not None and column.values is not None
+        return arrangement.applied(column.values), None
+    if column.ranges is not None and (field.dense or arrangement is None):
+        return column.ranges, None
+    return column.piece_ranges, column.piece
+
+
+def _require_inside(ranges: Array, files: Sequence[File]) -> None:
+    """The direct reader trusts ranges with raw memory."""
+    sizes = np.array([file.size for file in files])[ranges["file"]]
+    for number in ranges["file"][
+        (ranges["offset"] < 0) | (ranges["offset"] > sizes - ranges["length"])
+    ]:
+        raise ValueError(f"{files[number].name} is truncated")
+
+
+def _as_labels(column: Column, names: list[str] | None) -> tuple[Column, list[str], list[str]]:
+    """Whole numbers become int64 and text becomes classes. Then come their names, and any notes."""
+    values = column.values
+    if column.holds == TEXT:
+        texts = [text.strip() for text in column.texts or ()]
+        names = None if all(text.isdecimal() for text in texts) else sorted(set(texts))
+        number_of = {name: number for number, name in enumerate(names or ())}
+        values = np.array([number_of[text] if names else int(text) for text in texts])
+    if values is None or values.shape[1:] not in ((), (1,)):
+        return column, [], []
+    with np.errstate(invalid="ignore"):
+        labels = values.astype(np.int64).reshape(-1)
+    if (labels != values.reshape(-1)).any():
+        return column, [], []
+    least, most = int(labels.min()), int(labels.max())
+    notes = [f"Labels run from 1 to {most}, as they are stored. They were not shifted."] * (
+        least == 1
+    )
+    column = replace(column, holds=NUMBERS, dtype=labels.dtype.str, shape=(), values=labels)
+    return column, names if names and least >= 0 and most < len(names) else [], notes
+
+
+def with_classes(catalog: Catalog, classes: list[str]) -> Catalog:
+    """Its labels as numbers into `classes`: by name where it has names, else as they are."""
+    labels, own = catalog.index.get("label"), catalog.manifest.classes
+    if labels is None or labels.dtype != np.int64 or labels.ndim != 1:
+        raise SourceError(f"The files in {catalog.root} have no labels for classes to name.")
+    if own:
+        number_of = {name: number for number, name in enumerate(classes)}
+        labels = np.array([number_of.get(name, -1) for name in own])[labels]
+    for row in np.flatnonzero((labels < 0) | (labels >= len(classes)))[:1].tolist():
+        found = catalog.index["label"][row]
+        raise SourceError(
+            f"The label of {catalog.keys[row]} in {catalog.root}, {own[found] if own else found}, "
+            f"is not among the {len(classes):,} classes, which count from 0. Correct --classes."
+        )
+    fingerprint = _digest([catalog.manifest.fingerprint, classes])
+    manifest = replace(catalog.manifest, classes=classes, fingerprint=fingerprint)
+    return replace(catalog, manifest=manifest, index=catalog.index | {"label": labels})
+
+
+def _read(path: Path, root: Path) -> Catalog | None:
+    with suppress(Exception), open(path, "rb") as file, np.load(file) as archive:
+        manifest = Manifest.parse(archive["manifest"].tobytes(), path)
+        index = {n: archive[f"field.{n}"] for n in manifest.fields if f"field.{n}" in archive}
+        return Catalog(
+            root, manifest, index, Strings(archive["text"].tobytes(), archive["offsets"])
+        )
+    return None
+
+
+def _write(path: Path, catalog: Catalog) -> None:
+    """Where there is no cache to write to, the next opening scans again."""
+    arrays: Mapping[str, Array] = {
+        "manifest": np.frombuffer(catalog.manifest.to_bytes(), np.uint8),
+        "text": np.frombuffer(catalog.keys.text, np.uint8),
+        "offsets": catalog.keys.offsets,
+        **{f"field.{name}": column for name, column in catalog.index.items()},
+    }
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            np.savez(Path(folder, path.name), **arrays)  # type: ignore[arg-type]
+            Path(folder, path.name).replace(path)

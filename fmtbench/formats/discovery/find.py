@@ -1,0 +1,212 @@
+"""From paths and patterns to the files of each split."""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from braceexpand import braceexpand
+
+from fmtbench.core.errors import SourceError
+from fmtbench.core.manifest import is_dataset
+from fmtbench.core.text import pattern_for
+from fmtbench.formats import load
+from fmtbench.formats.discovery.recognise import format_of, is_metadata, reading
+from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.lists.cells import named_as_file
+from fmtbench.sources.resolve import PathLike
+from fmtbench.sources.walk import holds_an_image, is_litter
+
+MOST_FILES = 100_000
+# A folder is one of images once this many have been seen, or if it has as many as other files.
+_ENOUGH_IMAGES = 64
+_SPLITS = {
+    "train": "train(ing)?|data_batch",
+    "val": "val(id|idation)?|dev|eval",
+    "test": "test(ing)?",
+}
+
+Part = tuple[str, Path]
+
+
+@dataclass(frozen=True)
+class Found:
+    format: str
+    paths: list[Path]
+
+    @property
+    def pattern(self) -> str:
+        """One that opens these files and no other part."""
+        names = [*map(str, self.paths)]
+        pattern = pattern_for(names)
+        others = {*glob.glob(pattern)} - {*names}
+        return "{" + ",".join(names) + "}" if any(format_of(Path(n)) for n in others) else pattern
+
+
+def foreign_splits(paths: Sequence[PathLike], charset: str | None = None) -> dict[str, Found]:
+    """By the name of each split, or by "" where there are none. Empty for any other source."""
+    each = [_parts(Path(path), charset) for path in paths]
+    if not any(each):
+        return {}
+    for path in (path for path, parts in zip(paths, each, strict=True) if not parts):
+        raise SourceError(f"{path} is not a dataset like the other sources. Convert it by itself.")
+    parts = list(dict.fromkeys(part for parts in each for part in parts))
+    name, first = parts[0]
+    for other, path in (part for part in parts if part[0] != name):
+        raise SourceError(
+            f"{first} is {name} and {path} is {other}. Give the files of one dataset, with a "
+            "pattern such as 'shards/*.tar'."
+        )
+    files, given = [path for _, path in parts], Path(paths[0])
+    if len(paths) == 1 and given.is_dir():
+        return {split: Found(name, own) for split, own in _by_split(given, files).items()}
+    if files == [given]:
+        with reading(given, name):
+            files = load(name).scanner.with_siblings(given)
+    return {"": Found(name, files)}
+
+
+def _parts(path: Path, charset: str | None) -> list[Part]:
+    if not os.path.lexists(path):
+        return _of_pattern(str(path)) if re.search(r"[*?[{]", str(path)) else []
+    if part := format_of(path):
+        return [part]
+    return _of_folder(path) if path.is_dir() else _of_list(path, charset)
+
+
+def _of_pattern(pattern: str) -> list[Part]:
+    # braceexpand would make all of a range before giving its first name.
+    counts = [abs(int(b) - int(a)) for a, b in re.findall(r"(\d{1,20})\.\.-?(\d{1,20})", pattern)]
+    try:
+        wide = max(counts, default=0) > MOST_FILES
+        names = [] if wide else [*islice(braceexpand(pattern), MOST_FILES + 1)]
+    except ValueError:  # Its braces do not pair, so it is only a name.
+        return []
+    if wide or len(names) > MOST_FILES:
+        raise SourceError(f"{pattern} names more than the limit of {MOST_FILES:,} files.")
+    paths = []
+    for name in names:
+        matched = [name] if os.path.exists(name) else glob.glob(name)
+        if not matched:
+            raise SourceError(f"{name} does not exist. Check the pattern {pattern}.")
+        paths += sorted(map(Path, matched), key=_natural)
+    if len(names) == 1 and not any(map(format_of, paths[:_ENOUGH_IMAGES])):
+        raise SourceError(f"{pattern} matches no dataset. For images, give their folder.")
+    return _recognised(paths) if len(names) == 1 else [*map(_required, paths)]
+
+
+def _required(path: Path) -> Part:
+    if part := format_of(path):
+        return part
+    raise SourceError(f"{path} is damaged, or is not a dataset. Restore it, or leave it out.")
+
+
+def _recognised(paths: list[Path]) -> list[Part]:
+    """Notes and indexes are passed over, but not a shard that has lost its beginning."""
+    kinds = {path: format_of(path) for path in paths if not is_metadata(path)}
+    families = {_family(path) for path, part in kinds.items() if part}
+    names = {part[0] for part in kinds.values() if part}
+    for path in (path for path, part in kinds.items() if not part and _family(path) in families):
+        if path.is_dir() or not all(load(name).is_empty_shard(path) for name in names):
+            _required(path)
+    return [part for part in kinds.values() if part]
+
+
+def _family(path: Path) -> str:
+    return re.sub(r"\d+", "", path.name)
+
+
+def _natural(path: Path) -> list[str]:
+    return [
+        piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))
+    ]
+
+
+def _of_folder(folder: Path) -> list[Part]:
+    others, images = list[Path](), 0
+    for path in _entries(folder, set()):
+        if named_as_file(path) or holds_an_image(path, os.path.splitext(path)[1].lower()):
+            if (images := images + 1) == _ENOUGH_IMAGES:
+                return []
+        elif len(others) < MOST_FILES:
+            others.append(Path(path))
+        else:
+            return []
+    if sum(format_of(path) is not None for path in others) <= images:
+        return []
+    return _recognised(sorted(others, key=_natural))
+
+
+def _entries(folder: Path, entered: set[str]) -> Iterator[str]:
+    """Files, and the folders that are one part each."""
+    if (real := os.path.realpath(folder)) in entered:
+        return
+    entered.add(real)
+    try:
+        entries = os.scandir(folder)
+    except OSError:  # Scanning it for images reports this.
+        return
+    with entries:
+        for entry in entries:
+            if is_litter(entry.name) or entry.name.startswith("."):
+                continue
+            if entry.is_file() or (entry.is_dir() and format_of(Path(entry.path))):
+                yield entry.path
+            elif entry.is_dir() and not is_dataset(Path(entry.path)):
+                yield from _entries(Path(entry.path), entered)
+
+
+def _of_list(path: Path, charset: str | None) -> list[Part]:
+    """Caffe's list of HDF5 files, whose paths start wherever Caffe was run."""
+    parts: list[Part] = []
+    try:
+        lines = (
+            [*islice(read_lines(path, charset), MOST_FILES)] if _names_hdf5(path, charset) else []
+        )
+    except OSError:
+        return []
+    for number, line in lines:
+        name = line.strip().strip(",;\t").strip("\"'").replace("\\", "/")
+        if not name or name.startswith("#") or not (parts or _HDF5_NAME.search(line)):
+            continue
+        places = (path.parent / name, Path(name), path.parent / Path(name).name)
+        if (found := next((place for place in places if os.path.isfile(place)), None)) is None:
+            raise at_line(path, number, f"there is no {name!r}. Correct it, or remove the line.")
+        parts.append(_required(found))
+    return parts
+
+
+_HDF5_NAME = re.compile(r"""\.(h5|hdf5?|he5)["']?[\s,;]*$""", re.IGNORECASE)
+
+
+def _names_hdf5(path: Path, charset: str | None) -> bool:
+    if named_as_file(path.name) or not path.is_file():
+        return False
+    return any(_HDF5_NAME.search(line) for _, line in islice(read_lines(path, charset), 8))
+
+
+def _by_split(folder: Path, paths: list[Path]) -> dict[str, list[Path]]:
+    """Training on the test set by accident would be worse than any error."""
+    splits = defaultdict[str, list[Path]](list)
+    for path in paths:
+        # The name that is nearest to the file counts.
+        named = (
+            split
+            for name in reversed(path.relative_to(folder).parts)
+            for split, word in _SPLITS.items()
+            if re.search(f"(?<![a-z])({word})(set|data|dataset|images)?(?![a-z])", name.lower())
+        )
+        splits[next(named, "")].append(path)
+    if len(splits) == 1:
+        return {"": paths}
+    if "" in splits:
+        named_one = next(own[0] for split, own in splits.items() if split)
+        raise SourceError(
+            f"{named_one} is named as a split, and {splits[''][0]} is not. Give the files of one "
+            "dataset, with a pattern such as 'shards/train-*'."
+        )
+    return {split: splits[split] for split in _SPLITS if split in splits}

@@ -1,0 +1,183 @@
+"""Which of a foreign dataset's columns become which fields."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from fmtbench.core.errors import SourceError, UsageError
+from fmtbench.core.schema import MODES, Field
+from fmtbench.formats import arrangement as turns
+from fmtbench.formats.arrangement import Arrangement
+from fmtbench.formats.scanning import KEY
+from fmtbench.formats.survey import NUMBERS, PICTURES, TEXT, Column
+from fmtbench.sources.resolve import FieldMap
+
+_USUAL = {
+    "image": r"images?|imgs?|data|x|pixels|inputs?|volumes?|image[_/](raw|encoded|bytes|data)"
+    r"|img_(raw|data)|jpe?g|png|npy",
+    "label": r"labels?|y|targets?|cls|class(es)?|class_(id|idx)|fine_labels?|image/class/label",
+    "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
+}
+_KEYS = r"(image/)?(file_?names?|paths?|keys?)"
+
+
+def parse_map(fields: FieldMap | None) -> dict[str, str]:
+    if not isinstance(fields, str):
+        return dict(fields or {})
+    pairs = [[side.strip() for side in item.split("=", 1)] for item in fields.split(",")]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise UsageError(
+            f"Cannot read --fields {fields}. Give each field once, with its name in the files, as "
+            "in image=pixels,label=digit."
+        )
+    return dict(pairs)
+
+
+def listing(columns: Mapping[str, Column]) -> str:
+    shown = [f"{name} ({column})" for name, column in columns.items() if name != KEY]
+    return ", ".join(shown[:30] + ["..."] * (len(shown) > 30)) or "no values"
+
+
+def choose(
+    where: str, columns: Mapping[str, Column], counts: tuple[int, ...] | None, given: dict[str, str]
+) -> dict[str, str]:
+    """The column of each field. `counts` are the files' samples, where they have such a count."""
+    for name, theirs in given.items():
+        if theirs not in columns or not _fits(name, columns[theirs], named=True):
+            raise UsageError(
+                f"--fields cannot make {name} of {theirs!r}. {where} holds: {listing(columns)}."
+            )
+    chosen = dict(given)
+    for role in (role for role in _USUAL if role not in given):
+        free = {n: c for n, c in columns.items() if n not in chosen.values() and _fits(role, c)}
+        found = _by_name(role, free)
+        if role == "image" and not found:
+            found = [name for name, column in free.items() if _looks_like_images(column)]
+        if len(found) > 1:
+            raise SourceError(
+                f"The {role} of {where} could be {' or '.join(found)}. Say which, as in --fields "
+                f"{role}={found[0]}. It holds: {listing(columns)}."
+            )
+        if found and (role != "mask" or "image" in chosen):
+            chosen[role] = found[0]
+    if "image" not in chosen and "label" not in given and chosen.get("label", "")[-1:] == "y":
+        del chosen["label"]  # Beside no image, x and y are as likely to be any two numbers.
+    rest = {n: c for n, c in columns.items() if n not in chosen.values() and c.holds in _TENSORS}
+    if not rest and not any(columns[theirs].holds in _TENSORS for theirs in chosen.values()):
+        raise SourceError(
+            f"{where} holds nothing that makes a tensor, only: {listing(columns)}. "
+            "Give a dataset of images or numbers."
+        )
+    _require_images(where, columns, chosen)
+    lengths = Counter(
+        c.counts for c in [*map(columns.get, chosen.values())][:1] or rest.values() if c
+    )
+    counts = counts or lengths.most_common(1)[0][0]
+    for name, theirs in chosen.items():
+        if columns[theirs].counts != counts:
+            raise SourceError(
+                f"{where} has {sum(counts):,} samples, and {sum(columns[theirs].counts):,} values "
+                f"of {theirs}, its {name}. Complete it, or choose another with --fields. "
+                f"It holds: {listing(columns)}."
+            )
+    # Beside an image, a value that varies in shape would keep the samples from batching.
+    kept = [
+        n for n, c in rest.items() if c.counts == counts and ("image" not in chosen or _batches(c))
+    ]
+    for theirs in kept:
+        names = (
+            re.sub(r"\W+", "_", each).strip("_") for each in (theirs.rpartition("/")[2], theirs)
+        )
+        with suppress(StopIteration):
+            chosen[next(name for name in names if _is_free(name, chosen))] = theirs
+    if not chosen:
+        raise SourceError(f"No value of {where} is in all its samples: {listing(columns)}.")
+    return dict(sorted(chosen.items(), key=lambda pair: (pair[0] != "image", pair[0] != "label")))
+
+
+_TENSORS = (NUMBERS, PICTURES)
+
+
+def _require_images(where: str, columns: Mapping[str, Column], chosen: dict[str, str]) -> None:
+    """Labels alone, beside images that cannot be read, are not what anyone wants."""
+    unread = {n: c for n, c in columns.items() if c.holds not in (*_TENSORS, TEXT)}
+    if "image" not in chosen and (found := _by_name("image", unread)):
+        raise SourceError(
+            f"The {found[0]} of {where} is neither image files nor numbers of a known shape. "
+            f"It holds: {listing(columns)}. Name another with --fields image=NAME."
+        )
+
+
+def _by_name(role: str, columns: Mapping[str, Column]) -> list[str]:
+    if role in columns:
+        return [role]
+    whole = [name for name in columns if re.fullmatch(_USUAL[role], name.lower())]
+    nested = (name for name in columns if name.count("/") == 1)
+    return whole or [n for n in nested if re.fullmatch(_USUAL[role], n.lower().partition("/")[2])]
+
+
+def _fits(role: str, column: Column, named: bool = False) -> bool:
+    if column.holds == TEXT:
+        return role == "label"
+    if column.holds != NUMBERS or named or role == "label":
+        return column.holds in _TENSORS
+    return _is_mask(column) if role == "mask" else column.shape not in ((), (1,))
+
+
+def _looks_like_images(column: Column) -> bool:
+    rank = len(column.shape or ())
+    return column.holds == PICTURES or rank > 2 or (rank == 2 and column.dtype == "|u1")
+
+
+def _is_mask(column: Column) -> bool:
+    return len(column.shape or ()) == 2 and np.dtype(column.dtype).kind in "iu"
+
+
+def _batches(column: Column) -> bool:
+    return column.holds == PICTURES or (min(column.shape or (1,)) > 0 and column.shape is not None)
+
+
+def _is_free(name: str, chosen: Mapping[str, str]) -> bool:
+    reserved = (*chosen, *_USUAL, "index")
+    return re.fullmatch(r"[^\W_]\w{0,63}", name) is not None and name not in reserved
+
+
+def key_column(columns: Mapping[str, Column], counts: tuple[int, ...]) -> Column | None:
+    texts = {n: c for n, c in columns.items() if c.holds == TEXT and c.counts == counts}
+    return texts.get(KEY) or next((c for n, c in texts.items() if re.fullmatch(_KEYS, n)), None)
+
+
+def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Arrangement | None]:
+    """With the way from its stored numbers, unless it is stored as files."""
+    shape, is_mask = column.shape, name in ("mask", "label")
+    if column.holds == PICTURES:
+        size = shape if shape and min(shape) > 0 else None
+        if is_mask:
+            return Field(name, "mask", "uint8", size, "original"), None
+        return Field(name, "image", "uint8", size and (*size, 3), "original", "rgb"), None
+    dtype, kind, turn = np.dtype(column.dtype).name, "array", turns.AS_IS
+    if shape == (1,):
+        turn = turns.TO_SCALAR
+    elif is_mask and _is_mask(column):
+        kind = "mask"
+    elif shape and re.fullmatch(r"image\d*", name):
+        kind, turn = _as_image(dtype, shape, planes)
+    arrangement = Arrangement(column.dtype, shape or (), turn)
+    delivered = arrangement.delivered
+    mode = next(m for m in MODES if MODES[m] == (dtype, delivered[2])) if kind == "image" else None
+    fixed = shape is not None and min(delivered, default=1) > 0
+    return Field(name, kind, dtype, delivered if fixed else None, "raw", mode), arrangement
+
+
+def _as_image(dtype: str, shape: tuple[int, ...], planes: str | None) -> tuple[str, str]:
+    if len(shape) == 2 and (dtype, 1) in MODES.values():
+        return "image", turns.ADD_CHANNEL
+    last = len(shape) == 3 and shape[2] in (1, 3) and planes is None
+    first = len(shape) == 3 and shape[0] in (1, 3) and not (last and shape[2] >= shape[0])
+    if (first or last) and (dtype, shape[0 if first else 2]) in MODES.values():
+        return "image", (planes or turns.FROM_PLANES) if first else turns.AS_IS
+    # Numbers that are not pixels stay as they are, but come channels first like any image.
+    return "array", turns.TO_PLANES if last and not first else turns.AS_IS

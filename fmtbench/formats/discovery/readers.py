@@ -1,0 +1,91 @@
+"""Reading a foreign dataset by its catalog."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns, objects, take
+from fmtbench.core.index import is_inline
+from fmtbench.core.schema import Field
+from fmtbench.formats import load
+from fmtbench.formats.base import STREAMS, LibraryReader
+from fmtbench.formats.direct import DirectReader
+from fmtbench.formats.discovery.catalog import Binding, Catalog
+from fmtbench.formats.discovery.recognise import reading
+from fmtbench.formats.frameworks import framework
+from fmtbench.formats.scanning import Rows
+from fmtbench.formats.survey import classified
+from fmtbench.images.codec import encode
+from fmtbench.storage.base import Store
+
+
+def _column(field: Field, binding: Binding, values: Sequence[Any] | Array) -> Array:
+    """Parsed values, as a reader gives them."""
+    way = binding.arrangement
+    if way is None:
+        return objects([*values])
+    if field.dense and isinstance(values, np.ndarray) and values.dtype != object:
+        return way.applied(values.astype(way.dtype, copy=False))
+    arrays = [classified(value)[1].astype(way.dtype, copy=False) for value in values]
+    if field.dense:
+        return way.applied(np.stack(arrays).reshape(len(arrays), *way.shape))
+    return objects([encode(way.applied(array[None])[0], "raw") for array in arrays])
+
+
+class ForeignDirectReader(DirectReader):
+    def __init__(self, catalog: Catalog, store: Store) -> None:
+        manifest, self._catalog, self._bindings = catalog.manifest, catalog, catalog.bindings
+        ways = {n: each.arrangement for n, each in self._bindings.items() if each.arrangement}
+        super().__init__(store, manifest, catalog.index, ways)
+        self._scanner = load(manifest.format).scanner
+        self.holds_gil = any(each.piece is not None for each in self._bindings.values())
+
+    def _views(self, field: Field, ranges: Array) -> Array:
+        return self._values(field, ranges)
+
+    def _values(self, field: Field, ranges: Array) -> Array:
+        binding, manifest = self._bindings[field.name], self._catalog.manifest
+        if binding.piece is None:
+            return super()._values(field, ranges)
+        pieces = self._files.read_bytes(ranges)
+        with reading(self._catalog.root, manifest.format):
+            values = [self._scanner.parse(binding.piece, data)[binding.theirs] for data in pieces]
+            return _column(field, binding, values)
+
+
+class ForeignLibraryReader(LibraryReader[Rows]):
+    """Without `library` it stands in for the direct reader, and needs no framework."""
+
+    # A handle may hold a whole batch, or decoded chunks.
+    open_parts = 2 * STREAMS
+
+    def __init__(self, catalog: Catalog, store: Store, library: bool) -> None:
+        super().__init__(store, catalog.manifest)
+        container = load(catalog.manifest.format)
+        self._scanner, self._library = container.scanner, library
+        self.fast_decoding = not library
+        self.streams = self.starts if self._scanner.streams else None
+        self._inline = {n: c for n, c in catalog.index.items() if is_inline(self.fields[n])}
+        self._bindings = {n: b for n, b in catalog.bindings.items() if n not in self._inline}
+        self._has_framework = bool(
+            library and container.framework and framework(container.framework)
+        )
+
+    @property
+    def forkable(self) -> bool:
+        return not self._has_framework
+
+    def read(self, indices: Array) -> Columns:
+        columns = take(self._inline, indices) | (super().read(indices) if self._bindings else {})
+        return {name: columns[name] for name in self.fields}
+
+    def open(self, part: str) -> Rows:
+        wanted = {
+            b.theirs: b.arrangement.dtype if b.arrangement else "" for b in self._bindings.values()
+        }
+        return self._scanner.open(self.path(part), wanted, self._library)
+
+    def read_part(self, handle: Rows, rows: Array) -> Columns:
+        values = handle(rows)
+        return {n: _column(self.fields[n], b, values[b.theirs]) for n, b in self._bindings.items()}

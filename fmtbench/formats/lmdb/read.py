@@ -1,0 +1,68 @@
+"""Reads shards with py-lmdb."""
+
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from fmtbench.core import forks
+from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.manifest import Manifest
+from fmtbench.formats.base import LibraryReader, dense_column
+from fmtbench.formats.lmdb import DATA, keys_of
+from fmtbench.storage.base import Store
+
+
+class _Environments:
+    """A process may open a database only once, so its readers share one environment.
+
+    A fork closes them, which waits for any read that was under way. So reads postpone forks.
+    """
+
+    def __init__(self) -> None:
+        self._open: weakref.WeakValueDictionary[tuple[int, int], Any]
+        self._open = weakref.WeakValueDictionary()
+        self._lock = forks.Lock()
+        forks.reset_in_forks(self)
+
+    def reset_after_fork(self) -> None:
+        for environment in list(self._open.values()):
+            environment.close()
+        self._open.clear()
+
+    def get(self, file: Path, readahead: bool) -> Any:
+        status = os.stat(file)
+        identity = (status.st_dev, status.st_ino)
+        with forks.postponed(), self._lock:
+            environment = self._open.get(identity)
+            if environment is None:
+                environment = self._open[identity] = lmdb.open(
+                    str(file), subdir=False, readonly=True, lock=False, readahead=readahead
+                )
+            return environment
+
+
+environments = _Environments()
+
+
+class Reader(LibraryReader[Any]):
+    variants = ({"readahead": True}, {"readahead": False})
+
+    def __init__(self, store: Store, manifest: Manifest, readahead: bool = True) -> None:
+        super().__init__(store, manifest)
+        self._readahead = readahead
+
+    def open(self, part: str) -> Any:
+        return environments.get(self.path(part) / DATA, self._readahead)
+
+    def read_part(self, handle: Any, rows: Array) -> Columns:
+        columns = {}
+        with forks.postponed(), handle.begin(buffers=True) as transaction:
+            for name, field in self.fields.items():
+                values = [transaction.get(key) for key in keys_of(name, rows.tolist())]
+                columns[name] = (
+                    dense_column(field, values) if field.dense else objects([*map(bytes, values)])
+                )
+        return columns

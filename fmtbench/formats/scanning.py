@@ -1,0 +1,106 @@
+"""The contract for reading files that another tool wrote, and a start for files of records."""
+
+import gzip
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar, cast
+
+from fmtbench.core.columns import Array
+from fmtbench.formats.cursor import Cursor, Record
+from fmtbench.formats.survey import Gatherer, Piece, Survey
+from fmtbench.storage.base import STREAM_BUFFER
+from fmtbench.storage.files import MAX_FILE_BYTES
+
+# The name that a sample's own key has among its values.
+KEY = "__key__"
+GZIP = b"\x1f\x8b\x08"
+
+# The wanted names, each with its dtype, which is empty for the bytes of a file.
+Wanted = Mapping[str, str]
+# Gives the values of ascending rows, by name.
+Rows = Callable[[Array], Mapping[str, Sequence[Any] | Array]]
+
+
+class Scanner(ABC):
+    # Whether its library reads a file only from the start.
+    streams: ClassVar[bool] = True
+    # How its pictures are always stored, if the shape need not be asked.
+    planes: ClassVar[str | None] = None
+
+    @abstractmethod
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+        """`numbers` has the number of each of `files`, for ranges."""
+
+    @abstractmethod
+    def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
+        """Without `library`, by whatever means need nothing more to be installed."""
+
+    def files(self, path: Path) -> list[Path]:
+        return [path]
+
+    def with_siblings(self, path: Path) -> list[Path]:
+        """The whole dataset that its own library would open by this one name."""
+        return [path]
+
+    def parse(self, piece: str, data: bytes) -> Record:
+        raise NotImplementedError
+
+
+class RecordScanner(Scanner):
+    """A file of samples one after another."""
+
+    @abstractmethod
+    def samples(self, path: Path) -> Iterator[tuple[str | None, list[Piece]]]:
+        """The key of each, if it has one, and its pieces."""
+
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+        gatherers, count, file = defaultdict[str, Gatherer](Gatherer), 0, numbers[path]
+        for key, pieces in self.samples(path):
+            count += 1
+            if key is not None:
+                gatherers[KEY].add(key)
+            for piece in pieces:
+                for name, value in self.parse(piece.name, piece.data).items():
+                    gatherers[name].add(value, piece._replace(file=file))
+        return Survey({name: each.column() for name, each in gatherers.items()}, count)
+
+    def records(self, path: Path) -> Iterator[Record]:
+        for _, pieces in self.samples(path):
+            yield {n: v for p in pieces for n, v in self.parse(p.name, p.data).items()}
+
+    def library_records(self, path: Path, wanted: Wanted) -> Iterator[Record]:
+        return self.records(path)
+
+    def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
+        cursor = Cursor(
+            lambda: self.library_records(path, wanted) if library else self.records(path)
+        )
+        return lambda rows: by_name(cursor(rows), wanted)
+
+
+def by_name(records: Sequence[Record], wanted: Wanted) -> dict[str, list[Any]]:
+    return {name: [record[name] for record in records] for name in wanted}
+
+
+def is_gzip(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(GZIP)) == GZIP
+
+
+def open_stream(path: Path, compressed: bool) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path) if compressed else open(path, "rb", STREAM_BUFFER))
+
+
+def read_exactly(file: BinaryIO, size: int) -> bytes:
+    """In steps, so that a false size costs no more memory than the file has to give."""
+    if not 0 <= size <= MAX_FILE_BYTES:
+        raise ValueError(f"a record claims {size:,} bytes, and the limit is 1 GiB")
+    steps = []
+    while size:
+        steps.append(file.read(min(size, 16 * STREAM_BUFFER)))
+        if not steps[-1]:
+            raise ValueError("it is truncated")
+        size -= len(steps[-1])
+    return b"".join(steps)

@@ -23,7 +23,7 @@ from fmtbench.core.schema import MODES, Resize
 from fmtbench.core.urls import Url, place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import catalogs_of
-from fmtbench.formats.discovery.find import Found, foreign_splits
+from fmtbench.formats.discovery.find import ForeignFiles, foreign_splits
 from fmtbench.sources import synthetic
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
@@ -123,7 +123,7 @@ def _converted(paths: list[Path], settings: RunSettings) -> Origin:
     return _Existing(real.parent, manifest.count, subjects, settings)
 
 
-def _foreign(splits: dict[str, Found], settings: RunSettings) -> Origin:
+def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
     refuse_conversion_options(settings)
     split, options = _main_split([*splits]), SourceOptions(**settings.source_options)
     catalog = catalogs_of({split: splits[split]}, options, settings.mode)[split]

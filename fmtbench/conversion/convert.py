@@ -8,26 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fmtbench.conversion.again import ConvertedSource
+from fmtbench.conversion.dataset_source import ConvertedSource
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.transaction import Conversion, Transaction
 from fmtbench.conversion.uploading import staging_for
-from fmtbench.core.errors import (
-    UsageError,
-    require_choice,
-    require_whole,
-)
-from fmtbench.core.manifest import is_dataset
+from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import FITS, Resize, Size
 from fmtbench.core.text import names_in
-from fmtbench.core.urls import Url, place_of
+from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.formats import FORMATS
-from fmtbench.formats.discovery.find import foreign_splits
+from fmtbench.formats.discovery.identify import identify
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
@@ -104,16 +99,13 @@ def _splits(
         return {"": source}, []
     paths = source if isinstance(source, list | tuple) and source else [source]
     if all(isinstance(path, str | os.PathLike) for path in paths):
-        places = [*map(place_of, paths)]
-        converted = [place for place in places if isinstance(place, Url) or is_dataset(place)]
-        if converted and len(paths) > 1:
-            raise UsageError(f"{converted[0]} is already converted, so it must be the only source.")
-        if converted:
-            source = ConvertedDataset(converted[0], "direct", {})
-        elif found := foreign_splits(paths, options.charset):
-            catalogs = catalogs_of(found, options, mode)
+        contents = identify(paths, options.charset, search=False)
+        if contents.converted:
+            source = ConvertedDataset(contents.converted[0])
+        elif contents.foreign:
+            catalogs = catalogs_of(contents.foreign, options, mode)
             notes = dict.fromkeys(note for each in catalogs.values() for note in each.notes)
-            datasets = {name: ForeignDataset(each, "direct") for name, each in catalogs.items()}
+            datasets = {name: ForeignDataset(each) for name, each in catalogs.items()}
             return {name: ConvertedSource(each, out) for name, each in datasets.items()}, [*notes]
         else:
             return tables_of(paths, options, exclude=[out]), []

@@ -15,6 +15,7 @@ from fmtbench.conversion.shard import ATTEMPT, Finished, Receipt, Shard
 from fmtbench.conversion.staging import Staging, remove
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
+from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
@@ -139,7 +140,7 @@ class Plan:
                 for path in (attempt / name).iterdir():
                     path.rename(self.staged / name / path.name)
             remove(attempt)
-        self.receipt(number).write(finished.receipt)
+        write_atomically(self.receipt(number).path, finished.receipt)
 
     def _stem(self, number: int) -> str:
         return f"shard-{self.first + number:05d}"

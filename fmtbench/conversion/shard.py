@@ -37,7 +37,7 @@ ATTEMPT = "attempt-"
 
 
 @dataclass
-class Tally:
+class ShardStats:
     """What became of a shard's samples."""
 
     payload: int = 0
@@ -67,16 +67,8 @@ class Receipt:
 
     path: Path
 
-    def write(self, content: bytes) -> None:
-        unfinished = self.path.with_suffix(".tmp")
-        with open(unfinished, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.rename(self.path)
-
-    def tally(self) -> Tally:
-        return Tally(**json.loads(self.array("tally").tobytes()))
+    def tally(self) -> ShardStats:
+        return ShardStats(**json.loads(self.array("tally").tobytes()))
 
     def array(self, name: str) -> Array:
         with np.load(self.path) as archive:
@@ -131,7 +123,7 @@ class Shard:
         for name in self.formats:
             (folder / name).mkdir()
         start = perf_counter()
-        tally, kept, checksums = Tally(), list[int](), list[int]()
+        tally, kept, checksums = ShardStats(), list[int](), list[int]()
         inline: dict[str, list[Array]] = {n: [] for n, f in self.stored.items() if is_inline(f)}
         with ExitStack() as stack:
             writers: dict[str, Writer] = {}
@@ -171,7 +163,11 @@ class Shard:
         return receipt.getvalue()
 
     def _samples(
-        self, tally: Tally, kept: list[int], checksums: list[int], progress: Callable[[int], None]
+        self,
+        tally: ShardStats,
+        kept: list[int],
+        checksums: list[int],
+        progress: Callable[[int], None],
     ) -> Iterator[Prepared]:
         for index, prepared in enumerate(self._prepare_all(progress)):
             if isinstance(prepared, BadSampleError):
@@ -209,7 +205,7 @@ class Shard:
         values = [prepared.values[name] for prepared in chunk]
         return np.array(values) if self.stored[name].dense else objects(values)
 
-    def _seal(self, name: str, writer: Writer, tally: Tally) -> list[str]:
+    def _seal(self, name: str, writer: Writer, tally: ShardStats) -> list[str]:
         folder, files = writer.folder, list[str]()
         for part in writer.written.parts:
             inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]

@@ -19,7 +19,7 @@ from typing import Any
 from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
-from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset
+from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset, write_atomically
 from fmtbench.core.urls import Place
 from fmtbench.sources.walk import is_litter
 
@@ -57,6 +57,7 @@ class Staging:
             os.close(descriptor)
 
     def _lock(self) -> int:
+        # Not filelock, which fails on ENOLCK: NFS gives that where it has no lock service.
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +92,7 @@ class Staging:
         return json.loads((self.folder / _PLAN).read_bytes())
 
     def write_plan(self, plan: Any) -> None:
-        _write_whole(self.folder / _PLAN, json.dumps(plan))
+        write_atomically(self.folder / _PLAN, json.dumps(plan).encode())
 
     def manifest_at(self, target: Place) -> Manifest | None:
         return Manifest.read(Path(target)) if is_dataset(Path(target)) else None
@@ -133,7 +134,7 @@ class Staging:
     def publish(self, staged: Path, target: Place) -> None:
         """An earlier dataset ends up in the staging folder, and goes with it."""
         target = Path(target)
-        _write_whole(staged.with_suffix(".inode"), str(staged.stat().st_ino))
+        write_atomically(staged.with_suffix(".inode"), b"%d" % staged.stat().st_ino)
         target.parent.mkdir(exist_ok=True)
         _sync(staged)
         if not (target.exists() and libc.exchange(staged, target)):
@@ -152,14 +153,6 @@ def remove(path: Path) -> None:
             shutil.rmtree(path)
     else:
         path.unlink()
-
-
-def _write_whole(path: Path, text: str) -> None:
-    with open(path.with_suffix(".tmp"), "w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    path.with_suffix(".tmp").rename(path)
 
 
 def is_our_name(name: str) -> bool:

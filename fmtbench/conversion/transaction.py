@@ -10,18 +10,15 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from fmtbench.conversion.assemble import Assembly, recorded
 from fmtbench.conversion.execute import Progress, execute, write_failed
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import SKIPPED, Staging
-from fmtbench.core.errors import (
-    DatasetError,
-    SourceError,
-    StorageError,
-    cause,
-)
+from fmtbench.core.errors import DatasetError, SourceError, StorageError, cause
 from fmtbench.core.schema import Field
 from fmtbench.core.units import show_bytes
 from fmtbench.core.urls import Place
@@ -141,12 +138,11 @@ class Transaction:
                     "Put it back, or pass --overwrite without --resume to start again."
                 )
         self.overwrite = self.overwrite or earlier["overwrite"]
+        found = msgspec.convert(earlier["found"], list[list[Field]])
         firsts = earlier.get("first", [0] * len(plans))
         return [
-            replace(
-                plan, found={each["name"]: Field.from_json(each) for each in found}, first=first
-            )
-            for plan, found, first in zip(plans, earlier["found"], firsts, strict=True)
+            replace(plan, found={field.name: field for field in fields}, first=first)
+            for plan, fields, first in zip(plans, found, firsts, strict=True)
         ]
 
     def _start_afresh(self, plans: Sequence[Plan]) -> None:

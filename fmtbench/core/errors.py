@@ -53,5 +53,7 @@ def require_posix() -> None:
 
 def cause(error: BaseException) -> str:
     """The reason alone, for a message that names the file itself."""
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
     reason = error.strerror if isinstance(error, OSError) else None
     return (reason or str(error) or type(error).__name__).rstrip(".")

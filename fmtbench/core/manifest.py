@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fmtbench.core.errors import DatasetError, UsageError, cause
-from fmtbench.core.schema import Field, Fields
+import msgspec
+
+from fmtbench.core.errors import DatasetError, cause
+from fmtbench.core.schema import Fields
 
 MANIFEST = "fmtbench.json"
 VERSION = 1
@@ -39,6 +41,15 @@ class File:
 def sha256_of(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    unfinished = path.with_suffix(".tmp")
+    with open(unfinished, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(path)
 
 
 def _signed(data: dict[str, Any]) -> bytes:
@@ -75,10 +86,7 @@ class Manifest:
         return _signed(data)
 
     def write(self, folder: Path) -> None:
-        with open(folder / MANIFEST, "wb") as file:
-            file.write(self.to_bytes())
-            file.flush()
-            os.fsync(file.fileno())
+        write_atomically(folder / MANIFEST, self.to_bytes())
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -99,36 +107,17 @@ class Manifest:
                     f"{path} has version {data['version']}, and this fmtbench reads up to "
                     f"version {VERSION}. Upgrade fmtbench."
                 )
-            manifest = cls(
-                format=str(data["format"]),
-                count=int(data["count"]),
-                payload=int(data["payload"]),
-                fields={field["name"]: Field.from_json(field) for field in data["fields"]},
-                classes=[str(name) for name in data["classes"]],
-                fingerprint=str(data["fingerprint"]),
-                settings=dict(data["settings"]),
-                parts=[Part(part["name"], int(part["count"])) for part in data["parts"]],
-                files=[*map(_file, data["files"])],
-                notes=[*map(_file, data["notes"])],
-                ranged=bool(data.get("ranged", True)),
-            )
+            data["fields"] = {field["name"]: field for field in data["fields"]}
+            manifest = msgspec.convert(data, cls, strict=False)
             manifest._check()
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-            OverflowError,
-            RecursionError,
-            UsageError,
-        ) as error:
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else cause(error)
-            raise damaged(path, reason) from error
+        except (KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise damaged(path, cause(error)) from error
         return manifest
 
     def _check(self) -> None:
-        for name in [entry.name for entry in self.parts] + [
-            entry.name for entry in self.files + self.notes
-        ]:
+        for name in (
+            entry.name for entries in (self.parts, self.files, self.notes) for entry in entries
+        ):
             steps = PurePosixPath(name).parts
             if not steps or name.startswith("/") or ".." in steps or set(name) & set("\\:\0"):
                 raise ValueError(f"the path {name!r} is not inside the dataset")
@@ -143,10 +132,6 @@ def is_intact(written: bytes) -> bool:
     return written == _signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
 
 
-def _file(data: dict[str, Any]) -> File:
-    return File(data["name"], int(data["size"]), data["sha256"])
-
-
 def damaged(path: Path | str, reason: str) -> DatasetError:
     return DatasetError(
         f"{path} is damaged: {reason}. Restore it from a copy, or convert again with --overwrite."
@@ -157,9 +142,9 @@ def is_dataset(folder: Path) -> bool:
     return os.path.isfile(folder / MANIFEST)
 
 
-def datasets_under(folder: Path) -> list[Path]:
+def datasets_under(folder: Path, levels: int = 2) -> list[Path]:
     """The dataset at `folder`, or else those of each format in it, or else those of each split."""
-    for depth in range(3):
+    for depth in range(levels + 1):
         if found := sorted(path.parent for path in folder.glob("[!.]*/" * depth + MANIFEST)):
             return found
     return []

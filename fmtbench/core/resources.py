@@ -16,6 +16,7 @@ _UNRECLAIMABLE = ("anon", "shmem", "total_rss", "total_shmem")
 
 def usable_cores() -> int:
     """Those of the affinity mask, or fewer under a container's quota."""
+    # dask's count looks at one cgroup alone, and a limit may be set on any above it.
     has_mask = hasattr(os, "sched_getaffinity")
     limits = [len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1]
     for group in _cgroups("cpu"):

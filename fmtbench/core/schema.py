@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -99,15 +98,6 @@ class Field:
     def nbytes(self) -> int:
         """The size of one decoded value, or 0 where samples differ."""
         return 0 if self.shape is None else math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Field":
-        shape, resize = data["shape"], data["resize"]
-        parsed: dict[str, Any] = {
-            "shape": None if shape is None else tuple(map(int, shape)),
-            "resize": resize and Resize(**resize),
-        }
-        return cls(**(data | parsed))
 
 
 Fields = dict[str, Field]

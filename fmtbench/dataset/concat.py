@@ -28,6 +28,7 @@ from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Mix, Traits, apportion
 from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.images import codec
+from fmtbench.sources.classes import positions
 
 # Beside a member that streams, the others are read in runs of this many samples.
 _RUN_SAMPLES = 1024
@@ -82,8 +83,7 @@ class Concat(Dataset):
         self.classes, self._numbers = members[0].classes, list[Array]()
         if any(member.classes != self.classes for member in members):
             self.classes = sorted({name for member in members for name in member.classes})
-            number_of = {name: number for number, name in enumerate(self.classes)}
-            self._numbers = [np.array([number_of[n] for n in member.classes]) for member in members]
+            self._numbers = [positions(member.classes, self.classes) for member in members]
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -1,6 +1,6 @@
 """What `convert` wrote, on a disk or in a bucket."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,9 @@ from fmtbench.storage.stores import store_at
 
 
 class ConvertedDataset(ContainerDataset):
-    def __init__(self, place: Place, reader: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, place: Place, reader: str = "direct", options: Mapping[str, Any] = {}
+    ) -> None:
         store = store_at(place)
         self.path, (manifest, self._index) = store.place, store.open_dataset()
         if manifest.format not in formats.EVERY_FORMAT:

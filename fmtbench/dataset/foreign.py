@@ -11,7 +11,7 @@ from fmtbench.core.text import pattern_for
 from fmtbench.dataset.base import no_labels
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.formats.discovery.catalog import Catalog, catalog_of, with_classes
-from fmtbench.formats.discovery.find import Found
+from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.resolve import SourceOptions
@@ -19,7 +19,7 @@ from fmtbench.storage.stores import store_at
 
 
 def catalogs_of(
-    splits: Mapping[str, Found], options: SourceOptions, mode: str | None
+    splits: Mapping[str, ForeignFiles], options: SourceOptions, mode: str | None
 ) -> dict[str, Catalog]:
     """For each split. All share one class mapping."""
     if options.columns or options.masks or options.root:
@@ -59,7 +59,7 @@ def _in_mode(catalog: Catalog, mode: str | None) -> Catalog:
 
 
 class ForeignDataset(ContainerDataset):
-    def __init__(self, catalog: Catalog, reader: str) -> None:
+    def __init__(self, catalog: Catalog, reader: str = "direct") -> None:
         self.catalog, parts = catalog, catalog.manifest.parts
         self.path = catalog.root / pattern_for([part.name for part in parts])
         self._describe(catalog.manifest, reader)

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
-from fmtbench.core.manifest import is_dataset
 from fmtbench.core.schema import Resize, Size
-from fmtbench.core.urls import Url, place_of
+from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats import READERS
-from fmtbench.formats.discovery.find import Found, foreign_splits
+from fmtbench.formats.discovery.find import ForeignFiles
+from fmtbench.formats.discovery.identify import identify
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.fields import fields_of
 from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
-from fmtbench.sources.walk import converted_in
 
 
 def open(
@@ -43,26 +42,26 @@ def open(
     """
     require_choice("reader", reader, READERS)
     place, source = place_of(path), SourceOptions(classes, columns, masks, root, charset, fields)
+    contents = identify([place], charset)
     dataset: StoredDataset
-    if isinstance(place, Url) or is_dataset(place):
+    if contents.converted == [place]:
         if size is not None or mode is not None or source != SourceOptions():
             raise UsageError(
                 f"{place} is converted, so its fields, classes and size are set. "
                 "To resize while loading, give size= to the Loader."
             )
         dataset = ConvertedDataset(place, reader, options)
-    elif inside := converted_in(place):
+    elif inside := contents.converted:
         raise DatasetError(f"{place} holds converted datasets. Open one, such as {inside[0]}.")
     elif options:
         raise UsageError(f"Unconverted files take no option {min(options)!r}.")
-    elif splits := foreign_splits([place], charset):
+    elif contents.foreign:
         if size is not None:
             raise UsageError(f"To resize the images of {place}, give size= to the Loader.")
-        dataset = _foreign(place, splits, source, mode, reader)
+        dataset = _foreign(Path(place), contents.foreign, source, mode, reader)
     else:
-        dataset = _folder(
-            place, source, mode, None if size is None else Resize.of(size, fit), reader
-        )
+        resize = None if size is None else Resize.of(size, fit)
+        dataset = _folder(Path(place), source, mode, resize, reader)
     if dataset.reader != reader:
         warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=2)
     return dataset
@@ -70,15 +69,12 @@ def open(
 
 def open_all(path: PathLike, source: SourceOptions) -> Sequence[StoredDataset]:
     """Every format of a conversion's output, or every split of a source."""
-    if isinstance(place := place_of(path), Url):
-        return [ConvertedDataset(place, "direct", {})]
-    if inside := converted_in(place):
-        return [ConvertedDataset(folder, "direct", {}) for folder in inside]
-    if splits := foreign_splits([place], source.charset):
-        return [
-            ForeignDataset(each, "direct") for each in catalogs_of(splits, source, None).values()
-        ]
-    tables = tables_of([place], source).values()
+    contents = identify([path], source.charset)
+    if contents.converted:
+        return [ConvertedDataset(place) for place in contents.converted]
+    if contents.foreign:
+        return [*map(ForeignDataset, catalogs_of(contents.foreign, source, None).values())]
+    tables = tables_of([path], source).values()
     return [FolderDataset(table, fields_of(table, "rgb", None), "direct") for table in tables]
 
 
@@ -87,7 +83,11 @@ def _several_splits(folder: Path, splits: dict[str, Any], first: object) -> Sour
 
 
 def _foreign(
-    path: Path, splits: dict[str, Found], source: SourceOptions, mode: str | None, reader: str
+    path: Path,
+    splits: dict[str, ForeignFiles],
+    source: SourceOptions,
+    mode: str | None,
+    reader: str,
 ) -> ForeignDataset:
     if "" not in splits:
         raise _several_splits(path, splits, next(iter(splits.values())).pattern)

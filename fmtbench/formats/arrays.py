@@ -12,7 +12,7 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import INLINE_BYTES, is_inline, ranges_of
 from fmtbench.formats.base import LibraryReader
 from fmtbench.formats.scanning import Rows, Scanner, Wanted
-from fmtbench.formats.survey import NUMBERS, OTHER, Column, Gatherer, Survey
+from fmtbench.formats.survey import NUMBERS, OTHER, Column, ColumnBuilder, Survey
 from fmtbench.storage.files import MAX_FILE_BYTES
 from fmtbench.storage.handles import Handles
 
@@ -98,11 +98,11 @@ class ArrayScanner(Scanner):
         if count > MOST_ROWS or size > MAX_FILE_BYTES:
             raise ValueError(f"its {name} is past the limits of {MOST_ROWS:,} rows and 1 GiB a row")
         if dtype.kind in "OSUT" and not shape:
-            gatherer = Gatherer()
+            builder = ColumnBuilder()
             for first in range(0, count, _SCANNED_ROWS):
                 for value in _objects(array[first : first + _SCANNED_ROWS]):
-                    gatherer.add(value)
-            return gatherer.column()
+                    builder.add(value)
+            return builder.column()
         if dtype.kind not in "biuf" or not size:
             return Column(OTHER, (count,))
         if size <= INLINE_BYTES:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, ClassVar, cast
 
 from fmtbench.core.columns import Array
 from fmtbench.formats.cursor import Cursor, Record
-from fmtbench.formats.survey import Gatherer, Piece, Survey
+from fmtbench.formats.survey import ColumnBuilder, Piece, Survey
 from fmtbench.storage.base import STREAM_BUFFER
 from fmtbench.storage.files import MAX_FILE_BYTES
 
@@ -56,15 +56,15 @@ class RecordScanner(Scanner):
         """The key of each, if it has one, and its pieces."""
 
     def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
-        gatherers, count, file = defaultdict[str, Gatherer](Gatherer), 0, numbers[path]
+        builders, count, file = defaultdict[str, ColumnBuilder](ColumnBuilder), 0, numbers[path]
         for key, pieces in self.samples(path):
             count += 1
             if key is not None:
-                gatherers[KEY].add(key)
+                builders[KEY].add(key)
             for piece in pieces:
                 for name, value in self.parse(piece.name, piece.data).items():
-                    gatherers[name].add(value, piece._replace(file=file))
-        return Survey({name: each.column() for name, each in gatherers.items()}, count)
+                    builders[name].add(value, piece._replace(file=file))
+        return Survey({name: each.column() for name, each in builders.items()}, count)
 
     def records(self, path: Path) -> Iterator[Record]:
         for _, pieces in self.samples(path):

@@ -91,7 +91,7 @@ def common_shape(first: Shape, second: Shape) -> Shape:
     return tuple(a if a == b else -1 for a, b in zip(first, second, strict=True))
 
 
-class Gatherer:
+class ColumnBuilder:
     """Makes a column from its values, one at a time."""
 
     def __init__(self) -> None:

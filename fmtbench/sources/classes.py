@@ -3,18 +3,18 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError
 from fmtbench.core.manifest import Manifest, datasets_under
+from fmtbench.core.strings import Strings
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.lines import read_lines
-from fmtbench.sources.table import Table
 
 Classes = str | os.PathLike[str] | Sequence[str]
 
@@ -59,28 +59,37 @@ def _canonical(name: str) -> str:
     return normalize("NFC", name)
 
 
-def union(tables: Sequence[Table]) -> list[str]:
-    return sorted({_canonical(name): name for table in tables for name in table.classes}.values())
+def union(lists: Iterable[Sequence[str]]) -> list[str]:
+    return sorted({_canonical(name): name for names in lists for name in names}.values())
 
 
-def renumbered(table: Table, classes: list[str]) -> Table:
-    labels = table.values.get("label")
-    if labels is None or not classes:
-        return replace(table, classes=classes)
-    if not table.classes:
-        wrong = np.flatnonzero((labels < 0) | (labels >= len(classes)) | (labels % 1 != 0))
-        if len(wrong):
+def numbered(names: Sequence[str]) -> tuple[list[str], Array]:
+    """The classes that labels given as text make, and those labels as numbers."""
+    classes = sorted(set(names))
+    return classes, positions(names, classes)
+
+
+def positions(names: Sequence[str], classes: Sequence[str]) -> Array:
+    """The number of each name among `classes`, or -1."""
+    exact = {name: number for number, name in enumerate(classes)}
+    alike = {_canonical(name): number for name, number in exact.items()}
+    return np.array([exact[n] if n in exact else alike.get(_canonical(n), -1) for n in names])
+
+
+def renumbered(
+    labels: Array, own: list[str], classes: list[str], name: str, keys: Strings
+) -> Array:
+    """Labels that count into `own`, made to count into `classes`. With no names, they stay."""
+    numbers = positions(own, classes)[labels] if own else labels
+    for row in np.flatnonzero((numbers < 0) | (numbers >= len(classes)) | (numbers % 1 != 0)):
+        if own:
             raise SourceError(
-                f"{table.name} gives {table.keys[wrong[0]]} the label {labels[wrong[0]]}, and the "
-                f"classes are numbered 0 to {len(classes) - 1}. If the labels are names, pass "
-                "--columns label:str."
+                f"{name} has the class {own[labels[row]]!r}, which is not among the "
+                f"{len(classes):,} given, such as {classes[0]!r}. Add it to --classes."
             )
-        return replace(table, classes=classes)
-    number_of = {_canonical(name): number for number, name in enumerate(classes)}
-    numbers = np.array([number_of.get(_canonical(name), -1) for name in table.classes])[labels]
-    if (numbers < 0).any():
         raise SourceError(
-            f"{table.name} has the class {table.classes[labels[numbers.argmin()]]!r}, which is not "
-            f"among the {len(classes):,} given, such as {classes[0]!r}. Add it to --classes."
+            f"{name} gives {keys[row]} the label {labels[row]}, and the classes are numbered 0 to "
+            f"{len(classes) - 1}. Correct --classes, which count from 0, or if the labels of a "
+            "list file are names, pass --columns label:str."
         )
-    return replace(table, classes=classes, values=table.values | {"label": numbers})
+    return numbers

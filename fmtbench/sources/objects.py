@@ -19,6 +19,7 @@ from fmtbench.core.schema import MODES
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
+from fmtbench.sources.roles import MASK_FIELDS, channel_axis
 
 _PEEKED = 16
 
@@ -132,14 +133,13 @@ def _array(value: Any) -> Array:
 
 def _channel_axis(value: Any) -> int | None:
     """Where both ends could be channels, tensors have them first and arrays last."""
-    ends = (0, 2) if isinstance(value, torch.Tensor) else (2, 0)
-    return next((axis for axis in ends if value.ndim == 3 and value.shape[axis] in (1, 3)), None)
+    return channel_axis(value.shape, (0, 2) if isinstance(value, torch.Tensor) else (2, 0))
 
 
 def _kind(name: str, value: Any) -> str:
     is_array = isinstance(value, torch.Tensor | np.ndarray)
     if isinstance(value, Image.Image):
-        return "mask" if name in ("mask", "label") else "image"
+        return "mask" if name in MASK_FIELDS else "image"
     if is_array and name == "mask" and value.ndim == 2:
         return "mask"
     pixels = is_array and value.dtype in (torch.uint8, np.dtype("uint8"))

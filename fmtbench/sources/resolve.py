@@ -45,17 +45,21 @@ def tables_of(
             "Some of these sources have splits and some do not. Give each split's folders."
         )
     tables = [table for splits in sources for table in splits.values()]
-    classes = fixed or union(tables)
+    classes = fixed or union(table.classes for table in tables)
     if not fixed and classes and any("label" in t.values and not t.classes for t in tables):
         raise SourceError(
             "Some of these sources name their classes and some number them. "
             "Say what the numbers mean with --classes."
         )
+    for table in tables:
+        if classes and "label" in table.values:
+            labels = renumbered(
+                table.values["label"], table.classes, classes, table.name, table.keys
+            )
+            table.values = table.values | {"label": labels}
+        table.classes = classes
     names = dict.fromkeys(name for splits in sources for name in splits)
-    return {
-        name: _merged([renumbered(splits[name], classes) for splits in sources if name in splits])
-        for name in names
-    }
+    return {name: _merged([splits[name] for splits in sources if name in splits]) for name in names}
 
 
 def _splits(

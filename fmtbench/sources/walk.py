@@ -3,11 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError, cause
-from fmtbench.core.manifest import Manifest, datasets_under, is_dataset
+from fmtbench.core.manifest import is_dataset
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".bmp", ".dib"}
@@ -104,12 +103,3 @@ def holds_an_image(path: str, suffix: str) -> bool:
         return False
     signatures = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"GIF87a", b"GIF89a")
     return start.startswith(signatures) or start[8:] in (b"WEBP", b"avif")
-
-
-def converted_in(folder: Path) -> list[Path]:
-    """`datasets_under`, unless the folder is a source that merely has its own output inside it."""
-    found = datasets_under(folder)
-    if not found or found == [folder]:
-        return found
-    half = -(-Manifest.read(found[0]).count // 2)
-    return [] if sum(1 for _ in islice(Walk(folder).files(""), half)) == half else found

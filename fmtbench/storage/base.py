@@ -57,8 +57,8 @@ class Store(ABC):
         """For messages."""
         return str(self.place / name)
 
-    def datasets(self) -> Sequence[Place]:
-        """The converted datasets at or under it. Where it cannot be searched, it is one itself."""
+    def datasets(self, search: bool = True) -> Sequence[Place]:
+        """The converted datasets at it or, with `search`, under it. A bucket is taken for one."""
         return [self.place]
 
     @abstractmethod

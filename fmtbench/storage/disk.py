@@ -52,8 +52,8 @@ class Disk(Store):
     def describe(self) -> str:
         return mount_of(self.folder).describe()
 
-    def datasets(self) -> Sequence[Path]:
-        return datasets_under(self._given)
+    def datasets(self, search: bool = True) -> Sequence[Path]:
+        return datasets_under(self._given, 2 if search else 0)
 
     def manifest(self) -> Manifest:
         return Manifest.read(self.folder)

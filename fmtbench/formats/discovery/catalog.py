@@ -20,10 +20,11 @@ from fmtbench.core.strings import Strings
 from fmtbench.formats import load
 from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.discovery import naming
-from fmtbench.formats.discovery.find import Found
+from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.recognise import reading
 from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, Survey, joined
+from fmtbench.sources.classes import numbered, renumbered
 from fmtbench.sources.resolve import FieldMap
 from fmtbench.storage.files import unreadable
 from fmtbench.storage.home import cache_home
@@ -63,7 +64,7 @@ class Catalog:
         }
 
 
-def catalog_of(found: Found, fields: FieldMap | None) -> Catalog:
+def catalog_of(found: ForeignFiles, fields: FieldMap | None) -> Catalog:
     given, scanner = naming.parse_map(fields), load(found.format).scanner
     paths = [Path(os.path.abspath(path)) for path in found.paths]
     root = Path(os.path.commonpath([path.parent for path in paths]))
@@ -92,7 +93,11 @@ def _digest(value: object) -> str:
 
 
 def _assembled(
-    found: Found, root: Path, surveys: dict[str, Survey], files: list[File], given: dict[str, str]
+    found: ForeignFiles,
+    root: Path,
+    surveys: dict[str, Survey],
+    files: list[File],
+    given: dict[str, str],
 ) -> Catalog:
     surveys = {name: survey for name, survey in surveys.items() if survey.columns or survey.count}
     names = dict.fromkeys(name for survey in surveys.values() for name in survey.columns)
@@ -119,8 +124,8 @@ def _assembled(
     key = naming.key_column(columns, counts)
     left = {n: c for n, c in columns.items() if n not in (*chosen.values(), KEY) and c is not key}
     notes += [f"Left out, unless --fields names them: {naming.listing(left)}."] * bool(left)
-    numbered = (f"{part.name}:{row}" for part in parts for row in range(part.count))
-    keys = key.texts if key and key.texts else Strings.of(numbered)
+    row_keys = (f"{part.name}:{row}" for part in parts for row in range(part.count))
+    keys = key.texts if key and key.texts else Strings.of(row_keys)
     fingerprint = hashlib.sha256(repr((files, fields)).encode(errors="replace") + keys.text)
     for column_of_index in index.values():
         fingerprint.update(column_of_index.tobytes())
@@ -166,9 +171,10 @@ def _as_labels(column: Column, names: list[str] | None) -> tuple[Column, list[st
     values = column.values
     if column.holds == TEXT:
         texts = [text.strip() for text in column.texts or ()]
-        names = None if all(text.isdecimal() for text in texts) else sorted(set(texts))
-        number_of = {name: number for number, name in enumerate(names or ())}
-        values = np.array([number_of[text] if names else int(text) for text in texts])
+        if all(text.isdecimal() for text in texts):
+            names, values = None, np.array([*map(int, texts)])
+        else:
+            names, values = numbered(texts)
     if values is None or values.shape[1:] not in ((), (1,)):
         return column, [], []
     with np.errstate(invalid="ignore"):
@@ -188,15 +194,7 @@ def with_classes(catalog: Catalog, classes: list[str]) -> Catalog:
     labels, own = catalog.index.get("label"), catalog.manifest.classes
     if labels is None or labels.dtype != np.int64 or labels.ndim != 1:
         raise SourceError(f"The files in {catalog.root} have no labels for classes to name.")
-    if own:
-        number_of = {name: number for number, name in enumerate(classes)}
-        labels = np.array([number_of.get(name, -1) for name in own])[labels]
-    for row in np.flatnonzero((labels < 0) | (labels >= len(classes)))[:1].tolist():
-        found = catalog.index["label"][row]
-        raise SourceError(
-            f"The label of {catalog.keys[row]} in {catalog.root}, {own[found] if own else found}, "
-            f"is not among the {len(classes):,} classes, which count from 0. Correct --classes."
-        )
+    labels = renumbered(labels, own, classes, str(catalog.root), catalog.keys)
     fingerprint = _digest([catalog.manifest.fingerprint, classes])
     manifest = replace(catalog.manifest, classes=classes, fingerprint=fingerprint)
     return replace(catalog, manifest=manifest, index=catalog.index | {"label": labels})

@@ -34,7 +34,7 @@ Part = tuple[str, Path]
 
 
 @dataclass(frozen=True)
-class Found:
+class ForeignFiles:
     format: str
     paths: list[Path]
 
@@ -47,7 +47,9 @@ class Found:
         return "{" + ",".join(names) + "}" if any(format_of(Path(n)) for n in others) else pattern
 
 
-def foreign_splits(paths: Sequence[PathLike], charset: str | None = None) -> dict[str, Found]:
+def foreign_splits(
+    paths: Sequence[PathLike], charset: str | None = None
+) -> dict[str, ForeignFiles]:
     """By the name of each split, or by "" where there are none. Empty for any other source."""
     each = [_parts(Path(path), charset) for path in paths]
     if not any(each):
@@ -63,11 +65,11 @@ def foreign_splits(paths: Sequence[PathLike], charset: str | None = None) -> dic
         )
     files, given = [path for _, path in parts], Path(paths[0])
     if len(paths) == 1 and given.is_dir():
-        return {split: Found(name, own) for split, own in _by_split(given, files).items()}
+        return {split: ForeignFiles(name, own) for split, own in _by_split(given, files).items()}
     if files == [given]:
         with reading(given, name):
             files = load(name).scanner.with_siblings(given)
-    return {"": Found(name, files)}
+    return {"": ForeignFiles(name, files)}
 
 
 def _parts(path: Path, charset: str | None) -> list[Part]:

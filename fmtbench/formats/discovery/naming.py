@@ -14,14 +14,7 @@ from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, PICTURES, TEXT, Column
 from fmtbench.sources.resolve import FieldMap
-
-_USUAL = {
-    "image": r"images?|imgs?|data|x|pixels|inputs?|volumes?|image[_/](raw|encoded|bytes|data)"
-    r"|img_(raw|data)|jpe?g|png|npy",
-    "label": r"labels?|y|targets?|cls|class(es)?|class_(id|idx)|fine_labels?|image/class/label",
-    "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
-}
-_KEYS = r"(image/)?(file_?names?|paths?|keys?)"
+from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, suggests
 
 
 def parse_map(fields: FieldMap | None) -> dict[str, str]:
@@ -51,7 +44,7 @@ def choose(
                 f"--fields cannot make {name} of {theirs!r}. {where} holds: {listing(columns)}."
             )
     chosen = dict(given)
-    for role in (role for role in _USUAL if role not in given):
+    for role in (role for role in ROLES if role not in given):
         free = {n: c for n, c in columns.items() if n not in chosen.values() and _fits(role, c)}
         found = _by_name(role, free)
         if role == "image" and not found:
@@ -114,9 +107,9 @@ def _require_images(where: str, columns: Mapping[str, Column], chosen: dict[str,
 def _by_name(role: str, columns: Mapping[str, Column]) -> list[str]:
     if role in columns:
         return [role]
-    whole = [name for name in columns if re.fullmatch(_USUAL[role], name.lower())]
+    whole = [name for name in columns if suggests(name.lower(), role)]
     nested = (name for name in columns if name.count("/") == 1)
-    return whole or [n for n in nested if re.fullmatch(_USUAL[role], n.lower().partition("/")[2])]
+    return whole or [n for n in nested if suggests(n.lower().partition("/")[2], role)]
 
 
 def _fits(role: str, column: Column, named: bool = False) -> bool:
@@ -141,18 +134,18 @@ def _batches(column: Column) -> bool:
 
 
 def _is_free(name: str, chosen: Mapping[str, str]) -> bool:
-    reserved = (*chosen, *_USUAL, "index")
+    reserved = (*chosen, *ROLES, "index")
     return re.fullmatch(r"[^\W_]\w{0,63}", name) is not None and name not in reserved
 
 
 def key_column(columns: Mapping[str, Column], counts: tuple[int, ...]) -> Column | None:
     texts = {n: c for n, c in columns.items() if c.holds == TEXT and c.counts == counts}
-    return texts.get(KEY) or next((c for n, c in texts.items() if re.fullmatch(_KEYS, n)), None)
+    return texts.get(KEY) or next((c for n, c in texts.items() if suggests(n, "key")), None)
 
 
 def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Arrangement | None]:
     """With the way from its stored numbers, unless it is stored as files."""
-    shape, is_mask = column.shape, name in ("mask", "label")
+    shape, is_mask = column.shape, name in MASK_FIELDS
     if column.holds == PICTURES:
         size = shape if shape and min(shape) > 0 else None
         if is_mask:
@@ -175,9 +168,9 @@ def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Arra
 def _as_image(dtype: str, shape: tuple[int, ...], planes: str | None) -> tuple[str, str]:
     if len(shape) == 2 and (dtype, 1) in MODES.values():
         return "image", turns.ADD_CHANNEL
-    last = len(shape) == 3 and shape[2] in (1, 3) and planes is None
-    first = len(shape) == 3 and shape[0] in (1, 3) and not (last and shape[2] >= shape[0])
-    if (first or last) and (dtype, shape[0 if first else 2]) in MODES.values():
-        return "image", (planes or turns.FROM_PLANES) if first else turns.AS_IS
+    ends = (0,) if planes else (0, 2) if shape[-1] < shape[0] else (2, 0)
+    axis = channel_axis(shape, ends)
+    if axis is not None and (dtype, shape[axis]) in MODES.values():
+        return "image", turns.AS_IS if axis else planes or turns.FROM_PLANES
     # Numbers that are not pixels stay as they are, but come channels first like any image.
-    return "array", turns.TO_PLANES if last and not first else turns.AS_IS
+    return "array", turns.TO_PLANES if axis else turns.AS_IS

@@ -55,7 +55,7 @@ def reading(path: Path, name: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:  # Parsers and libraries raise nearly anything on damaged input.
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else cause(error)
         raise SourceError(
-            f"Cannot read {path} as {name}: {reason}. Restore it from a copy, or leave it out."
+            f"Cannot read {path} as {name}: {cause(error)}. "
+            "Restore it from a copy, or leave it out."
         ) from error

@@ -13,7 +13,7 @@ from fmtbench.formats.cursor import Record
 from fmtbench.formats.pickle import FORMAT
 from fmtbench.formats.pickle.unpickle import load_foreign
 from fmtbench.formats.scanning import Rows, Wanted
-from fmtbench.formats.survey import Gatherer, Piece, Survey
+from fmtbench.formats.survey import ColumnBuilder, Piece, Survey
 
 
 def _columns(batch: Any) -> tuple[dict[str, Any], int | None]:
@@ -73,18 +73,18 @@ class Scanner(scanning.Scanner):
 
     def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
         data = path.read_bytes()
-        (columns, count), gatherers = _columns(load_foreign(data)), dict[str, Gatherer]()
+        (columns, count), builders = _columns(load_foreign(data)), dict[str, ColumnBuilder]()
         for name, column in columns.items():
-            gatherers[name] = Gatherer()
+            builders[name] = ColumnBuilder()
             for value in column:
-                gatherers[name].add(value, Piece("", data, numbers[path], 0), parses=False)
+                builders[name].add(value, Piece("", data, numbers[path], 0), parses=False)
         classes = {}
         for meta in self.files(path)[1:]:
             for key, names in load_foreign(meta.read_bytes()).items():
                 if key.endswith("label_names"):
                     texts = (n.decode() if isinstance(n, bytes) else str(n) for n in names)
                     classes[key.replace("label_names", "labels")] = [*texts]
-        return Survey({n: each.column() for n, each in gatherers.items()}, count, classes)
+        return Survey({n: each.column() for n, each in builders.items()}, count, classes)
 
     def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
         columns, _ = _columns(load_foreign(path.read_bytes()))

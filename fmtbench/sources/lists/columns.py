@@ -11,6 +11,7 @@ from fmtbench.core.errors import UsageError, require_choice
 from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists.grid import Column, Grid
 from fmtbench.sources.lists.numbers import only_numbers
+from fmtbench.sources.roles import suggests
 from fmtbench.sources.walk import is_array
 
 FILE_KINDS = ("image", "mask", "array")
@@ -21,9 +22,6 @@ _NUMBERS = (
     "float32",
     "float64",
 )
-_LABEL = re.compile(r"(label|class|category|target)([ _-]?(id|idx|index|name))?|labels")
-_MASK = re.compile("mask|seg|label|annot")
-_ROW_NUMBER = re.compile(r"|id|idx|index|no\.?|unnamed: 0|(image|img|sample)[ _-]?id")
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def _files(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignmen
     # Those that match no heading describe the last columns, so `mask:mask` alone is enough.
     rest = [each for each in wanted if each.name.lower() not in by_name]
     given = [by_name.get(column.name) or (rest.pop() if rest else None) for column in columns[::-1]]
-    masks = [column for column in columns if _MASK.search(column.name)]
+    masks = [column for column in columns if suggests(column.name, "mask", heading=True)]
     masks = masks[1:] if len(masks) == len(columns) else masks
     assigned: Assignment = []
     for column, each in zip(columns, reversed(given), strict=True):
@@ -120,12 +118,10 @@ def _by_spec(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignm
 def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
     """The label is the column so headed, or else the first. Other numbers are `values`."""
     # An empty column is padding, unless it is where the labels should be.
-    columns = [column for column in columns if column.cells.text or _LABEL.fullmatch(column.name)]
+    labels = [column for column in columns if suggests(column.name, "label", heading=True)]
+    columns = [c for c in columns if c.cells.text or any(c is each for each in labels)]
     headed = any(column.name for column in grid.columns)
-    labels = [column for column in columns if _LABEL.fullmatch(column.name)]
-    useful = [
-        c for c in columns if not (headed and _ROW_NUMBER.fullmatch(c.name) and _all_differ(c))
-    ]
+    useful = [column for column in columns if not (headed and _numbers_rows(column))]
     if not useful:
         return []
     label = min(labels, key=lambda column: column.name != "label") if labels else useful[0]
@@ -159,8 +155,9 @@ def _check_spelling(grid: Grid, label: Column) -> None:
             )
 
 
-def _all_differ(column: Column) -> bool:
-    return len(set(column.cells)) == len(column.cells)
+def _numbers_rows(column: Column) -> bool:
+    named = suggests(column.name, "key", heading=True)
+    return named and len(set(column.cells)) == len(column.cells)
 
 
 def _mostly_numeric(column: Column) -> bool:

@@ -7,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from fmtbench.core.strings import Strings
+from fmtbench.sources.classes import numbered
 from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists import numbers
 from fmtbench.sources.lists.columns import FILE_KINDS, Assignment, assign
@@ -39,9 +40,7 @@ def _table(grid: Grid, assigned: Assignment) -> Table:
                     raise CellError(row, f"{cell!r} is not a file. Correct it, or remove the line.")
             table.paths[name] = Strings.of(map(grid.splitter.path, cells))
         elif wanted.type == "str":
-            table.classes = sorted({normalize("NFC", cell) for cell in cells})
-            number_of = {label: number for number, label in enumerate(table.classes)}
-            table.values[name] = np.array([number_of[normalize("NFC", cell)] for cell in cells])
+            table.classes, table.values[name] = numbered([normalize("NFC", cell) for cell in cells])
         else:
             parsed = [numbers.parse(column.cells, mark, wanted.type) for column in columns]
             table.values[name] = np.stack(parsed, axis=1) if wanted.count else parsed[0]

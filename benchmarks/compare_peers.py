@@ -24,8 +24,8 @@ import torch
 from PIL import Image
 from workloads import GENERATED, bare_gather, source
 
-from fmtbench.bench import quality
-from fmtbench.bench.machine import describe_machine
+from fmtbench.bench.results.machine import describe_machine
+from fmtbench.bench.trial import quality
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
 from fmtbench.formats import FORMATS

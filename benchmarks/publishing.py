@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 
-from fmtbench.bench.machine import describe_machine, library_versions
+from fmtbench.bench.results.machine import describe_machine, library_versions
 from fmtbench.report.document import Document, Text
 from fmtbench.report.markdown import to_markdown
 

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 from publishing import REPORTS, panels
 
-from fmtbench.bench.results import Results
-from fmtbench.bench.summary import groups_of
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import groups_of
 from fmtbench.report.charts import COLOURS
 from fmtbench.report.wording import by_copy, rate, storage_name
 

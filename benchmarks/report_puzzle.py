@@ -17,9 +17,9 @@ from PIL import Image
 from publishing import publish
 from workloads import GENERATED, source
 
-from fmtbench.bench.advice import advise
-from fmtbench.bench.results import Results
-from fmtbench.bench.summary import rows_of
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import rows_of
 from fmtbench.core.units import show_bytes
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES

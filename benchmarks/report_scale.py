@@ -11,8 +11,8 @@ from publishing import publish
 from workloads import GENERATED
 
 import fmtbench
-from fmtbench.bench.epoch import private_bytes
-from fmtbench.bench.launcher import in_fresh_process
+from fmtbench.bench.trial.epoch import private_bytes
+from fmtbench.bench.trial.launcher import in_fresh_process
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.report.document import Section, Table, Text, number
 from fmtbench.report.wording import rate

@@ -10,11 +10,11 @@ import pytest
 from workloads import converted, epoch_rate, source
 
 import fmtbench
-from fmtbench.bench.advice import advise
-from fmtbench.bench.run import Run
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.summary import rows_of
+from fmtbench.bench.schedule.run import Run
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.storages import parse_storage
-from fmtbench.bench.summary import rows_of
+from fmtbench.bench.storage.spec import parse_storage
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
 from fmtbench.formats import FOLDER

@@ -7,7 +7,7 @@ import pytest
 from workloads import converted
 
 import fmtbench
-from fmtbench.bench.check import check_counts
+from fmtbench.bench.trial.checks import check_counts
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
 from fmtbench.formats import EVERY_FORMAT

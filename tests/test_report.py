@@ -9,12 +9,12 @@ from dataclasses import asdict, replace
 import pytest
 from markdown_it import MarkdownIt
 
-from fmtbench.bench.advice import advise
-from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.results import CaseResult, CopyInfo, DataInfo, Results, StorageInfo, Trial
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.ceilings import ceilings_of
+from fmtbench.bench.results.file import CaseResult, CopyInfo, DataInfo, Results, StorageInfo, Trial
+from fmtbench.bench.results.statistics import Estimate
+from fmtbench.bench.results.summary import rows_of
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.statistics import Estimate
-from fmtbench.bench.summary import rows_of
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> [red]|*a*$x$ \x1b[2J"
 

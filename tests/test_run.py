@@ -10,10 +10,10 @@ import pytest
 from helpers import command, is_gone, our_mounts, run_python, snapshot, wait_until
 
 import fmtbench
-from fmtbench.bench.launcher import in_fresh_process
-from fmtbench.bench.measure import Measurement
-from fmtbench.bench.results import Results
-from fmtbench.bench.storages import parse_storage
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.schedule.scheduler import Measurement
+from fmtbench.bench.storage.spec import parse_storage
+from fmtbench.bench.trial.launcher import in_fresh_process
 from fmtbench.core.units import parse_bytes
 from fmtbench.formats import FORMATS
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fmtbench.bench import quality, trial
-from fmtbench.bench.cases import Case, Setup, Sizing
-from fmtbench.bench.check import CheckError
-from fmtbench.bench.data import SourceData
-from fmtbench.bench.launcher import TrialError, in_fresh_process
+from fmtbench.bench.data.source import SourceData
+from fmtbench.bench.schedule.cases import Case, Setup, Sizing
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.storages import Storage
+from fmtbench.bench.storage.spec import Storage
+from fmtbench.bench.trial import client as trial
+from fmtbench.bench.trial import quality
+from fmtbench.bench.trial.checks import CheckError
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.formats.direct import DirectReader
 from fmtbench.loading.loader import Loader
 from fmtbench.sources.folder import scan_folder

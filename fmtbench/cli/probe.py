@@ -23,9 +23,9 @@ def probe(
     Example:
       fmtbench probe /mnt/nas
     """
-    from fmtbench.bench.probing import imitation, probe_storage
-    from fmtbench.bench.scratch import local_home
-    from fmtbench.bench.storages import parse_storage
+    from fmtbench.bench.storage.probe import imitation, probe_storage
+    from fmtbench.bench.storage.scratch import local_home
+    from fmtbench.bench.storage.spec import parse_storage
     from fmtbench.storage.probe import DEPTHS
 
     if not 0 < seconds < math.inf:

@@ -26,7 +26,7 @@ def report(
     Example:
       fmtbench report fmtbench-results --out report
     """
-    from fmtbench.bench.results import Results
+    from fmtbench.bench.results.file import Results
     from fmtbench.cli.progress import console
     from fmtbench.report import files, terminal
     from fmtbench.report.compare import regressions

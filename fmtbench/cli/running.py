@@ -6,10 +6,10 @@ from pathlib import Path
 
 from typer import Exit
 
-from fmtbench.bench.results import RESULTS, Results
-from fmtbench.bench.run import Run
+from fmtbench.bench.results.file import RESULTS, Results
+from fmtbench.bench.schedule.run import Run
+from fmtbench.bench.schedule.torchrun import Team, world_size
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.team import Team, world_size
 from fmtbench.cli.progress import Progress, console
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.text import printable

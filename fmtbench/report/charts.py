@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fmtbench.bench.statistics import Estimate
+from fmtbench.bench.results.statistics import Estimate
 from fmtbench.core.text import printable
 from fmtbench.report.wording import rate
 

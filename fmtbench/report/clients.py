@@ -5,10 +5,10 @@ from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 
-from fmtbench.bench.advice import Advice, advise
-from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.results import Results, Trial
-from fmtbench.bench.summary import Row, rows_of
+from fmtbench.bench.results.advice import Advice, advise
+from fmtbench.bench.results.ceilings import ceilings_of
+from fmtbench.bench.results.file import Results, Trial
+from fmtbench.bench.results.summary import Row, rows_of
 from fmtbench.core.text import counted
 from fmtbench.report import charts
 from fmtbench.report.document import Cell, Chart, Heading, Part, Section, Table, Text, number

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fmtbench.bench.results import Results
-from fmtbench.bench.summary import Row, cautions, rows_of
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import Row, cautions, rows_of
 from fmtbench.report.document import Cell, Document, Number, Part, Section, Table, Text
 from fmtbench.report.wording import (
     cache_state,

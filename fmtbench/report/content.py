@@ -3,9 +3,9 @@
 from collections import defaultdict
 from functools import partial
 
-from fmtbench.bench.results import Results
-from fmtbench.bench.statistics import Estimate
-from fmtbench.bench.summary import FLAGS, Group, Row, cautions, groups_of, rows_of
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.statistics import Estimate
+from fmtbench.bench.results.summary import FLAGS, Group, Row, cautions, groups_of, rows_of
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.report import charts, explanation

@@ -4,9 +4,9 @@ import math
 import os
 import shlex
 
-from fmtbench.bench.advice import Advice, advise
-from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.results import Feeding, Results
+from fmtbench.bench.results.advice import Advice, advise
+from fmtbench.bench.results.ceilings import ceilings_of
+from fmtbench.bench.results.file import Feeding, Results
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds

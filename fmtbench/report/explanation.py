@@ -3,11 +3,11 @@
 from functools import partial
 from itertools import pairwise
 
-from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.results import Results
+from fmtbench.bench.results.ceilings import ceilings_of
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.statistics import Estimate
+from fmtbench.bench.results.summary import Group, Row, rows_of
 from fmtbench.bench.settings import BUSY_ENOUGH
-from fmtbench.bench.statistics import Estimate
-from fmtbench.bench.summary import Group, Row, rows_of
 from fmtbench.core.units import show_seconds
 from fmtbench.formats import FOLDER
 from fmtbench.report import charts

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fmtbench.bench.results import RESULTS, Results
+from fmtbench.bench.results.file import RESULTS, Results
 from fmtbench.core.errors import Error, cause
 from fmtbench.report import markdown, spreadsheet
 from fmtbench.report.compare import comparison_of

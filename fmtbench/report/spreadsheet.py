@@ -5,9 +5,9 @@ import io
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from fmtbench.bench.ceilings import ceilings_of
-from fmtbench.bench.results import Results
-from fmtbench.bench.summary import Row, is_too_small, rows_of
+from fmtbench.bench.results.ceilings import ceilings_of
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import Row, is_too_small, rows_of
 from fmtbench.core.text import spreadsheet_text
 
 SIGNATURE = "format,encoding,reader,storage,emulated,"

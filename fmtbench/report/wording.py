@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from fmtbench.bench.results import Results, StorageInfo
+from fmtbench.bench.results.file import Results, StorageInfo
+from fmtbench.bench.results.statistics import Estimate
+from fmtbench.bench.results.summary import Group, Row
 from fmtbench.bench.settings import NO_CACHE
-from fmtbench.bench.statistics import Estimate
-from fmtbench.bench.summary import Group, Row
 from fmtbench.report.document import Number
 
 # Library readers come first, since it is they that tell formats apart.

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, TypeVar
 
-from fmtbench.bench.check import CheckError
+from fmtbench.bench.trial.checks import CheckError
 from fmtbench.core import forks, processes
 from fmtbench.core.errors import Error, UnsupportedError, WorkerError
 from fmtbench.formats import EVERY_FORMAT
@@ -71,7 +71,7 @@ def meet() -> None:
 def _client(action: Callable[[A], T], argument: A) -> Iterator[tuple[BaseProcess, Connection]]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["fmtbench.bench.trial", *(f"fmtbench.formats.{name}" for name in EVERY_FORMAT)]
+        ["fmtbench.bench.trial.client", *(f"fmtbench.formats.{name}" for name in EVERY_FORMAT)]
     )
     ours, theirs = context.Pipe()
     process = context.Process(target=_child, args=(action, argument, theirs))

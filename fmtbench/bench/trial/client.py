@@ -16,16 +16,16 @@ from typing import Any
 import numpy as np
 import psutil
 
-from fmtbench.bench import quality
-from fmtbench.bench.baseline import BaselineLoader
-from fmtbench.bench.cases import Case, Setup, Sizing
-from fmtbench.bench.check import CheckError, check_content, check_counts
-from fmtbench.bench.epoch import Epoch, bytes_read, private_bytes, time_epoch
-from fmtbench.bench.launcher import meet
-from fmtbench.bench.results import Trial
-from fmtbench.bench.scratch import scratch_folder
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.schedule.cases import Case, Setup, Sizing
 from fmtbench.bench.settings import NO_CACHE, cache_share
-from fmtbench.bench.stages import decode_rate
+from fmtbench.bench.storage.scratch import scratch_folder
+from fmtbench.bench.trial import quality
+from fmtbench.bench.trial.baseline import BaselineLoader
+from fmtbench.bench.trial.checks import CheckError, check_content, check_counts
+from fmtbench.bench.trial.epoch import Epoch, bytes_read, private_bytes, time_epoch
+from fmtbench.bench.trial.launcher import meet
+from fmtbench.bench.trial.stages import decode_rate
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.urls import Place, Url

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fmtbench.bench.scratch import scratch_folder
-from fmtbench.bench.storages import Storage
+from fmtbench.bench.storage.scratch import scratch_folder
+from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import UsageError
 from fmtbench.core.urls import Url
 from fmtbench.emulator.disk import EmulatedDisk

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fmtbench.bench.cases import Case, Setup, Sizing
-from fmtbench.bench.launcher import TrialError
-from fmtbench.bench.measure import Measurement
-from fmtbench.bench.results import CaseResult, Feeding
+from fmtbench.bench.results.file import CaseResult, Feeding
+from fmtbench.bench.schedule.cases import Case, Setup, Sizing
+from fmtbench.bench.schedule.scheduler import Measurement
 from fmtbench.bench.settings import BUSY_ENOUGH
+from fmtbench.bench.trial.launcher import TrialError
 
 MOST_REUSE = 32
 # Long against the time that the ring takes to fill and to drain.

@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from fmtbench.bench.results import NOT_RUN, OK, CaseResult, CopyInfo, Results, StorageInfo, Trial
+from fmtbench.bench.results.file import (
+    NOT_RUN,
+    OK,
+    CaseResult,
+    CopyInfo,
+    Results,
+    StorageInfo,
+    Trial,
+)
+from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.settings import NO_CACHE
-from fmtbench.bench.statistics import Estimate
 from fmtbench.formats import FOLDER
 
 SMALL_SAMPLES = 5_000

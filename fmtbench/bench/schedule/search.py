@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fmtbench import formats
-from fmtbench.bench.cases import Case, Setup, Sizing
-from fmtbench.bench.launcher import TrialError
-from fmtbench.bench.results import Trial
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.schedule.cases import Case, Setup, Sizing
+from fmtbench.bench.trial.launcher import TrialError
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
 from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fmtbench.bench.results import Results
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import Row
 from fmtbench.bench.settings import NO_CACHE
-from fmtbench.bench.summary import Row
 from fmtbench.formats import FOLDER
 
 # A stage that is this busy is taken to be the limit.

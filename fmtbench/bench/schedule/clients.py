@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fmtbench.bench.check import CheckError
-from fmtbench.bench.launcher import TrialError, Word, together
-from fmtbench.bench.results import Trial
-from fmtbench.bench.team import Team
-from fmtbench.bench.trial import Order, check_bytes, run_trial
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.schedule.torchrun import Team
+from fmtbench.bench.trial.checks import CheckError
+from fmtbench.bench.trial.client import Order, check_bytes, run_trial
+from fmtbench.bench.trial.launcher import TrialError, Word, together
 from fmtbench.emulator.disk import Emulated, EmulatedDisk, EmulatedStore
 from fmtbench.emulator.shaper import Counters
 from fmtbench.storage import pagecache

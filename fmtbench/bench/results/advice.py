@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from fmtbench.bench.results import Results, StorageInfo
+from fmtbench.bench.results.file import Results, StorageInfo
+from fmtbench.bench.results.summary import Group, Row, groups_of
 from fmtbench.bench.settings import NO_CACHE
-from fmtbench.bench.summary import Group, Row, groups_of
 from fmtbench.formats import FOLDER
 
 # Converting costs time, disk and a second copy to keep in step. It should gain at least this.

@@ -11,12 +11,12 @@ from time import perf_counter
 
 import numpy as np
 
-from fmtbench.bench.check import checksum
-from fmtbench.bench.existing import stored_subject
-from fmtbench.bench.forecast import Outline
-from fmtbench.bench.recipe import Recipe
+from fmtbench.bench.data.copies import Data, Subject
+from fmtbench.bench.data.existing import stored_subject
+from fmtbench.bench.data.plan import Recipe
+from fmtbench.bench.schedule.budget import Outline
 from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
-from fmtbench.bench.subjects import Data, Subject
+from fmtbench.bench.trial.checks import checksum
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings

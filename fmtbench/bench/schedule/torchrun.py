@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import distributed
 
-from fmtbench.bench.launcher import TrialError, Word, together
-from fmtbench.bench.trial import Order, Outcome, run_trial
+from fmtbench.bench.trial.client import Order, Outcome, run_trial
+from fmtbench.bench.trial.launcher import TrialError, Word, together
 from fmtbench.core.errors import WorkerError
 
 # The others wait for as long as rank 0 takes to make the data. A rank that dies closes its

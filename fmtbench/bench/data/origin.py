@@ -6,18 +6,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from fmtbench.bench.data import Say, SourceData
-from fmtbench.bench.existing import (
+from fmtbench.bench.data.copies import Data, Subject
+from fmtbench.bench.data.existing import (
     chosen_datasets,
     existing_data,
     refuse_conversion_options,
     stored_subject,
 )
-from fmtbench.bench.forecast import Outline
-from fmtbench.bench.recipe import Recipe
-from fmtbench.bench.scratch import local_home, require_space, scratch_folder
+from fmtbench.bench.data.plan import Recipe
+from fmtbench.bench.data.source import Say, SourceData
+from fmtbench.bench.schedule.budget import Outline
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.subjects import Data, Subject
+from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import MODES, Resize
 from fmtbench.core.urls import Url, place_of

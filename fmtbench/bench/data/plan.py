@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fmtbench.bench.data.copies import Subject
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.subjects import Subject
 from fmtbench.formats import FOLDER, FORMATS
 
 

@@ -8,16 +8,10 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fmtbench.bench.advice import advise
-from fmtbench.bench.cases import Case, Sizing, plan_cases
-from fmtbench.bench.feeding import feed
-from fmtbench.bench.forecast import Forecast, within_budget
-from fmtbench.bench.launcher import TrialError, in_fresh_process
-from fmtbench.bench.machine import describe_machine, library_versions
-from fmtbench.bench.measure import PATIENCE_SECONDS, Measurement, Progress
-from fmtbench.bench.origin import origin_of
-from fmtbench.bench.placing import describe, place, why_unavailable, why_unsupported, with_fallback
-from fmtbench.bench.results import (
+from fmtbench.bench.data.copies import Data
+from fmtbench.bench.data.origin import origin_of
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.file import (
     NOT_RUN,
     OK,
     RESULTS,
@@ -26,12 +20,24 @@ from fmtbench.bench.results import (
     DataInfo,
     Results,
 )
-from fmtbench.bench.scratch import local_home
+from fmtbench.bench.results.machine import describe_machine, library_versions
+from fmtbench.bench.schedule.budget import Forecast, within_budget
+from fmtbench.bench.schedule.cases import Case, Sizing, plan_cases
+from fmtbench.bench.schedule.scheduler import PATIENCE_SECONDS, Measurement, Progress
+from fmtbench.bench.schedule.torchrun import Team, machines
+from fmtbench.bench.schedule.utilisation import feed
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.stages import copy_rate
-from fmtbench.bench.storages import parse_storages
-from fmtbench.bench.subjects import Data
-from fmtbench.bench.team import Team, machines
+from fmtbench.bench.storage.deploy import (
+    describe,
+    place,
+    why_unavailable,
+    why_unsupported,
+    with_fallback,
+)
+from fmtbench.bench.storage.scratch import local_home
+from fmtbench.bench.storage.spec import parse_storages
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.stages import copy_rate
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.loading.device import resolve
 

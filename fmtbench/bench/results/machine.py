@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import torch
 
-from fmtbench.bench.team import machines
+from fmtbench.bench.schedule.torchrun import machines
 from fmtbench.core.resources import usable_cores
 
 _LIBRARIES = ("torch", "numpy", "pillow", "simplejpeg", "h5py", "lmdb", "webdataset", "zarr")

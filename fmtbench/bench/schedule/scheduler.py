@@ -8,15 +8,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fmtbench.bench.cases import Case, Setup, Sizing
-from fmtbench.bench.crowd import attempt
-from fmtbench.bench.launcher import TrialError, in_fresh_process
-from fmtbench.bench.results import NOT_RUN, OK, CaseResult, Trial
+from fmtbench.bench.data.copies import Data
+from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
+from fmtbench.bench.schedule.cases import Case, Setup, Sizing
+from fmtbench.bench.schedule.clients import attempt
+from fmtbench.bench.schedule.search import Search
+from fmtbench.bench.schedule.torchrun import Team
 from fmtbench.bench.settings import NO_CACHE, RunSettings
-from fmtbench.bench.subjects import Data
-from fmtbench.bench.team import Team
-from fmtbench.bench.trial import Order, verify
-from fmtbench.bench.tuning import Search
+from fmtbench.bench.trial.client import Order, verify
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.core.urls import Place
 
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from fmtbench.bench.data.copies import Data, Subject
 from fmtbench.bench.settings import BATCH_SIZE, NO_CACHE, RunSettings
-from fmtbench.bench.storages import Storage
-from fmtbench.bench.subjects import Data, Subject
+from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import UsageError
 from fmtbench.formats import FOLDER
 from fmtbench.loading.reuse.settings import DEFAULT_CAPACITY_BYTES

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from fmtbench import formats
-from fmtbench.bench.cases import Case, plan_cases
+from fmtbench.bench.data.copies import Subject
+from fmtbench.bench.schedule.cases import Case, plan_cases
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.storages import Storage
-from fmtbench.bench.subjects import Subject
+from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.resources import usable_cores
 
 # Of decoded pixels, for photographs.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fmtbench.bench.check import checksums_of
+from fmtbench.bench.data.copies import Data, Subject
 from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
-from fmtbench.bench.subjects import Data, Subject
+from fmtbench.bench.trial.checks import checksums_of
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Resize

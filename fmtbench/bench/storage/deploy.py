@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fmtbench.bench.probing import probe_storage
-from fmtbench.bench.results import StorageInfo
-from fmtbench.bench.scratch import (
+from fmtbench.bench.data.copies import Data
+from fmtbench.bench.results.file import StorageInfo
+from fmtbench.bench.storage.probe import probe_storage
+from fmtbench.bench.storage.scratch import (
     BUCKET_NOTE,
     PREFIX,
     empty_bucket,
@@ -19,8 +20,7 @@ from fmtbench.bench.scratch import (
     require_space,
     scratch_folder,
 )
-from fmtbench.bench.storages import Storage
-from fmtbench.bench.subjects import Data
+from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import Error, StorageError, cause
 from fmtbench.core.urls import Place, Url
 from fmtbench.emulator.disk import EmulatedDisk, EmulatedStore

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from fmtbench.bench.baseline import BaselineLoader
+from fmtbench.bench.trial.baseline import BaselineLoader
 from fmtbench.core.columns import Array
 from fmtbench.loading.device import synchronize
 from fmtbench.loading.loader import Loader

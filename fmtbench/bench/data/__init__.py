@@ -1,0 +1,1 @@
+"""What is measured: the source, its sample and its conversions."""

@@ -1,0 +1,1 @@
+"""The results file, and the statistics and advice that follow from it."""

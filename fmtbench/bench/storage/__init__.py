@@ -1,0 +1,1 @@
+"""The storages of a run: naming them, putting the data on them and probing them."""

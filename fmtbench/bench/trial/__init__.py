@@ -1,0 +1,1 @@
+"""One timed process, over any loader."""

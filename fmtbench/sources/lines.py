@@ -1,7 +1,7 @@
 """The lines of a text file, however it was saved."""
 
-import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +9,9 @@ from pathlib import Path
 from fmtbench.core.errors import SourceError, UsageError, cause
 
 MAX_LINE = 1 << 20
-# UTF-32 first, since its little-endian mark begins like UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8"),
-)
+# json.detect_encoding needs a mark or an ASCII character first, and a list may begin with any
+# letter. So it is shown wide text from the first dot or line break on.
+_FIRST_WIDE_LETTERS = re.compile(rb"\A(..)*?(?=[.\r\n]\0|\0(\0\0)?[.\r\n])", re.DOTALL)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -58,11 +55,5 @@ def _charset_of(start: bytes, given: str | None) -> str:
             "".encode(given)
         except LookupError:
             raise UsageError(f"Unknown character set {given!r}. Try gbk or cp1252.") from None
-    for marks, charset in _MARKS:
-        if start.startswith(marks):
-            return charset
-    # UTF-16 with no mark: the high byte of every ASCII character is zero.
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if given in (None, "utf-16") and max(even, odd) > len(start) // 8 + 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return given or "utf-8"
+    found = json.detect_encoding(_FIRST_WIDE_LETTERS.sub(b"", start))
+    return given if given and found == "utf-8" else found.removesuffix("-sig")

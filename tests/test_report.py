@@ -151,6 +151,7 @@ def test_results_read_back_and_the_figures_follow_from_them(cli, tmp_path):
         (lambda data: data | {"cases": [{"format": "x"}]}, "Cannot read"),
         (lambda data: data | {"copies": []}, "Cannot read"),
         (lambda data: data | {"machine": {}}, "Cannot read"),
+        (lambda data: data | {"data": data["data"] | {"count": "many"}}, "$.data.count"),
         (lambda data: [], "Cannot read"),
     ],
 )

@@ -11,7 +11,7 @@ from helpers import command, is_gone, our_mounts, run_python, snapshot, wait_unt
 
 import fmtbench
 from fmtbench.bench.results.file import Results
-from fmtbench.bench.schedule.scheduler import Measurement
+from fmtbench.bench.schedule.scheduler import Scheduler
 from fmtbench.bench.storage.spec import parse_storage
 from fmtbench.bench.trial.launcher import in_fresh_process
 from fmtbench.core.units import parse_bytes
@@ -166,7 +166,7 @@ def test_a_stopped_run_leaves_nothing(cli, photos, tmp_path, ending):
 
 def test_resume_keeps_what_was_measured(cli, photos, tmp_path, monkeypatch):
     arguments = ("run", photos, *ONE_CASE, "--repeats", 2, "--storage", "ssd", "--out", tmp_path)
-    real, calls = Measurement._next_trial, []
+    real, calls = Scheduler._next_trial, []
 
     def three_trials(*arguments):
         calls.append(arguments)
@@ -174,7 +174,7 @@ def test_resume_keeps_what_was_measured(cli, photos, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(Measurement, "_next_trial", three_trials)
+    monkeypatch.setattr(Scheduler, "_next_trial", three_trials)
     assert cli(*arguments).status == 130
     before = [case.trials for case in Results.read(tmp_path).cases]
     assert "--resume or --overwrite" in cli(*arguments).err
@@ -186,13 +186,13 @@ def test_resume_keeps_what_was_measured(cli, photos, tmp_path, monkeypatch):
 
 
 def test_a_crashed_case_is_recorded_and_the_run_goes_on(cli, photos, tmp_path, monkeypatch):
-    real = Measurement.attempt
+    real = Scheduler.attempt
 
-    def crashing(measurement, order):
-        loose = order.case.subject.format == "folder"
-        return in_fresh_process(os._exit, 3, 60) if loose else real(measurement, order)
+    def crashing(scheduler, spec):
+        loose = spec.case.copy.format == "folder"
+        return in_fresh_process(os._exit, 3, 60) if loose else real(scheduler, spec)
 
-    monkeypatch.setattr(Measurement, "attempt", crashing)
+    monkeypatch.setattr(Scheduler, "attempt", crashing)
     assert cli("run", photos, *ONE_CASE, "--storage", "ssd", "--out", tmp_path).status == 1
     assert [row["status"].partition(":")[0] for row in rows_in(tmp_path)] == ["crashed", "ok"]
 

@@ -8,26 +8,32 @@ import numpy as np
 import pytest
 
 from fmtbench.bench.data.source import SourceData
-from fmtbench.bench.schedule.cases import Case, Setup, Sizing
+from fmtbench.bench.schedule import clients
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
-from fmtbench.bench.trial import client as trial
-from fmtbench.bench.trial import quality
-from fmtbench.bench.trial.checks import CheckError
+from fmtbench.bench.trial import client, quality
+from fmtbench.bench.trial.checks import CheckError, check_bytes
+from fmtbench.bench.trial.epoch import time_epoch
 from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.loaders import loader_for
+from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.formats.direct import DirectReader
 from fmtbench.loading.loader import Loader
 from fmtbench.sources.folder import scan_folder
+from fmtbench.storage import pagecache
 
 
 @pytest.fixture(scope="module")
-def order(photos, tmp_path_factory):
+def data(photos, tmp_path_factory):
     settings = RunSettings(formats=("hdf5",), readers=("direct",), size="16")
-    data = SourceData(scan_folder(photos), settings).build(
-        tmp_path_factory.mktemp("r") / "data", print
-    )
-    case = Case(data.subjects[1], Storage("ssd"), "direct", "cold", "block", reuse=2)
-    return trial.Order(
+    folder = tmp_path_factory.mktemp("r") / "data"
+    return SourceData(scan_folder(photos), settings).build(folder, print)
+
+
+@pytest.fixture(scope="module")
+def spec(data):
+    case = Case(data.copies[1], Storage("ssd"), "direct", "cold", "block", reuse=2)
+    return TrialSpec(
         case, Setup(), Sizing(4, 24), data.folder, None, "cpu", 48, 0.01, 1, data.folder
     )
 
@@ -43,48 +49,115 @@ def tamper(monkeypatch, change):
     monkeypatch.setattr(DirectReader, "read", wrong)
 
 
-def test_a_sound_trial(order):
-    result, _ = trial.run_trial(order)
+def test_a_sound_trial(spec):
+    result, _ = client.run_trial(spec)
     assert (result.fresh, result.delivered, result.epochs, result.cached_share) == (48, 96, 1, 0)
     assert result.storage_bytes >= 48 * 16 * 16 * 3
-    trial.verify(order)
+    client.verify(spec)
 
 
-def test_one_wrong_pixel_in_one_sample(order, monkeypatch):
+def test_one_wrong_pixel_in_one_sample(spec, monkeypatch):
     def change(columns, indices):
         columns["image"][indices == 37, 5, 5, 1] ^= 1
 
     tamper(monkeypatch, change)
     with pytest.raises(CheckError, match="sample 37"):
-        trial.verify(order)
+        client.verify(spec)
 
 
 @pytest.mark.parametrize("name", ["image", "label"])
-def test_a_reader_that_gives_its_neighbours_values(order, monkeypatch, name):
+def test_a_reader_that_gives_its_neighbours_values(spec, monkeypatch, name):
     tamper(monkeypatch, lambda columns, _: columns.update({name: columns[name][::-1].copy()}))
     with pytest.raises(CheckError, match="not delivered as the source has it"):
-        trial.run_trial(order)
+        client.run_trial(spec)
+
+
+def with_a_sample_twice_in_a_batch(batches):
+    """Two places trade samples, so each sample still comes as often as it should."""
+    first = batches[0]["index"]
+    other = next(batch["index"] for batch in batches[1:] if first[0] in batch["index"])
+    other[other == first[0]], first[1] = first[1].item(), first[0].item()
+    return batches
 
 
 @pytest.mark.parametrize(
-    "change", [lambda b: b[:-1], lambda b: [*b, b[0]], lambda b: [b[1], *b[1:]]]
+    ("change", "message"),
+    [
+        (lambda b: b[:4], "different samples were delivered, not 48"),
+        (lambda b: b[:-1], "delivered 1 times, not 2"),
+        (lambda b: [*b, b[0]], "delivered 3 times, not 2"),
+        (lambda b: [b[1], *b[1:]], r"delivered [13] times, not 2"),
+        (with_a_sample_twice_in_a_batch, "a batch held a sample twice"),
+        (
+            lambda b: [{n: v if n == "index" else v[1:] for n, v in x.items()} for x in b],
+            "a batch of 4 came with 3 samples",
+        ),
+    ],
 )
-def test_dropped_and_repeated_batches(order, monkeypatch, change):
+def test_batches_that_are_not_the_epoch(spec, monkeypatch, change, message):
     real = Loader.__iter__
     monkeypatch.setattr(Loader, "__iter__", lambda loader: iter(change(list(real(loader)))))
-    with pytest.raises(CheckError, match="delivered"):
-        trial.run_trial(order)
+    with pytest.raises(CheckError, match=message):
+        client.run_trial(spec)
 
 
-def test_an_eviction_that_does_nothing(order, monkeypatch):
-    trial.run_trial(replace(order, case=replace(order.case, page_cache="warm")))
+def test_warm_data_that_leaves_the_page_cache(spec, monkeypatch):
+    real = client.check_counts
+
+    def evicting(*arguments):
+        pagecache.evict(spec.case.copy.files(spec.data))
+        real(*arguments)
+
+    monkeypatch.setattr(client, "check_counts", evicting)
+    with pytest.raises(CheckError, match="not warm"):
+        client.run_trial(replace(spec, case=replace(spec.case, page_cache="warm")))
+
+
+def test_clients_that_read_the_same_share(spec, monkeypatch):
+    two = replace(spec, case=replace(spec.case, clients=2))
+    assert clients.attempt(two, 60, None).fresh == 48
+    real = clients.run_together
+
+    def all_as_the_first(action, specs, *rest):
+        return real(action, [specs[0]] * len(specs), *rest)
+
+    monkeypatch.setattr(clients, "run_together", all_as_the_first)
+    with pytest.raises(TrialError, match="failed check: two clients delivered the same sample"):
+        clients.attempt(two, 60, None)
+
+
+@pytest.mark.parametrize(
+    ("copy", "reader", "workers"), [(0, "library", 0), (0, "library", 2), (1, "direct", 2)]
+)
+def test_no_loader_reads_before_the_clock_starts(
+    spec, monkeypatch, tmp_path, data, copy, reader, workers
+):
+    case = replace(spec.case, copy=data.copies[copy], reader=reader, reuse=1)
+    dataset, mark, seen = case.copy.open(spec.data, reader, {}), tmp_path / "read", []
+    real = type(dataset).read
+    monkeypatch.setattr(type(dataset), "read", lambda *given: mark.touch() or real(*given))
+    loader = loader_for(replace(spec, case=case, setup=Setup(workers)), dataset, None)
+    mark.unlink(missing_ok=True)
+
+    def wait():
+        time.sleep(0.3)
+        seen.append(mark.exists())
+
+    epoch = time_epoch(loader, None, wait)
+    dataset.close()
+    assert (seen, mark.exists(), len(epoch.arrivals)) == ([False], True, 12)
+    assert epoch.waited >= 0.3
+
+
+def test_an_eviction_that_does_nothing(spec, monkeypatch):
+    client.run_trial(replace(spec, case=replace(spec.case, page_cache="warm")))
     monkeypatch.setattr(os, "posix_fadvise", lambda *_: None)
     with pytest.raises(CheckError, match="stayed cached"):
-        trial.run_trial(order)
+        client.run_trial(spec)
     # Where the kernel will not say what is cached, the bytes read still tell.
-    monkeypatch.setattr(trial.pagecache, "evict", lambda paths: None)
+    monkeypatch.setattr(pagecache, "evict", lambda paths: None)
     with pytest.raises(CheckError, match="came from storage"):
-        trial.check_bytes(order, trial.run_trial(order)[0])
+        check_bytes(spec, client.run_trial(spec)[0])
 
 
 def test_each_trial_has_a_process_of_its_own_that_may_hang_or_crash():

@@ -11,12 +11,12 @@ from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
 from fmtbench.formats import EVERY_FORMAT, FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
-# For images of several sizes, when no size is given.
-FALLBACK_SIZE = 224
 # MLPerf Storage's pass mark for an accelerator's utilisation.
 BUSY_ENOUGH = 0.9
 MOST_CLIENTS = 4096
 NO_CACHE = "none"
+# The reader, reuse and cache with which loose files are the baseline.
+BASELINE = ("library", 1, NO_CACHE)
 CACHES = (NO_CACHE, "ram", "disk", "preload")
 SECONDS = 1.0
 # So that the run on generated images ends within five minutes on two cores.
@@ -29,6 +29,11 @@ def cache_share(name: str) -> float:
     if not match:
         raise UsageError(f"Cannot read the cache {name!r}. Give its room as in ram:65%.")
     return int(match[1] or 100) / 100
+
+
+def require_seconds(seconds: float) -> None:
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"--seconds must be above 0, not {seconds}.")
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,7 @@ class RunSettings:
         for flag in ("repeats", "batch_size", "limit"):
             if getattr(self, flag) is not None:
                 require_whole(f"--{flag.replace('_', '-')}", getattr(self, flag), 1)
-        if not 0 < self.seconds < math.inf:
-            raise UsageError(f"--seconds must be above 0, not {self.seconds}.")
+        require_seconds(self.seconds)
         if 0 in (self.step_time, self.budget):
             raise UsageError("--step-time and --budget must be above 0.")
         if self.size is not None:

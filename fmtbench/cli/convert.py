@@ -6,19 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fmtbench.cli.options import (
-    Charset,
-    Classes,
-    Columns,
-    Fields,
-    Fit,
-    Masks,
-    Mode,
-    PickleProtocol,
-    Root,
-    Size,
-    listed,
-)
+from fmtbench.cli import options
+from fmtbench.cli.options import listed
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.formats import EVERY_FORMAT, FORMATS
@@ -35,8 +24,8 @@ def convert(
     format: Annotated[
         list[str] | None, listed(f"Of {', '.join(EVERY_FORMAT)}. Default: the first five.")
     ] = None,
-    size: Size = None,
-    fit: Fit = "stretch",
+    size: options.Size = None,
+    fit: options.Fit = "stretch",
     encoding: Annotated[
         str | None,
         Option(
@@ -44,14 +33,14 @@ def convert(
             help="raw, original, jpeg or png. Default: raw with --size, else original.",
         ),
     ] = None,
-    mode: Mode = None,
-    classes: Classes = None,
-    columns: Columns = None,
-    masks: Masks = None,
-    root: Root = None,
-    charset: Charset = None,
-    fields: Fields = None,
-    pickle_protocol: PickleProtocol = None,
+    mode: options.Mode = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    masks: options.Masks = None,
+    root: options.Root = None,
+    charset: options.Charset = None,
+    fields: options.Fields = None,
+    pickle_protocol: options.PickleProtocol = None,
     keep_order: Annotated[
         bool, Option("--keep-order", help="Store in the source's order.")
     ] = False,
@@ -109,7 +98,6 @@ def convert(
 
 
 def _summary(result: "Conversion") -> list[str]:
-
     classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
     samples = counted(result.count, "sample")
     lines = [f"Converted {samples} ({classes}) in {show_seconds(result.seconds)}."]

@@ -1,14 +1,12 @@
 """`fmtbench probe`."""
 
 import json
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.core.errors import UsageError
 from fmtbench.core.text import printable
 
 
@@ -23,13 +21,13 @@ def probe(
     Example:
       fmtbench probe /mnt/nas
     """
+    from fmtbench.bench.settings import require_seconds
     from fmtbench.bench.storage.probe import imitation, probe_storage
     from fmtbench.bench.storage.scratch import local_home
     from fmtbench.bench.storage.spec import parse_storage
     from fmtbench.storage.probe import DEPTHS
 
-    if not 0 < seconds < math.inf:
-        raise UsageError(f"--seconds must be above 0, not {seconds}.")
+    require_seconds(seconds)
     storage = parse_storage(spec)
     found = probe_storage(storage, local_home(Path(), Path()), seconds)
     like = f"network:{imitation(found)}"

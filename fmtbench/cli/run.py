@@ -5,20 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.cli.options import (
-    Charset,
-    Classes,
-    Columns,
-    Fields,
-    Fit,
-    Masks,
-    Mode,
-    PickleProtocol,
-    Root,
-    Size,
-    listed,
-    whole_numbers,
-)
+from fmtbench.cli import options
+from fmtbench.cli.options import listed, whole_numbers
 from fmtbench.core.text import names_in
 from fmtbench.core.units import parse_seconds
 from fmtbench.formats import EVERY_FORMAT
@@ -52,16 +40,16 @@ def run(
         Listed,
         listed("Across epochs, of none, ram, disk, preload; ram:65% limits it. Default: none."),
     ] = None,
-    size: Size = None,
-    fit: Fit = "stretch",
-    mode: Mode = None,
-    classes: Classes = None,
-    columns: Columns = None,
-    masks: Masks = None,
-    root: Root = None,
-    charset: Charset = None,
-    fields: Fields = None,
-    pickle_protocol: PickleProtocol = None,
+    size: options.Size = None,
+    fit: options.Fit = "stretch",
+    mode: options.Mode = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    masks: options.Masks = None,
+    root: options.Root = None,
+    charset: options.Charset = None,
+    fields: options.Fields = None,
+    pickle_protocol: options.PickleProtocol = None,
     encoding: Annotated[
         Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
     ] = None,

@@ -7,8 +7,9 @@ from pathlib import Path
 from typer import Exit
 
 from fmtbench.bench.results.file import RESULTS, Results
+from fmtbench.bench.results.machine import world_size
 from fmtbench.bench.schedule.run import Run
-from fmtbench.bench.schedule.torchrun import Team, world_size
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
 from fmtbench.bench.settings import RunSettings
 from fmtbench.cli.progress import Progress, console
 from fmtbench.core.errors import Error, UsageError
@@ -25,17 +26,17 @@ def carry_out(
         _lead(settings, out, None, overwrite, resume, dry_run)
     elif settings.clients != (1,):
         raise UsageError("Under torchrun the ranks are the clients. Leave out --clients.")
-    elif (team := Team()).rank:
-        team.follow()
+    elif (group := TorchrunGroup()).rank:
+        group.follow()
     else:
-        _lead(replace(settings, clients=(world_size(),)), out, team, overwrite, resume, dry_run)
-        team.dismiss()
+        _lead(replace(settings, clients=(world_size(),)), out, group, overwrite, resume, dry_run)
+        group.finish()
 
 
 def _lead(
     settings: RunSettings,
     out: Path | None,
-    team: Team | None,
+    group: TorchrunGroup | None,
     overwrite: bool,
     resume: bool,
     dry_run: bool,
@@ -60,7 +61,7 @@ def _lead(
     stopped = False
     try:
         with Progress() as progress:
-            job.measure(out, progress, team)
+            job.measure(out, progress, group)
     except KeyboardInterrupt:
         stopped = True
     finally:
@@ -85,7 +86,7 @@ def _new_folder() -> Path:
 
 def _estimate(job: Run) -> str:
     forecast, budget = job.forecast, job.settings.budget
-    own = sum(not (case.extra or case.subject.control) for case in forecast.cases)
+    own = sum(not (case.extra or case.copy.control) for case in forecast.cases)
     text = (
         f"Estimate: {own} cases and {len(forecast.cases) - own} for comparison, in about "
         f"{show_seconds(forecast.seconds)}, "

@@ -39,14 +39,8 @@ def verify(
     for folder in [place] if isinstance(place, Url) else datasets_under(place) or [place]:
         problems = damage_in(folder)
         if source and not problems:
-            options = SourceOptions(
-                ConvertedDataset(folder, "direct", {}).classes or None,
-                columns,
-                masks,
-                root,
-                charset,
-            )
-            splits = tables_of(source, options)
+            classes = ConvertedDataset(folder, "direct", {}).classes or None
+            splits = tables_of(source, SourceOptions(classes, columns, masks, root, charset))
             table = splits.get("") or splits.get(Path(folder).absolute().parent.name)
             if table is None:
                 raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")

@@ -44,7 +44,7 @@ class Emulated:
         )
         return self._read_line()
 
-    def _last_words(self) -> str:
+    def _last_error(self) -> str:
         return str(
             (self._server.communicate()[1].strip().splitlines() or ["its server failed"])[-1]
         )
@@ -80,7 +80,7 @@ class EmulatedDisk(Emulated):
     def __init__(self, root: Path, profile: Profile) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="fmtbench-disk-"))
         if not self._start("server", [root, self.path], profile):
-            reason = self._last_words()
+            reason = self._last_error()
             self.close()
             raise StorageError(f"Cannot mount the emulated disk: {reason}. {_REMEDY}")
 
@@ -97,4 +97,4 @@ class EmulatedStore(Emulated):
         require_obstore("Emulating storage over HTTP")
         self.path = Url(self._start("web", [root], profile))
         if not self.path:
-            raise StorageError(f"Cannot serve on loopback: {self._last_words()}.")
+            raise StorageError(f"Cannot serve on loopback: {self._last_error()}.")

@@ -23,7 +23,7 @@ _WIDTH_INCHES = 5.2
 
 def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]], unit: str) -> str:
     """Horizontal bars from zero, with their intervals, in a cluster for each label."""
-    figure, axes = _canvas(0.9 + len(labels) * (0.12 + 0.2 * len(series)))
+    figure, axes = _canvas(0.9 + len(labels) * (0.12 + 0.2 * len(series)), unit)
     top = max(each.median for values in series.values() for each in values if each)
     thickness = 0.82 / len(series)
     for number, (name, values) in enumerate(series.items()):
@@ -45,15 +45,12 @@ def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]],
             )
     axes.set_yticks(range(len(labels)), [*map(printable, labels)], parse_math=False)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, 1.5 * top))
-    axes.set_xlabel(unit, color=_INK)
-    axes.xaxis.set_major_formatter(lambda value, _: _short(value))
-    _legend(figure)
     return _svg(figure)
 
 
 def scatter(points: Sequence[tuple[str, str, float, float]], across: str, up: str) -> str:
     """Each point is a name, a reader, and its place across and up."""
-    figure, axes = _canvas(3.9)
+    figure, axes = _canvas(3.9, across, up)
     for number, name in enumerate(dict.fromkeys(point[0] for point in points)):
         colour, marker = COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
         axes.plot([], [], marker, color=colour, label=name)
@@ -62,18 +59,14 @@ def scatter(points: Sequence[tuple[str, str, float, float]], across: str, up: st
             axes.plot(x, y, marker, color=colour, markerfacecolor=fill, markersize=7, clip_on=False)
     widest, highest = max(point[2] for point in points), max(point[3] for point in points)
     axes.set(xlim=(0, 1.08 * widest or 1), ylim=(0, 1.08 * highest))
-    axes.set_xlabel(across, color=_INK)
-    axes.set_ylabel(up, color=_INK)
-    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
-    _legend(figure, columns=3)
-    return _svg(figure)
+    return _svg(figure, columns=3)
 
 
 def lines(
     series: Mapping[str, Mapping[int, Estimate]], across: str, up: str, ceiling: float | None
 ) -> str:
     """`ceiling` is of the first series."""
-    figure, axes = _canvas(4.4)
+    figure, axes = _canvas(4.4, across, up)
     for number, (name, points) in enumerate(series.items()):
         style = {"color": COLOURS[number], "marker": _MARKERS[number], "label": printable(name)}
         axes.plot([*points], [point.median for point in points.values()], **style)  # type: ignore[arg-type]
@@ -82,10 +75,6 @@ def lines(
         axes.axhline(ceiling, color=COLOURS[0], linestyle=":", label="its storage ceiling")
         top = max(top, ceiling)
     axes.set(xticks=sorted({x for points in series.values() for x in points}), ylim=(0, 1.08 * top))
-    axes.set_xlabel(across, color=_INK)
-    axes.set_ylabel(up, color=_INK)
-    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
-    _legend(figure)
     return _svg(figure)
 
 
@@ -96,7 +85,7 @@ def _short(value: float) -> str:
     return f"{value:g}"
 
 
-def _canvas(height: float) -> "tuple[Figure, Axes]":
+def _canvas(height: float, across: str, up: str = "") -> "tuple[Figure, Axes]":
     from matplotlib.figure import Figure
 
     figure = Figure((_WIDTH_INCHES, height), layout="constrained")
@@ -104,10 +93,15 @@ def _canvas(height: float) -> "tuple[Figure, Axes]":
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(_INK)
     axes.tick_params(colors=_INK)
+    axes.set_xlabel(across, color=_INK)
+    axes.set_ylabel(up, color=_INK)
+    (axes.yaxis if up else axes.xaxis).set_major_formatter(lambda value, _: _short(value))
     return figure, axes
 
 
-def _legend(figure: "Figure", columns: int = 2) -> None:
+def _svg(figure: "Figure", columns: int = 2) -> str:
+    import matplotlib
+
     figure.legend(
         loc="outside upper center",
         ncols=columns,
@@ -116,11 +110,6 @@ def _legend(figure: "Figure", columns: int = 2) -> None:
         frameon=False,
         labelcolor=_INK,
     )
-
-
-def _svg(figure: "Figure") -> str:
-    import matplotlib
-
     stream = io.StringIO()
     nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fmtbench"}):

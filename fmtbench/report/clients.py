@@ -8,20 +8,20 @@ from itertools import pairwise
 from fmtbench.bench.results.advice import Advice, advise
 from fmtbench.bench.results.ceilings import ceilings_of
 from fmtbench.bench.results.file import Results, Trial
-from fmtbench.bench.results.summary import Row, rows_of
+from fmtbench.bench.results.summary import Row, measured_rows
 from fmtbench.core.text import counted
 from fmtbench.report import charts
 from fmtbench.report.document import Cell, Chart, Heading, Part, Section, Table, Text, number
 from fmtbench.report.wording import copy_name, rate, storage_name
 
 # ResNet-50 on an H100, as MLPerf Storage 2.0 has it: 400 images in 0.224 s.
-REFERENCE_APPETITE = 400 / 0.224
+REFERENCE_DEMAND = 400 / 0.224
 # More clients that add less than this share of what they would on their own have saturated it.
 _WORTH_ADDING = 0.25
 
 
 def clients(results: Results) -> Section:
-    measured = [row for row in rows_of(results, results.cases + results.extras) if row.ok]
+    measured = measured_rows(results)
     if all(row.case.clients == 1 for row in measured):
         return Section("Clients", [])
     parts: list[Part] = []
@@ -90,15 +90,15 @@ def _projection(advice: Advice, results: Results) -> str:
     if advice.choice.case.page_cache == "warm":
         return ""
     step, ceiling = results.settings.get("step_time"), ceilings_of(advice.choice, results).storage
-    appetite = results.data.batch_size / step if step else REFERENCE_APPETITE
+    demand = results.data.batch_size / step if step else REFERENCE_DEMAND
     basis = "your --step-time" if step else "ResNet-50 on an H100; give yours with --step-time"
     # A probe from one machine can fall short of what several reach together.
     ceiling = ceiling if ceiling and ceiling >= 0.95 * advice.choice.fresh.median else None
     supply = ceiling or advice.choice.fresh.median
     source = "ceiling" if ceiling else "measured total, since its ceiling is not known,"
-    fed = supply / appetite
+    fed = supply / demand
     return (
         f"Projection, not a measurement: this storage's {source} of {rate(supply)} samples/s could "
         f"feed {math.floor(fed) if fed >= 1 else 'less than 1'} of the accelerators that take "
-        f"{rate(appetite)} samples/s ({basis}), without reuse and given the cores to decode."
+        f"{rate(demand)} samples/s ({basis}), without reuse and given the cores to decode."
     )

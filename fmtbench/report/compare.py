@@ -6,31 +6,14 @@ from typing import Any
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.results.summary import Row, cautions, rows_of
 from fmtbench.report.document import Cell, Document, Number, Part, Section, Table, Text
-from fmtbench.report.wording import (
-    cache_state,
-    copy_name,
-    crowd,
-    data_line,
-    gain,
-    rate,
-    storage_name,
-)
+from fmtbench.report.wording import case_names, data_line, gain, no_figure, rate
 
 _Key = tuple[str, ...]
 
 
 def _rows(results: Results) -> dict[_Key, Row]:
-    return {
-        (
-            *(
-                storage_name(row.storage) + crowd(row.case.clients),
-                cache_state(row),
-                row.case.shuffle,
-            ),
-            *(copy_name(row), row.case.reader, str(row.case.reuse)),
-        ): row
-        for row in rows_of(results, results.cases)
-    }
+    rows = rows_of(results, results.cases)
+    return {(*case_names(row), str(row.case.reuse)): row for row in rows}
 
 
 def _circumstances(results: Results) -> dict[str, Any]:
@@ -84,7 +67,7 @@ def comparison_of(runs: Mapping[str, Results]) -> Document:
         for name in runs:
             row = tables[name].get(key)
             if row is None or not row.ok:
-                line.append(Number(None, row.case.status.partition(":")[0] if row else "-"))
+                line.append(no_figure(row))
                 continue
             change = f", {gain(row.fresh, old.fresh)}" if old and old.ok and name != first else ""
             line.append(Number(row.fresh.median, rate(row.fresh.median) + change))

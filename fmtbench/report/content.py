@@ -5,7 +5,15 @@ from functools import partial
 
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.results.statistics import Estimate
-from fmtbench.bench.results.summary import FLAGS, Group, Row, cautions, groups_of, rows_of
+from fmtbench.bench.results.summary import (
+    FLAGS,
+    Group,
+    Row,
+    cautions,
+    groups_of,
+    measured_rows,
+    rows_of,
+)
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.report import charts, explanation
@@ -26,12 +34,11 @@ from fmtbench.report.document import (
 from fmtbench.report.wording import (
     READERS,
     by_copy,
-    cache_state,
-    copy_name,
-    crowd,
+    case_names,
     data_line,
     gain,
     group_name,
+    no_figure,
     rate,
     storage_name,
 )
@@ -96,7 +103,7 @@ def _if_ok(row: Row | None) -> Estimate | None:
 
 def _speed(row: Row | None, group: Group) -> Number:
     if row is None or not row.ok:
-        return Number(None, row.case.status.partition(":")[0] if row else "-")
+        return no_figure(row)
     text = rate(row.delivered.median) + "*" * bool(row.flags)
     if row.case.reuse == 1 and group.baseline:
         text += " (base)" if row.is_baseline else f" ({gain(row.fresh, group.baseline.fresh)})"
@@ -136,7 +143,7 @@ def _reuse(groups: list[Group]) -> Section:
         name = f"{group_name(group)}, {reader} reader"
         parts += [Heading(name), Chart(f"Reuse on {name}", draw)]
     key = "Reuse repeats samples. It keeps a GPU busy, but training sees only the fresh ones anew."
-    return Section("Reuse", [Text(key), *parts] if parts else [])
+    return Section.explained("Reuse", key, parts)
 
 
 def _sizes(results: Results) -> Section:
@@ -155,7 +162,7 @@ def _sizes(results: Results) -> Section:
 
 
 def _cases(results: Results) -> Section:
-    rows = [row for row in rows_of(results, results.cases + results.extras) if row.ok]
+    rows = measured_rows(results)
     header = [
         *("storage", "cache", "shuffle", "format", "reader", "reuse", "fresh/s", "95% interval"),
         *("delivered/s", "MB/s", "read/wanted", "first batch", "CPU a sample"),
@@ -172,35 +179,23 @@ def _case_cells(row: Row) -> list[Cell]:
     case, fresh, trial = row.case, row.fresh, row.case.trials[0]
     options = "".join(f", {name}={value}" for name, value in case.options.items())
     return [
-        *(
-            storage_name(row.storage) + crowd(case.clients),
-            cache_state(row),
-            case.shuffle,
-            copy_name(row),
-            case.reader,
-        ),
+        *case_names(row),
         number(case.reuse),
         number(fresh.median, rate),
         Number(fresh.low, f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"),
         number(row.delivered.median, rate),
-        number(row.typical(lambda t: t.storage_bytes / t.seconds / 1e6), "{:,.1f}"),
+        number(row.figure("storage_mb_per_s"), "{:,.1f}"),
         number(row.amplification, "{:.2f}"),
-        number(row.typical(lambda t: t.first_batch_seconds), show_seconds),
-        number(row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered), "{:,.0f} us"),
-        number(
-            row.typical(lambda t: t.batch_seconds[0] if t.batch_seconds else None), _milliseconds
-        ),
-        number(
-            row.typical(lambda t: t.batch_seconds[-1] if t.batch_seconds else None), _milliseconds
-        ),
-        number(row.typical(lambda t: t.memory_bytes), show_bytes),
-        number(
-            row.typical(lambda t: t.storage_requests and t.storage_requests / t.fresh), "{:.2f}"
-        ),
-        number(row.typical(lambda t: t.lateness), "{:.0%}"),
+        number(row.figure("first_batch_s"), show_seconds),
+        number(row.figure("cpu_us_per_sample"), "{:,.0f} us"),
+        number(row.figure("batch_p50_s"), _milliseconds),
+        number(row.figure("batch_p99_s"), _milliseconds),
+        number(row.figure("memory_bytes"), show_bytes),
+        number(row.figure("requests_per_sample"), "{:.2f}"),
+        number(row.figure("emulator_lateness"), "{:.0%}"),
         number(row.diversity, "{:.0%}"),
         number(row.neighbours and max(0, row.neighbours), "{:.0%}"),
-        number(row.typical(lambda t: t.reuse_distance)),
+        number(row.figure("reuse_distance")),
         f"{trial.workers} {trial.executor}{options}",
         ", ".join(row.flags),
     ]

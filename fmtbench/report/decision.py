@@ -6,7 +6,7 @@ import shlex
 
 from fmtbench.bench.results.advice import Advice, advise
 from fmtbench.bench.results.ceilings import ceilings_of
-from fmtbench.bench.results.file import Feeding, Results
+from fmtbench.bench.results.file import Results, Utilisation
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
@@ -21,7 +21,7 @@ def decision(results: Results) -> Section:
         paragraphs = (
             (_why(advice, results), _ties(advice), _doubts(advice)),
             (_encoding(advice), _shuffle(advice)),
-            (_cost(advice, results), _reuse(advice), _feeding(advice, results)),
+            (_cost(advice, results), _reuse(advice), _utilisation(advice, results)),
         )
         parts += [Text(" ".join(filter(None, each))) for each in paragraphs if any(each)]
         if command := convert_command(advice, results):
@@ -45,9 +45,9 @@ def _verdict(advice: Advice) -> str:
 
 
 def _why(advice: Advice, results: Results) -> str:
-    workers = advice.choice.case.trials[0]
-    staffing = f"{workers.workers} {workers.executor} workers" if workers.workers else "no workers"
-    return f"With {staffing}, its bottleneck is {ceilings_of(advice.choice, results).bottleneck}."
+    trial = advice.choice.case.trials[0]
+    workers = f"{trial.workers} {trial.executor} workers" if trial.workers else "no workers"
+    return f"With {workers}, its bottleneck is {ceilings_of(advice.choice, results).bottleneck}."
 
 
 def _encoding(advice: Advice) -> str:
@@ -86,7 +86,7 @@ def _shuffle(advice: Advice) -> str:
     return " ".join(sentences)
 
 
-def _fed(advice: Advice, results: Results) -> Feeding | None:
+def _last_utilisation(advice: Advice, results: Results) -> Utilisation | None:
     """The advised case's last attempt, which is the least reuse that passed, if any did."""
     case = advice.choice.case
     way = (case.storage, case.format, case.encoding, case.reader)
@@ -94,15 +94,15 @@ def _fed(advice: Advice, results: Results) -> Feeding | None:
     return tried[-1] if tried else None
 
 
-def _feeding(advice: Advice, results: Results) -> str:
-    if (fed := _fed(advice, results)) is None:
+def _utilisation(advice: Advice, results: Results) -> str:
+    if (last := _last_utilisation(advice, results)) is None:
         return ""
-    busy = f"a step of {show_seconds(results.settings['step_time'])} {fed.utilisation:.0%} busy"
-    if fed.utilisation < BUSY_ENOUGH:
-        return f"Even Reuse({fed.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
-    if fed.reuse == 1:
+    busy = f"a step of {show_seconds(results.settings['step_time'])} {last.utilisation:.0%} busy"
+    if last.utilisation < BUSY_ENOUGH:
+        return f"Even Reuse({last.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
+    if last.reuse == 1:
         return f"It kept {busy}, so it needs no reuse."
-    least = f"Reuse({fed.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}"
+    least = f"Reuse({last.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}"
     return f"{least}: it kept {busy}."
 
 
@@ -173,10 +173,8 @@ def python_lines(advice: Advice, results: Results) -> str:
     opening: dict[str, object] = {"reader": case.reader} | case.options
     loading: dict[str, object] = {"batch_size": data.batch_size, "shuffle": case.shuffle}
     if not advice.converts:
-        path, opening = (
-            os.path.join(_source(results), data.split).rstrip("/"),
-            opening | _image_settings(results),
-        )
+        path = os.path.join(_source(results), data.split).rstrip("/")
+        opening |= _image_settings(results)
     elif advice.choice.copy.conversion_seconds is not None:
         path = os.path.join("data", data.split, case.format)
     else:
@@ -187,8 +185,8 @@ def python_lines(advice: Advice, results: Results) -> str:
         executor = "thread" if trial.executor == "thread" else "process"
         loading |= {"workers": trial.workers, "executor": executor}
     arguments = _arguments(loading)
-    fed = _fed(advice, results)
-    if (reuse := fed.reuse if fed and fed.utilisation >= BUSY_ENOUGH else case.reuse) > 1:
+    last = _last_utilisation(advice, results)
+    if (reuse := last.reuse if last and last.utilisation >= BUSY_ENOUGH else case.reuse) > 1:
         arguments += f", reuse=fmtbench.Reuse({reuse})"
     return (
         f"dataset = fmtbench.open({path!r}, {_arguments(opening)})\n"

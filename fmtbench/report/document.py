@@ -62,6 +62,11 @@ class Section:
     # Whether the terminal shows it too.
     brief: bool = False
 
+    @classmethod
+    def explained(cls, title: str, key: str, parts: list[Part]) -> "Section":
+        """`key` says how to read the parts. Without parts the section stays empty."""
+        return cls(title, [Text(key), *parts] if parts else [])
+
 
 @dataclass(frozen=True)
 class Document:

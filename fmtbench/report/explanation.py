@@ -6,7 +6,7 @@ from itertools import pairwise
 from fmtbench.bench.results.ceilings import ceilings_of
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.results.statistics import Estimate
-from fmtbench.bench.results.summary import Group, Row, rows_of
+from fmtbench.bench.results.summary import Group, Row, measured_rows, under_most_load
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.units import show_seconds
 from fmtbench.formats import FOLDER
@@ -16,10 +16,10 @@ from fmtbench.report.wording import (
     READERS,
     by_copy,
     copy_name,
-    crowd,
     gain,
     group_name,
     rate,
+    storage_and_clients,
     storage_name,
 )
 
@@ -91,20 +91,17 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         "no stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its "
         "requests."
     )
-    return Section("Ceilings", [Text(key), *parts] if parts else [])
+    return Section.explained("Ceilings", key, parts)
 
 
 def trade_offs(results: Results) -> Section:
-    measured = rows_of(results, results.cases + results.extras)
+    measured = measured_rows(results)
     parts: list[Part] = []
     for storage in results.storages:
-        rows = [row for row in measured if row.storage == storage and row.ok and row.is_plain]
-        rows = [row for row in rows if row.case.page_cache == "cold"] or rows
-        rows = [row for row in rows if row.case.clients == max(r.case.clients for r in rows)]
-        if rows:
+        if rows := under_most_load([r for r in measured if r.storage == storage and r.is_plain]):
             case = rows[0].case
             parts.append(
-                Heading(f"{storage_name(storage)}{crowd(case.clients)}, {case.page_cache}")
+                Heading(f"{storage_and_clients(storage, case.clients)}, {case.page_cache}")
             )
             for title, unit, figure in (
                 ("shuffle quality", "% of stored neighbours kept, beyond a true shuffle", _kept),
@@ -114,7 +111,7 @@ def trade_offs(results: Results) -> Section:
                 draw = partial(charts.scatter, points, unit, "fresh samples a second")
                 parts.append(Chart(f"Speed against {title} on {storage_name(storage)}", draw))
     key = "Up and to the left is better. Filled marks are direct readers, open ones libraries."
-    return Section("Speed against shuffle quality and size", [Text(key), *parts] if parts else [])
+    return Section.explained("Speed against shuffle quality and size", key, parts)
 
 
 def _kept(row: Row) -> float:
@@ -125,13 +122,13 @@ def accelerator(results: Results) -> Section:
     names = {storage.name: storage_name(storage) for storage in results.storages}
     cells: list[list[Cell]] = [
         [
-            names[fed.storage],
-            f"{fed.format} {fed.encoding}, {fed.reader}",
-            number(fed.reuse),
-            number(fed.utilisation, "{:.1%}"),
-            "passes" if fed.utilisation >= BUSY_ENOUGH else "starved",
+            names[tried.storage],
+            f"{tried.format} {tried.encoding}, {tried.reader}",
+            number(tried.reuse),
+            number(tried.utilisation, "{:.1%}"),
+            "passes" if tried.utilisation >= BUSY_ENOUGH else "starved",
         ]
-        for fed in results.feeding
+        for tried in results.feeding
     ]
     if not cells:
         return Section("Simulated accelerator", [])

@@ -2,8 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from fmtbench.bench.results.ceilings import ceilings_of
 from fmtbench.bench.results.file import Results
@@ -11,37 +10,6 @@ from fmtbench.bench.results.summary import Row, is_too_small, rows_of
 from fmtbench.core.text import spreadsheet_text
 
 SIGNATURE = "format,encoding,reader,storage,emulated,"
-
-
-def _batch_seconds(place: int, row: Row) -> float | None:
-    return row.typical(lambda trial: trial.batch_seconds[place] if trial.batch_seconds else None)
-
-
-# Empty for a case that is not ok.
-_FIGURES: dict[str, Callable[[Row], object]] = {
-    "samples_per_s": lambda row: row.delivered.median,
-    "fresh_samples_per_s": lambda row: row.fresh.median,
-    "storage_mb_per_s": lambda row: row.typical(lambda t: t.storage_bytes / t.seconds / 1e6),
-    "fresh_low": lambda row: row.fresh.low if row.fresh.count > 1 else None,
-    "fresh_high": lambda row: row.fresh.high if row.fresh.count > 1 else None,
-    "trials": lambda row: row.fresh.count,
-    "first_batch_s": lambda row: row.typical(lambda t: t.first_batch_seconds),
-    "cpu_us_per_sample": lambda row: row.typical(lambda t: 1e6 * t.cpu_seconds / t.delivered),
-    "read_amplification": lambda row: row.amplification,
-    "emulator_lateness": lambda row: row.typical(lambda t: t.lateness),
-    "requests_per_sample": lambda row: row.typical(
-        lambda t: t.storage_requests and t.storage_requests / t.fresh
-    ),
-    **{
-        f"batch_p{rank}_s": partial(_batch_seconds, place)
-        for place, rank in enumerate((50, 95, 99))
-    },
-    "memory_bytes": lambda row: row.typical(lambda t: t.memory_bytes),
-    "class_diversity": lambda row: row.diversity,
-    "neighbours_kept": lambda row: row.neighbours,
-    "reuse_distance": lambda row: row.typical(lambda t: t.reuse_distance),
-    "flags": lambda row: ", ".join(row.flags),
-}
 
 
 def to_csv(runs: Mapping[str, Results]) -> str:
@@ -60,6 +28,7 @@ def to_csv(runs: Mapping[str, Results]) -> str:
 
 def _record(row: Row, results: Results) -> dict[str, object]:
     case, trial = row.case, row.case.trials[0] if row.case.trials else None
+    fresh = row.fresh if row.ok else None
     return {
         "format": case.format,
         "encoding": case.encoding,
@@ -72,7 +41,21 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "shuffle": case.shuffle,
         "reuse": case.reuse,
         "status": case.status,
-        **{name: figure(row) if row.ok else None for name, figure in _FIGURES.items()},
+        # These are empty for a case that is not ok.
+        "samples_per_s": row.delivered.median if row.ok else None,
+        "fresh_samples_per_s": fresh and fresh.median,
+        **_figures(row, "storage_mb_per_s"),
+        "fresh_low": fresh.low if fresh and fresh.count > 1 else None,
+        "fresh_high": fresh.high if fresh and fresh.count > 1 else None,
+        "trials": fresh and fresh.count,
+        **_figures(row, "first_batch_s", "cpu_us_per_sample"),
+        "read_amplification": row.amplification,
+        **_figures(row, "emulator_lateness", "requests_per_sample"),
+        **_figures(row, "batch_p50_s", "batch_p95_s", "batch_p99_s", "memory_bytes"),
+        "class_diversity": row.diversity,
+        "neighbours_kept": row.neighbours,
+        **_figures(row, "reuse_distance"),
+        "flags": ", ".join(row.flags),
         "bottleneck": ceilings_of(row, results).bottleneck if row.ok else None,
         "cache": case.cache,
         "executor": trial and trial.executor,
@@ -83,6 +66,10 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "slowest_client_per_s": row.slowest_client,
         "over_http": row.storage.over_http,
     }
+
+
+def _figures(row: Row, *names: str) -> dict[str, float | None]:
+    return {name: row.figure(name) for name in names}
 
 
 def _cell(value: object) -> object:

@@ -19,16 +19,24 @@ def storage_name(storage: StorageInfo) -> str:
 
 def group_name(group: Group) -> str:
     later = "" if group.cache == NO_CACHE else f", a later epoch with the cache {group.cache}"
-    where = f"{storage_name(group.storage)}{crowd(group.clients)}"
+    where = storage_and_clients(group.storage, group.clients)
     return f"{where}, {group.page_cache}, {group.shuffle} shuffle{later}"
 
 
-def crowd(clients: int) -> str:
-    return f", {clients} clients" if clients > 1 else ""
+def storage_and_clients(storage: StorageInfo, clients: int) -> str:
+    return storage_name(storage) + (f", {clients} clients" if clients > 1 else "")
 
 
-def cache_state(row: Row) -> str:
-    return row.case.page_cache + ("" if row.case.cache == NO_CACHE else f" + {row.case.cache}")
+def case_names(row: Row) -> tuple[str, ...]:
+    """Its storage, cache, shuffle, format and reader."""
+    case = row.case
+    cache = case.page_cache + ("" if case.cache == NO_CACHE else f" + {case.cache}")
+    where = storage_and_clients(row.storage, case.clients)
+    return where, cache, case.shuffle, copy_name(row), case.reader
+
+
+def no_figure(row: Row | None) -> Number:
+    return Number(None, row.case.outcome if row else "-")
 
 
 def copy_name(row: Row) -> str:

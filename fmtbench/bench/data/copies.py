@@ -1,13 +1,17 @@
 """The copies of the data that a run measures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fmtbench.bench.results.file import CopyInfo
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
-from fmtbench.core.schema import Fields
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.urls import Place, Url
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset
@@ -17,9 +21,13 @@ from fmtbench.sources.table import Table
 from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
 
+_FALLBACK_SIZE = "224"
+
 
 @dataclass(frozen=True)
-class Subject:
+class Copy:
+    """The samples in one format and one encoding."""
+
     format: str
     encoding: str
     # Within the data folder of each storage.
@@ -64,15 +72,25 @@ class Subject:
             return files_under(data / self.folder)
         return (str(data / file.name) for file in self.catalog.manifest.files)
 
-    def describe(self) -> dict[str, Any]:
-        kept = ("format", "encoding", "control", "bytes_on_disk", "sample_bytes")
-        return {name: getattr(self, name) for name in (*kept, "conversion_seconds", "path")}
+    def describe(self) -> CopyInfo:
+        return CopyInfo(**{name: getattr(self, name) for name in CopyInfo.__dataclass_fields__})
+
+
+def size_of(copies: Iterable[Copy]) -> int:
+    return sum(copy.bytes_on_disk for copy in copies)
+
+
+def stored_copy(manifest: Manifest, folder: str) -> Copy:
+    """With no checksums yet."""
+    encoding = next(iter(manifest.fields.values())).encoding
+    sample_bytes = manifest.payload / manifest.count
+    return Copy(manifest.format, encoding, folder, np.empty(0), manifest.size, sample_bytes)
 
 
 @dataclass(frozen=True)
 class Data:
     folder: Path
-    subjects: list[Subject]
+    copies: list[Copy]
     count: int
     # In the whole source, of which `count` were taken.
     source_count: int
@@ -85,3 +103,14 @@ class Data:
     # What the loader must resize to, where the datasets do not settle it.
     loader_size: str | None = None
     notes: tuple[str, ...] = ()
+
+    def files(self) -> Iterator[str]:
+        return (file for copy in self.copies for file in copy.files(self.folder))
+
+
+def fallback_size(fields: Fields, notes: list[str]) -> str | None:
+    """A size for images that differ in size, and so would not batch. It adds a note of that."""
+    if not any(field.picture and field.shape is None for field in fields.values()):
+        return None
+    notes.append(f"The images differ in size, so they are resized to {Resize.of(_FALLBACK_SIZE)}.")
+    return _FALLBACK_SIZE

@@ -5,21 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fmtbench.bench.data.copies import Data, Subject
-from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
-from fmtbench.bench.trial.checks import checksums_of
+from fmtbench.bench.data.checksums import checksums_of
+from fmtbench.bench.data.copies import Copy, Data, fallback_size
+from fmtbench.bench.settings import RunSettings
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.manifest import Manifest
-from fmtbench.core.schema import Resize
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.loading.loader import Loader
-
-
-def stored_subject(manifest: Manifest, folder: str) -> Subject:
-    """With no checksums yet."""
-    encoding = next(iter(manifest.fields.values())).encoding
-    sample_bytes = manifest.payload / manifest.count
-    return Subject(manifest.format, encoding, folder, np.empty(0), manifest.size, sample_bytes)
 
 
 def refuse_conversion_options(settings: RunSettings, also: object = None) -> None:
@@ -45,27 +37,25 @@ def chosen_datasets(paths: list[Path], settings: RunSettings) -> dict[Path, Mani
     return found
 
 
-def _reference(subject: Subject, folder: Path) -> StoredDataset:
+def _reference(copy: Copy, folder: Path) -> StoredDataset:
     try:
-        return subject.open(folder, "library", {})
+        return copy.open(folder, "library", {})
     except UnsupportedError:  # Its framework is not installed.
-        return subject.open(folder, "direct", {}, strictly=False)
+        return copy.open(folder, "direct", {}, strictly=False)
 
 
-def existing_data(folder: Path, subjects: list[Subject], settings: RunSettings) -> Data:
+def existing_data(folder: Path, copies: list[Copy], settings: RunSettings) -> Data:
     notes = ["The data was already converted, so there is no plain folder to compare with."]
-    with _reference(subjects[0], folder) as dataset:
-        size, fields, checksums = settings.size, dataset.fields, []
-        if size is None and any(field.picture and field.shape is None for field in fields.values()):
-            size = str(FALLBACK_SIZE)
-            notes.append(f"The images differ in size, so they are resized to {Resize.of(size)}.")
+    with _reference(copies[0], folder) as dataset:
+        fields, checksums = dataset.fields, []
+        size = settings.size or fallback_size(fields, notes)
         for batch in Loader(dataset, shuffle=False, size=size, world_size=1, device="cpu"):
             checksums.append(checksums_of(batch, fields))
     sample, expected = [batch[name][0] for name in fields], np.concatenate(checksums)
     is_image = next(iter(fields.values())).kind == "image"
     return Data(
         folder,
-        [replace(subject, checksums=expected) for subject in subjects],
+        [replace(copy, checksums=expected) for copy in copies],
         len(dataset),
         len(dataset),
         len(dataset.classes),

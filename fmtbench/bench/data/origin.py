@@ -6,16 +6,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from fmtbench.bench.data.copies import Data, Subject
-from fmtbench.bench.data.existing import (
-    chosen_datasets,
-    existing_data,
-    refuse_conversion_options,
-    stored_subject,
-)
-from fmtbench.bench.data.plan import Recipe
+from fmtbench.bench.data.copies import Copy, Data, size_of, stored_copy
+from fmtbench.bench.data.existing import chosen_datasets, existing_data, refuse_conversion_options
+from fmtbench.bench.data.plan import CopyPlan, Outline
 from fmtbench.bench.data.source import Say, SourceData
-from fmtbench.bench.schedule.budget import Outline
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
 from fmtbench.core.errors import UsageError
@@ -44,7 +38,7 @@ class Origin(ABC):
 
     def _work_folder(self, beside: Path | None, out: Path, stack: ExitStack) -> Path:
         work = stack.enter_context(scratch_folder(local_home(beside, out)))
-        require_space(work, sum(subject.bytes_on_disk for subject in self.outline.subjects))
+        require_space(work, size_of(self.outline.copies))
         return work
 
 
@@ -86,7 +80,7 @@ class _Generated(Origin):
         self._settings = settings = replace(settings, size=settings.size or SAMPLE_SIZE)
         size = Resize.of(settings.size or SAMPLE_SIZE)
         raw_bytes = size.height * size.width * MODES[settings.mode][1]
-        copies = Recipe.of(settings, resized=True, small_encoding="jpeg").copies()
+        copies = CopyPlan.of(settings, resized=True, small_encoding="jpeg").copies()
         self.outline = Outline.of_source(
             settings.limit or SAMPLE.count, copies, 6000, raw_bytes, 3e-4
         )
@@ -99,28 +93,26 @@ class _Generated(Origin):
 
 
 class _Existing(Origin):
-    """It is measured as it is, in the folder that its subjects start from."""
+    """It is measured as it is, in the folder that its copies start from."""
 
-    def __init__(
-        self, folder: Path, count: int, subjects: list[Subject], settings: RunSettings
-    ) -> None:
+    def __init__(self, folder: Path, count: int, copies: list[Copy], settings: RunSettings) -> None:
         self.name, self._folder, self._settings = str(settings.source), folder, settings
-        self.outline = Outline(count, subjects, 0)
+        self.outline = Outline(count, copies, 0)
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         say("Reading the data once, to know what it holds")
-        return existing_data(self._folder, self.outline.subjects, self._settings)
+        return existing_data(self._folder, self.outline.copies, self._settings)
 
 
 def _converted(paths: list[Path], settings: RunSettings) -> Origin:
     split = _main_split([path.parent.name for path in paths])
     found = chosen_datasets([path for path in paths if path.parent.name == split], settings)
-    subjects = []
+    copies = []
     for path, manifest in found.items():
         real = Path(os.path.abspath(path))
         ConvertedDataset(real, "direct", {})  # So that a damaged one is named before the run.
-        subjects.append(replace(stored_subject(manifest, real.name), path=str(path)))
-    return _Existing(real.parent, manifest.count, subjects, settings)
+        copies.append(replace(stored_copy(manifest, real.name), path=str(path)))
+    return _Existing(real.parent, manifest.count, copies, settings)
 
 
 def _foreign(splits: dict[str, Found], settings: RunSettings) -> Origin:
@@ -133,5 +125,5 @@ def _foreign(splits: dict[str, Found], settings: RunSettings) -> Origin:
             "other formats, convert it and run on the output."
         )
     path = splits[split].pattern if split else settings.source
-    subject = replace(stored_subject(catalog.manifest, ""), catalog=catalog, path=path)
-    return _Existing(catalog.root, catalog.manifest.count, [subject], settings)
+    copy = replace(stored_copy(catalog.manifest, ""), catalog=catalog, path=path)
+    return _Existing(catalog.root, catalog.manifest.count, [copy], settings)

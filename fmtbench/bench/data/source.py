@@ -11,12 +11,10 @@ from time import perf_counter
 
 import numpy as np
 
-from fmtbench.bench.data.copies import Data, Subject
-from fmtbench.bench.data.existing import stored_subject
-from fmtbench.bench.data.plan import Recipe
-from fmtbench.bench.schedule.budget import Outline
-from fmtbench.bench.settings import FALLBACK_SIZE, RunSettings
-from fmtbench.bench.trial.checks import checksum
+from fmtbench.bench.data.checksums import checksum
+from fmtbench.bench.data.copies import Copy, Data, fallback_size, stored_copy
+from fmtbench.bench.data.plan import CopyPlan, Outline
+from fmtbench.bench.settings import RunSettings
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
@@ -45,15 +43,15 @@ class SourceData:
         self.settings, self.whole, self.notes = settings, whole, list[str]()
         self.resize = None if settings.size is None else Resize.of(settings.size, settings.fit)
         self.fields = fields_of(whole, settings.mode, self.resize)
-        if not self.resize and any(f.picture and f.shape is None for f in self.fields.values()):
-            self.resize = Resize.of(FALLBACK_SIZE, settings.fit)
+        if not self.resize and (size := fallback_size(self.fields, self.notes)):
+            self.resize = Resize.of(size, settings.fit)
             self.fields = fields_of(whole, settings.mode, self.resize)
-            self.notes.append(f"The images differ in size, so they are resized to {self.resize}.")
-        self.recipe = Recipe.of(settings, self.resize is not None, self._small_encoding())
+        self.size = str(self.resize) if self.resize else None
+        self.plan = CopyPlan.of(settings, self.resize is not None, self._small_encoding())
         self.decoded_bytes = sum(field.nbytes for field in self.fields.values())
         if any(field.shape is None for field in self.fields.values()):
             raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
-        has_raw = "raw" in (*self.recipe.encodings, self.recipe.extra_encoding)
+        has_raw = "raw" in (*self.plan.encodings, self.plan.extra_encoding)
         largest = max(whole.stored_bytes(), self.decoded_bytes * has_raw, 1)
         self.count = min(len(whole), settings.limit or min(MOST_SAMPLES, int(MOST_BYTES / largest)))
 
@@ -75,7 +73,7 @@ class SourceData:
                 prepare(few, index, self.fields, self._stored("original"))
             times.append(perf_counter() - start)
         sizes = (self.whole.stored_bytes(), self.decoded_bytes)
-        return Outline.of_source(self.count, self.recipe.copies(), *sizes, float(np.median(times)))
+        return Outline.of_source(self.count, self.plan.copies(), *sizes, float(np.median(times)))
 
     def build(self, folder: Path, say: Say) -> Data:
         say(f"Copying {self.count:,} samples")
@@ -84,16 +82,16 @@ class SourceData:
         original = self.whole.take(chosen)
         # From the source itself, so that a bad file is named where it really is.
         expected = {"original": self._expected(original, "original")}
-        table = _copy(original, folder / FOLDER)
-        subjects = [_loose("original", table, self.fields, expected["original"])]
-        recipe, controls = self.recipe, list[Subject]()
-        for encoding, step in recipe.controls.items():
+        table = _copy_files(original, folder / FOLDER)
+        copies = [_loose("original", table, self.fields, expected["original"])]
+        plan, controls = self.plan, list[Copy]()
+        for encoding, step in plan.controls.items():
             say("Writing the controls")
             controls.append(self._control(table, folder, encoding, step))
             expected[encoding] = controls[-1].checksums
-        for encoding in filter(None, (*recipe.encodings, recipe.extra_encoding)):
-            extra = encoding == recipe.extra_encoding
-            names = recipe.formats[:1] if extra else recipe.formats
+        for encoding in filter(None, (*plan.encodings, plan.extra_encoding)):
+            extra = encoding == plan.extra_encoding
+            names = plan.formats[:1] if extra else plan.formats
             say(f"Converting to {', '.join(names)} ({encoding})")
             if encoding not in expected:
                 lossy = encoding == "jpeg"
@@ -101,16 +99,16 @@ class SourceData:
                     self._expected(table, encoding) if lossy else expected["original"]
                 )
             converted = self._converted(table, folder, encoding, names)
-            subjects += [replace(s, checksums=expected[encoding], extra=extra) for s in converted]
+            copies += [replace(s, checksums=expected[encoding], extra=extra) for s in converted]
         return Data(
             folder,
-            subjects + controls,
+            copies + controls,
             self.count,
             len(self.whole),
             len(table.classes),
             self.decoded_bytes,
             next(iter(self.fields.values())).shape,
-            size=str(self.resize) if self.resize else None,
+            size=self.size,
             notes=tuple(self.notes),
         )
 
@@ -141,12 +139,12 @@ class SourceData:
 
     def _converted(
         self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]
-    ) -> list[Subject]:
+    ) -> list[Copy]:
         result = convert(
             table,
             folder / encoding,
             formats=names,
-            size=str(self.resize) if self.resize else None,
+            size=self.size,
             fit=self.settings.fit,
             mode=self.settings.mode,
             encoding=encoding,
@@ -155,27 +153,27 @@ class SourceData:
         )
         return [
             replace(
-                stored_subject(Manifest.read(Path(path)), f"{encoding}/{name}"),
+                stored_copy(Manifest.read(Path(path)), f"{encoding}/{name}"),
                 encoding=encoding,
                 conversion_seconds=result.seconds * result.shares[name],
             )
             for name, path in result.datasets.items()
         ]
 
-    def _control(self, table: Table, folder: Path, encoding: str, step: str) -> Subject:
-        copy = replace(table, root=folder / f"loose-{encoding}", mean_bytes=None)
+    def _control(self, table: Table, folder: Path, encoding: str, step: str) -> Copy:
+        loose = replace(table, root=folder / f"loose-{encoding}", mean_bytes=None)
 
         def keep(name: str, index: int, data: bytes) -> None:
-            path = Path(copy.path(name, index))
+            path = Path(loose.path(name, index))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
         checksums = self._expected(table, encoding, keep)
         fields = {n: replace(field, resize=None) for n, field in self.fields.items()}
-        return replace(_loose(encoding, copy, fields, checksums), control=step)
+        return replace(_loose(encoding, loose, fields, checksums), control=step)
 
 
-def _copy(table: Table, root: Path) -> Table:
+def _copy_files(table: Table, root: Path) -> Table:
     """Files go into as many folders as they came from, under plain names of the run's own."""
     paths = {}
     for name in table.paths:
@@ -190,10 +188,10 @@ def _copy(table: Table, root: Path) -> Table:
     return replace(table, root=root, paths=paths)
 
 
-def _loose(encoding: str, table: Table, fields: Fields, checksums: Array) -> Subject:
+def _loose(encoding: str, table: Table, fields: Fields, checksums: Array) -> Copy:
     files = [os.stat(table.path(n, i)) for n in table.paths for i in range(len(table))]
     mean = sum(status.st_size for status in files) / len(table)
-    return Subject(
+    return Copy(
         FOLDER,
         encoding,
         table.root.name,

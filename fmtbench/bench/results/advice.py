@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fmtbench.bench.results.file import Results, StorageInfo
-from fmtbench.bench.results.summary import Group, Row, groups_of
+from fmtbench.bench.results.summary import Group, Row, groups_of, under_most_load
 from fmtbench.bench.settings import NO_CACHE
 from fmtbench.formats import FOLDER
 
@@ -40,19 +40,10 @@ def advise(results: Results) -> list[Advice]:
 
 
 def _advise(groups: list[Group], sampled: bool) -> Advice | None:
-    rows = [
-        row
-        for group in groups
-        for row in group.rows + group.extras
-        if row.ok and group.cache == NO_CACHE
-    ]
-    # Storage matters only to data that is not cached.
-    rows = [row for row in rows if row.case.page_cache == "cold"] or rows
+    every = [row for group in groups for row in group.rows + group.extras]
+    rows = under_most_load([row for row in every if row.ok and row.case.cache == NO_CACHE])
     if not rows:
         return None
-    # It is the storage under its greatest load that matters.
-    most = max(row.case.clients for row in rows)
-    rows = [row for row in rows if row.case.clients == most]
     least_reuse = {_way(row): row for row in sorted(rows, key=lambda row: -row.case.reuse)}
     ranked = sorted(least_reuse.values(), key=lambda row: -row.fresh.median)
     sound = [row for row in ranked if not row.poorly_shuffled]

@@ -1,9 +1,11 @@
 """`results.json`: every raw trial, with the settings and the machine that gave it."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from fmtbench.core.errors import Error, cause
 
@@ -11,6 +13,9 @@ RESULTS = "results.json"
 VERSION = 1
 OK, NOT_RUN = "ok", "not run"
 _HEADER = {"written_by": "fmtbench", "version": VERSION}
+# What a report needs of the two parts that are open to new keys.
+_MACHINE_KEYS = {"system", "processor", "cores", "memory_bytes", "device"}
+_SETTINGS_KEYS = {"source", "source_options", "fit", "mode", "repeats", "seconds"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Trial:
     batch_seconds: list[float] = field(default_factory=list)
     # The most by which the private memory of the loader and its workers was seen to have grown.
     memory_bytes: int | None = None
-    # See quality.py.
+    # See trial/quality.py.
     diversity: float | None = None
     neighbours: float | None = None
     reuse_distance: float | None = None
@@ -51,10 +56,18 @@ class Trial:
 
 
 @dataclass
-class CaseResult:
+class _OfCopy:
     format: str
     encoding: str
     control: str | None
+
+    @property
+    def copy_key(self) -> tuple[str, str, str | None]:
+        return self.format, self.encoding, self.control
+
+
+@dataclass
+class CaseResult(_OfCopy):
     reader: str
     storage: str
     page_cache: str
@@ -72,13 +85,20 @@ class CaseResult:
     clients: int = 1
 
     @property
+    def outcome(self) -> str:
+        """The status without its reason, such as "crashed"."""
+        return self.status.partition(":")[0]
+
+    @property
     def options(self) -> dict[str, Any]:
         """The reader's own."""
         return dict(self.setup.get("options", {}))
 
 
 @dataclass(frozen=True)
-class Feeding:
+class Utilisation:
+    """How busy a case kept the simulated accelerator."""
+
     storage: str
     format: str
     encoding: str
@@ -98,11 +118,8 @@ class StorageInfo:
     over_http: bool = False
 
 
-@dataclass(frozen=True)
-class CopyInfo:
-    format: str
-    encoding: str
-    control: str | None
+@dataclass
+class CopyInfo(_OfCopy):
     bytes_on_disk: int
     sample_bytes: float
     conversion_seconds: float | None
@@ -144,7 +161,7 @@ class Results:
     controls: list[CaseResult]
     # Another encoding and another shuffle, in one format, for the advice to weigh.
     extras: list[CaseResult] = field(default_factory=list)
-    feeding: list[Feeding] = field(default_factory=list)
+    feeding: list[Utilisation] = field(default_factory=list)
     # Samples a second onto the device.
     copy_rate: float | None = None
 
@@ -168,16 +185,7 @@ class Results:
                     f"{path} has version {version}, and this fmtbench reads up to version "
                     f"{VERSION}. Upgrade fmtbench."
                 )
-            parsed = {
-                "data": DataInfo(**data["data"]),
-                "storages": [StorageInfo(**each) for each in data["storages"]],
-                "copies": [CopyInfo(**each) for each in data["copies"]],
-                "cases": [*map(_case, data["cases"])],
-                "controls": [*map(_case, data["controls"])],
-                "extras": [*map(_case, data["extras"])],
-                "feeding": [Feeding(**each) for each in data["feeding"]],
-            }
-            results = cls(**(data | parsed))
+            results = msgspec.convert(data, cls)
             results._check()
             return results
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
@@ -188,29 +196,12 @@ class Results:
 
     def _check(self) -> None:
         """That the parts agree, so that a file which was edited fails here and not in a report."""
-        copies = {(copy.format, copy.encoding, copy.control) for copy in self.copies}
-        storages = {storage.name for storage in self.storages}
+        copies, storages = {c.copy_key for c in self.copies}, {s.name for s in self.storages}
         for case in self.all_cases:
-            known = (
-                case.format,
-                case.encoding,
-                case.control,
-            ) in copies and case.storage in storages
             measured = all(trial.seconds > 0 < trial.fresh for trial in case.trials)
+            known = case.copy_key in copies and case.storage in storages
             if not (known and measured and (case.trials or case.status != OK)):
                 raise ValueError(f"its case of {case.format} on {case.storage} is incomplete")
-        lacking = {"system", "processor", "cores", "memory_bytes", "device"} - self.machine.keys()
-        lacking |= {
-            "source",
-            "source_options",
-            "fit",
-            "mode",
-            "repeats",
-            "seconds",
-        } - self.settings.keys()
+        lacking = (_MACHINE_KEYS - self.machine.keys()) | (_SETTINGS_KEYS - self.settings.keys())
         if lacking or not self.cases:
             raise KeyError(min(lacking, default="cases"))
-
-
-def _case(data: dict[str, Any]) -> CaseResult:
-    return replace(CaseResult(**data), trials=[Trial(**trial) for trial in data["trials"]])

@@ -1,5 +1,6 @@
 """What a result was measured on. It names no host and no user."""
 
+import os
 import platform
 from contextlib import suppress
 from importlib.metadata import version
@@ -9,10 +10,18 @@ from typing import Any
 import psutil
 import torch
 
-from fmtbench.bench.schedule.torchrun import machines
 from fmtbench.core.resources import usable_cores
 
 _LIBRARIES = ("torch", "numpy", "pillow", "simplejpeg", "h5py", "lmdb", "webdataset", "zarr")
+
+
+def world_size() -> int:
+    """The ranks of the torchrun job, or 1 outside of one."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def machines() -> int:
+    return max(1, world_size() // int(os.environ.get("LOCAL_WORLD_SIZE", world_size())))
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from fmtbench.bench.results.file import (
     Trial,
 )
 from fmtbench.bench.results.statistics import Estimate
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.settings import BASELINE, NO_CACHE
 from fmtbench.formats import FOLDER
 
 SMALL_SAMPLES = 5_000
@@ -28,6 +28,19 @@ FLAGS = {
     "over 30% of stored neighbours together",
     "readahead": "it read most of the dataset to deliver part of it, which a larger dataset "
     "would not allow",
+}
+# What is shown of a trial beside its speed, by its column in results.csv.
+_FIGURES: dict[str, Callable[[Trial], float | None]] = {
+    "storage_mb_per_s": lambda t: t.storage_bytes / t.seconds / 1e6,
+    "first_batch_s": lambda t: t.first_batch_seconds,
+    "cpu_us_per_sample": lambda t: 1e6 * t.cpu_seconds / t.delivered,
+    "emulator_lateness": lambda t: t.lateness,
+    "requests_per_sample": lambda t: t.storage_requests and t.storage_requests / t.fresh,
+    "batch_p50_s": lambda t: t.batch_seconds[0] if t.batch_seconds else None,
+    "batch_p95_s": lambda t: t.batch_seconds[1] if t.batch_seconds else None,
+    "batch_p99_s": lambda t: t.batch_seconds[-1] if t.batch_seconds else None,
+    "memory_bytes": lambda t: t.memory_bytes,
+    "reuse_distance": lambda t: t.reuse_distance,
 }
 
 
@@ -54,6 +67,9 @@ class Row:
     def typical(self, figure: Callable[[Trial], float | None]) -> float | None:
         values = [value for value in map(figure, self.case.trials) if value is not None]
         return median(values) if values and self.ok else None
+
+    def figure(self, name: str) -> float | None:
+        return self.typical(_FIGURES[name])
 
     @property
     def amplification(self) -> float | None:
@@ -91,7 +107,7 @@ class Row:
             "unstable": max(rates) > 1.5 * min(rates),
             "short": median(trial.seconds for trial in trials) < 0.1,
             "poor shuffle": self.poorly_shuffled,
-            "late": (self.typical(lambda trial: trial.lateness) or 0) > 0.5,
+            "late": (self.figure("emulator_lateness") or 0) > 0.5,
             "readahead": swallowed
             and (self.amplification or 0) > 2
             and trials[0].fresh < self.count,
@@ -101,8 +117,8 @@ class Row:
     @property
     def is_baseline(self) -> bool:
         case = self.case
-        way = (case.format, case.reader, case.reuse, case.cache, case.control)
-        return way == (FOLDER, "library", 1, NO_CACHE, None)
+        way = (case.reader, case.reuse, case.cache)
+        return case.format == FOLDER and not case.control and way == BASELINE
 
 
 @dataclass(frozen=True)
@@ -124,12 +140,21 @@ class Group:
 
 
 def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
-    copies = {(copy.format, copy.encoding, copy.control): copy for copy in results.copies}
+    copies = {copy.copy_key: copy for copy in results.copies}
     storages = {storage.name: storage for storage in results.storages}
-    return [
-        Row(c, copies[c.format, c.encoding, c.control], storages[c.storage], results.data.count)
-        for c in cases
-    ]
+    return [Row(c, copies[c.copy_key], storages[c.storage], results.data.count) for c in cases]
+
+
+def measured_rows(results: Results) -> list[Row]:
+    """The cases that have figures, without the controls."""
+    return [row for row in rows_of(results, results.cases + results.extras) if row.ok]
+
+
+def under_most_load(rows: list[Row]) -> list[Row]:
+    """The rows that tell most about a storage: cold if any are, and with the most clients."""
+    rows = [row for row in rows if row.case.page_cache == "cold"] or rows
+    most = max((row.case.clients for row in rows), default=0)
+    return [row for row in rows if row.case.clients == most]
 
 
 def groups_of(results: Results) -> list[Group]:
@@ -137,16 +162,10 @@ def groups_of(results: Results) -> list[Group]:
     kinds = {"rows": results.cases, "controls": results.controls, "extras": results.extras}
     for kind, cases in kinds.items():
         for row in rows_of(results, cases):
-            key = (
-                row.case.storage,
-                row.case.page_cache,
-                row.case.shuffle,
-                row.case.cache,
-                row.case.clients,
-            )
-            getattr(groups.setdefault(key, Group(row.storage, *key[1:], [], [], [])), kind).append(
-                row
-            )
+            case = row.case
+            key = (case.storage, case.page_cache, case.shuffle, case.cache, case.clients)
+            group = groups.setdefault(key, Group(row.storage, *key[1:], [], [], []))
+            getattr(group, kind).append(row)
     return list(groups.values())
 
 

@@ -3,47 +3,17 @@
 from dataclasses import dataclass, replace
 
 from fmtbench import formats
-from fmtbench.bench.data.copies import Subject
-from fmtbench.bench.schedule.cases import Case, plan_cases
+from fmtbench.bench.data.copies import size_of
+from fmtbench.bench.data.plan import Outline
+from fmtbench.bench.schedule.cases import plan_cases
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
+from fmtbench.bench.trial.spec import Case
 from fmtbench.core.resources import usable_cores
 
-# Of decoded pixels, for photographs.
-_SHARE_OF_RAW = {"raw": 1.0, "png": 0.7, "jpeg": 0.2}
 _LEAST_SECONDS, _LEAST_SAMPLES = 0.25, 500
 # Of a budget. A busy machine takes half as long again as the forecast.
 _PLANNED_SHARE = 0.6
-
-
-@dataclass(frozen=True)
-class Outline:
-    """As much of the data as can be known at a glance."""
-
-    count: int
-    subjects: list[Subject]
-    # For one core to decode a sample of the source, or 0 if it is already converted.
-    decode_seconds: float
-
-    @classmethod
-    def of_source(
-        cls, count: int, copies: list[Subject], file_bytes: float, raw_bytes: int, decode: float
-    ) -> "Outline":
-        def sized(copy: Subject) -> Subject:
-            size = raw_bytes * _SHARE_OF_RAW.get(copy.encoding, 0) or file_bytes
-            loose = copy.format == formats.FOLDER
-            on_disk = (
-                -(-size // 4096) * 4096 if loose else formats.load(copy.format).footprint(size)
-            )
-            return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
-
-        return cls(count, [*map(sized, copies)], decode)
-
-    def with_count(self, count: int) -> "Outline":
-        scaled = [
-            replace(s, bytes_on_disk=s.bytes_on_disk * count // self.count) for s in self.subjects
-        ]
-        return replace(self, count=count, subjects=scaled)
 
 
 @dataclass(frozen=True)
@@ -56,23 +26,19 @@ class Forecast:
     @classmethod
     def of(cls, settings: RunSettings, storages: list[Storage], outline: Outline) -> "Forecast":
         """Rough: the constants are from two cores and a fast disk."""
-        cases, count = [*plan_cases(settings, storages, outline.subjects)], outline.count
-        disk = sum(subject.bytes_on_disk for subject in outline.subjects)
+        cases, count = [*plan_cases(settings, storages, outline.copies)], outline.count
+        disk = size_of(outline.copies)
         copying = sum(3 + disk / 100e6 for storage in storages if storage.profile is None)
         making = count * (0.002 + 8 * outline.decode_seconds / usable_cores())
         measuring = 0.0
         for case in cases:
             searched = (4 if case.reader == "library" else 1) * (case.reuse == min(settings.reuse))
             # A cold trial ends with its data. Each also takes a process and an eviction.
-            length = (
-                settings.seconds
-                if case.page_cache == "warm"
-                else min(settings.seconds, count / 12_000)
-            )
-            overhead = 0.25 + count * 3e-5 * (case.subject.format == formats.FOLDER)
+            length = settings.seconds if case.warm else min(settings.seconds, count / 12_000)
+            overhead = 0.25 + count * 3e-5 * (case.copy.format == formats.FOLDER)
             measuring += (settings.repeats + 0.8 * searched) * (length + overhead)
-        feeding = len(storages) * min(40, 300 * (settings.step_time or 0))
-        return cls(cases, making + copying + measuring + feeding, disk)
+        stepping = len(storages) * min(40, 300 * (settings.step_time or 0))
+        return cls(cases, making + copying + measuring + stepping, disk)
 
 
 def within_budget(

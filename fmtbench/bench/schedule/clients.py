@@ -1,64 +1,56 @@
 """One trial, with all of its clients reading from one storage at the same time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-import numpy as np
-
 from fmtbench.bench.results.file import Trial
-from fmtbench.bench.schedule.torchrun import Team
-from fmtbench.bench.trial.checks import CheckError
-from fmtbench.bench.trial.client import Order, check_bytes, run_trial
-from fmtbench.bench.trial.launcher import TrialError, Word, together
-from fmtbench.emulator.disk import Emulated, EmulatedDisk, EmulatedStore
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
+from fmtbench.bench.trial.checks import CheckError, check_bytes, check_disjoint
+from fmtbench.bench.trial.client import run_trial
+from fmtbench.bench.trial.launcher import Message, TrialError, run_together, status_of
+from fmtbench.bench.trial.spec import TrialSpec
+from fmtbench.emulator.disk import Emulated
 from fmtbench.emulator.shaper import Counters
 from fmtbench.storage import pagecache
 
 
-def attempt(order: Order, timeout: float, team: Team | None) -> Trial:
-    """`order.samples` is for all the clients together."""
-    clients, readings = order.case.clients, list[Counters]()
-    with _emulated(order) as emulator:
-        each = replace(order, samples=order.samples // clients)
+def attempt(spec: TrialSpec, timeout: float, group: TorchrunGroup | None) -> Trial:
+    """`spec.samples` is for all the clients together."""
+    clients, readings = spec.case.clients, list[Counters]()
+    with _emulated(spec) as emulator:
+        each = replace(spec, samples=spec.samples // clients)
         each = replace(each, data=emulator.path) if emulator else each
-        orders = [replace(each, rank=rank, shares_machine=team is None) for rank in range(clients)]
+        specs = [replace(each, rank=rank, shares_machine=group is None) for rank in range(clients)]
 
-        def at_meeting() -> None:
+        def at_barrier() -> None:
             readings.extend([emulator.counters()] if emulator else [])
 
-        def exchange(words: list[Word]) -> list[Word]:
-            at_meeting()
-            return words
+        def exchange(messages: list[Message]) -> list[Message]:
+            at_barrier()
+            return messages
 
-        if team is None:
-            outcomes = together(run_trial, orders, timeout, exchange)
+        if group is None:
+            outcomes = run_together(run_trial, specs, timeout, exchange)
         else:
-            outcomes = team.attempt(orders, timeout, at_meeting)
-    read = np.concatenate([indices for _, indices in outcomes])
-    if len(np.unique(read)) < len(read):
-        raise TrialError("failed check: two clients delivered the same sample")
+            outcomes = group.attempt(specs, timeout, at_barrier)
     trial = _combined([trial for trial, _ in outcomes])
-    # The clients meet as the clock starts, as it stops, and to give their results.
+    # The clients pass a barrier as the clock starts, as it stops, and to give their results.
     trial = _as_served(trial, *readings[-3:-1]) if readings else trial
     try:
-        check_bytes(order, trial)
+        check_disjoint([indices for _, indices in outcomes])
+        check_bytes(spec, trial)
     except CheckError as error:
-        raise TrialError(f"failed check: {error}") from error
+        raise TrialError(status_of(error)) from error
     return trial
 
 
-@contextmanager
-def _emulated(order: Order) -> Iterator[Emulated | None]:
-    storage = order.case.storage
-    if storage.profile is None:
-        yield None
-        return
+def _emulated(spec: TrialSpec) -> AbstractContextManager[Emulated | None]:
+    if spec.case.storage.profile is None:
+        return nullcontext()
     # Or the real disk's delays would come on top of the emulated ones.
-    pagecache.load(order.case.subject.files(order.home))
-    kind = EmulatedStore if storage.over_http else EmulatedDisk
-    with kind(order.home, storage.profile) as emulator:
-        yield emulator
+    pagecache.load(spec.case.copy.files(spec.home))
+    return spec.case.storage.emulate(spec.home)
 
 
 def _combined(trials: Sequence[Trial]) -> Trial:

@@ -8,37 +8,26 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fmtbench.bench.data.copies import Data
+from fmtbench.bench.data.copies import Data, size_of
 from fmtbench.bench.data.origin import origin_of
 from fmtbench.bench.results.advice import advise
-from fmtbench.bench.results.file import (
-    NOT_RUN,
-    OK,
-    RESULTS,
-    CaseResult,
-    CopyInfo,
-    DataInfo,
-    Results,
-)
-from fmtbench.bench.results.machine import describe_machine, library_versions
+from fmtbench.bench.results.file import NOT_RUN, OK, RESULTS, CaseResult, DataInfo, Results
+from fmtbench.bench.results.machine import describe_machine, library_versions, machines
 from fmtbench.bench.schedule.budget import Forecast, within_budget
-from fmtbench.bench.schedule.cases import Case, Sizing, plan_cases
-from fmtbench.bench.schedule.scheduler import PATIENCE_SECONDS, Measurement, Progress
-from fmtbench.bench.schedule.torchrun import Team, machines
-from fmtbench.bench.schedule.utilisation import feed
+from fmtbench.bench.schedule.cases import plan_cases, sizing_for
+from fmtbench.bench.schedule.scheduler import TIMEOUT_SECONDS, Progress, Scheduler
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
+from fmtbench.bench.schedule.utilisation import measure_utilisation
 from fmtbench.bench.settings import RunSettings
-from fmtbench.bench.storage.deploy import (
-    describe,
-    place,
-    why_unavailable,
-    why_unsupported,
-    with_fallback,
-)
+from fmtbench.bench.storage.deploy import deploy, why_unavailable, with_fallback
+from fmtbench.bench.storage.probe import describe_storage
 from fmtbench.bench.storage.scratch import local_home
-from fmtbench.bench.storage.spec import parse_storages
+from fmtbench.bench.storage.spec import Storage, parse_storages
 from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.bench.trial.stages import copy_rate
 from fmtbench.core.errors import Error, UsageError
+from fmtbench.core.urls import Url
 from fmtbench.loading.device import resolve
 
 
@@ -63,7 +52,7 @@ class Run:
                 settings = replace(settings, seconds=earlier.settings["seconds"])
                 outline = outline.with_count(min(outline.count, earlier.data.count))
             then = asdict(RunSettings()) | earlier.settings | {"budget": settings.budget}
-            _require_same("setting", json.loads(json.dumps(then)), asdict(settings))
+            _require_same("setting", then, asdict(settings))
         elif settings.budget:
             left = self._deadline - time.monotonic()
             settings, outline = within_budget(settings, self.storages, outline, left)
@@ -74,36 +63,37 @@ class Run:
     def succeeded(self) -> bool:
         """Something was measured, and whatever was not was impossible rather than wrong."""
         cases = self.results.all_cases if self.results else []
-        statuses = {case.status.partition(":")[0] for case in cases}
+        statuses = {case.outcome for case in cases}
         return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
 
-    def measure(self, out: Path, progress: Progress, team: Team | None = None) -> None:
+    def measure(self, out: Path, progress: Progress, group: TorchrunGroup | None = None) -> None:
         with ExitStack() as stack:
             data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
-            sizing, local = Sizing.of(self.settings, data), local_home(data.folder, out)
+            sizing, local = sizing_for(self.settings, data), local_home(data.folder, out)
             cases = [
                 (case, CaseResult(**case.describe()))
-                for case in plan_cases(self.settings, self.storages, data.subjects)
+                for case in plan_cases(self.settings, self.storages, data.copies)
             ]
             results, folders = self._begin(data, sizing, cases), {}
             for storage in self.storages:
                 progress(f"Preparing {storage.name}", 0, 0)
-                results.storages.append(describe(storage, data, local))
-                if reason := why_unsupported(storage, data) or why_unavailable(storage):
+                results.storages.append(describe_storage(storage, data.folder, local))
+                if reason := _why_unsupported(storage, data) or why_unavailable(storage):
                     for result in (r for c, r in cases if c.storage is storage and not r.trials):
                         result.status = f"unavailable: {reason}"
                 else:
-                    folders[storage.name] = place(data, storage, stack)
+                    size = size_of(data.copies)
+                    folders[storage.name] = deploy(data.folder, data.files(), size, storage, stack)
             self.results = results
             results.write(out / RESULTS)
-            measurement = Measurement(
-                self.settings, data, sizing, folders, local, self._deadline, team
+            scheduler = Scheduler(
+                self.settings, data, sizing, folders, local, self._deadline, group
             )
             cases = [pair for pair in cases if pair[0].storage.name in folders]
-            measurement.run(cases, progress, lambda: results.write(out / RESULTS))
+            scheduler.run(cases, progress, lambda: results.write(out / RESULTS))
             if self.settings.step_time and time.monotonic() < self._deadline:
                 progress("Feeding a simulated accelerator", 0, 0)
-                _feed(results, measurement, cases)
+                _add_utilisation(results, scheduler, cases)
 
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
         results = Results(
@@ -125,7 +115,7 @@ class Run:
                 notes=list(data.notes),
             ),
             storages=[],
-            copies=[CopyInfo(**subject.describe()) for subject in data.subjects],
+            copies=[copy.describe() for copy in data.copies],
             cases=[result for case, result in cases if not (case.extra or result.control)],
             controls=[result for _, result in cases if result.control],
             extras=[result for case, result in cases if case.extra],
@@ -135,12 +125,20 @@ class Run:
         if self.device.type != "cpu":
             batch = (self.settings.device, sizing.batch_size, data.decoded_bytes)
             with suppress(TrialError):
-                results.copy_rate = in_fresh_process(copy_rate, batch, PATIENCE_SECONDS)
+                results.copy_rate = in_fresh_process(copy_rate, batch, TIMEOUT_SECONDS)
         return results
 
 
+def _why_unsupported(storage: Storage, data: Data) -> str | None:
+    over_http = storage.over_http or isinstance(storage.path, Url)
+    if over_http and any(copy.catalog for copy in data.copies):
+        return "another tool's dataset cannot be read over HTTP; convert it"
+    return None
+
+
 def _require_same(what: str, earlier: dict[str, object], now: dict[str, object]) -> None:
-    for name, value in json.loads(json.dumps(now)).items():
+    earlier, now = json.loads(json.dumps([earlier, now]))  # Tuples become lists, as in the file.
+    for name, value in now.items():
         if earlier.get(name) != value:
             raise Error(
                 f"Cannot resume: the {what} {name!r} was {earlier.get(name)}, and is now {value}. "
@@ -161,9 +159,11 @@ def _take_over(earlier: Results, results: Results) -> None:
             vars(new).update(vars(old))
 
 
-def _feed(results: Results, measurement: Measurement, cases: list[tuple[Case, CaseResult]]) -> None:
+def _add_utilisation(
+    results: Results, scheduler: Scheduler, cases: list[tuple[Case, CaseResult]]
+) -> None:
     for advice in advise(results):
         for case, result in cases:
             chosen = result is advice.choice.case
             if chosen or (advice.baseline and result is advice.baseline.case):
-                results.feeding += feed(measurement, case, result, climb=chosen)
+                results.feeding += measure_utilisation(scheduler, case, result, climb=chosen)

@@ -10,17 +10,17 @@ from typing import Any
 
 from fmtbench.bench.data.copies import Data
 from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
-from fmtbench.bench.schedule.cases import Case, Setup, Sizing
 from fmtbench.bench.schedule.clients import attempt
 from fmtbench.bench.schedule.search import Search
-from fmtbench.bench.schedule.torchrun import Team
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
 from fmtbench.bench.settings import NO_CACHE, RunSettings
-from fmtbench.bench.trial.client import Order, verify
+from fmtbench.bench.trial.client import verify
 from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.core.urls import Place
 
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
-PATIENCE_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 CRAWL_SAMPLES_PER_SECOND = 20
 # The first trial of a case, with its check and its search, takes about this many later ones.
 _FIRST_TRIAL_WEIGHT = 2
@@ -30,7 +30,7 @@ Progress = Callable[[str, int, int], None]
 
 
 @dataclass
-class Measurement:
+class Scheduler:
     settings: RunSettings
     data: Data
     sizing: Sizing
@@ -40,7 +40,7 @@ class Measurement:
     local: Path
     # On the monotonic clock. No trial begins after it.
     deadline: float = math.inf
-    team: Team | None = None
+    group: TorchrunGroup | None = None
     _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
@@ -70,15 +70,13 @@ class Measurement:
             result.decode_rate, search = self._verify(case), self._search(case)
             setup, rate = search.best
             result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
-            result.setup, result.samples = (
-                asdict(setup),
-                search.samples_for(setup, rate * self.settings.seconds),
-            )
-        order = self.order(case, Setup(**result.setup), result.samples)
-        return self.attempt(replace(order, seed=len(result.trials) + 1))
+            result.setup = asdict(setup)
+            result.samples = search.samples_for(setup, rate * self.settings.seconds)
+        spec = self.spec(case, Setup(**result.setup), result.samples)
+        return self.attempt(replace(spec, seed=len(result.trials) + 1))
 
-    def order(self, case: Case, setup: Setup, samples: int) -> Order:
-        return Order(
+    def spec(self, case: Case, setup: Setup, samples: int) -> TrialSpec:
+        return TrialSpec(
             case,
             setup,
             self.sizing,
@@ -91,15 +89,15 @@ class Measurement:
             local=self.local,
         )
 
-    def attempt(self, order: Order) -> Trial:
-        return attempt(order, _patience(order), self.team)
+    def attempt(self, spec: TrialSpec) -> Trial:
+        return attempt(spec, _timeout(spec), self.group)
 
     def _verify(self, case: Case) -> float | None:
-        key = (case.subject.folder, case.reader)
+        key = (case.copy.folder, case.reader)
         if key not in self._verified:
-            order = replace(self.order(case, Setup(), self.data.count), data=self.data.folder)
+            spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
             try:
-                self._verified[key] = in_fresh_process(verify, order, _patience(order))
+                self._verified[key] = in_fresh_process(verify, spec, _timeout(spec))
             except TrialError as error:
                 self._verified[key] = error
         if isinstance(outcome := self._verified[key], TrialError):
@@ -112,8 +110,8 @@ class Measurement:
         key = (*replace(case, reuse=1).describe().values(),)
 
         def briefly(setup: Setup, samples: int) -> Trial:
-            order = self.order(case, setup, samples)
-            return self.attempt(replace(order, seconds=order.seconds / 3))
+            spec = self.spec(case, setup, samples)
+            return self.attempt(replace(spec, seconds=spec.seconds / 3))
 
         if key not in self._searches:
             search = Search(case, self.sizing, self.settings.seconds, briefly)
@@ -122,7 +120,7 @@ class Measurement:
         return self._searches[key]
 
 
-def _patience(order: Order) -> float:
-    steps = order.samples * order.case.reuse / order.sizing.batch_size
-    crawl = order.samples / CRAWL_SAMPLES_PER_SECOND
-    return PATIENCE_SECONDS + 3 * order.seconds + crawl + 3 * steps * (order.step_time or 0)
+def _timeout(spec: TrialSpec) -> float:
+    steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
+    crawl = spec.samples / CRAWL_SAMPLES_PER_SECOND
+    return TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fmtbench import formats
 from fmtbench.bench.results.file import Trial
-from fmtbench.bench.schedule.cases import Case, Setup, Sizing
 from fmtbench.bench.trial.launcher import TrialError
+from fmtbench.bench.trial.spec import Case, Setup, Sizing
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
 from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
@@ -23,9 +23,9 @@ class Search:
         self._case, self._sizing, self._attempt = case, sizing, attempt
         self._seconds = seconds
         self.tried: list[tuple[Setup, float]] = []
-        loose = case.reader == "direct" or case.subject.format == formats.FOLDER
-        self._reader = None if loose else formats.load(case.subject.format).reader
-        self._variants = self._reader.variants if self._reader and not case.subject.catalog else ()
+        loose = case.reader == "direct" or case.copy.format == formats.FOLDER
+        self._reader = None if loose else formats.load(case.copy.format).reader
+        self._variants = self._reader.variants if self._reader and not case.copy.catalog else ()
 
     @property
     def best(self) -> tuple[Setup, float]:
@@ -37,7 +37,7 @@ class Search:
             self._try(Setup())
             return
         cores = min(usable_cores(), MOST_WORKERS)
-        many = min(4 * cores, MOST_WORKERS) if self._case.page_cache == "cold" else cores
+        many = cores if self._case.warm else min(4 * cores, MOST_WORKERS)
         setups = [Setup(cores, "process"), Setup(many, "process"), Setup(0, "thread")]
         if self._reader is not None:
             setups.append(Setup(many, "thread"))
@@ -80,7 +80,7 @@ class Search:
         unit, least = workers * self._sizing.batch_size, 2
         if self._reader is not None and issubclass(self._reader, StreamReader):
             # A part that is read whole should be used whole.
-            part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.subject.sample_bytes) + 1)
+            part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.copy.sample_bytes) + 1)
             unit, least = STREAMS * max(part, self._sizing.batch_size), 1
-        unit, count = unit * self._case.clients, len(self._case.subject.checksums)
+        unit, count = unit * self._case.clients, len(self._case.copy.checksums)
         return min(count - count % self._case.clients, unit * max(least, round(wanted / unit)))

@@ -1,6 +1,5 @@
 """The ranks of a torchrun job, as the clients of one benchmark. Rank 0 leads."""
 
-import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,8 +8,9 @@ from typing import Any
 
 from torch import distributed
 
-from fmtbench.bench.trial.client import Order, Outcome, run_trial
-from fmtbench.bench.trial.launcher import TrialError, Word, together
+from fmtbench.bench.trial.client import Outcome, run_trial
+from fmtbench.bench.trial.launcher import Message, TrialError, run_together
+from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.core.errors import WorkerError
 
 # The others wait for as long as rank 0 takes to make the data. A rank that dies closes its
@@ -19,16 +19,8 @@ _IDLE = timedelta(hours=12)
 _SLACK_SECONDS = 60
 
 
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
-
-
-def machines() -> int:
-    return max(1, world_size() // int(os.environ.get("LOCAL_WORLD_SIZE", world_size())))
-
-
 @contextmanager
-def _contact() -> Iterator[None]:
+def _reporting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -38,47 +30,47 @@ def _contact() -> Iterator[None]:
         ) from error
 
 
-class Team:
+class TorchrunGroup:
     def __init__(self) -> None:
-        with _contact():
+        with _reporting_lost_ranks():
             distributed.init_process_group("gloo", timeout=_IDLE)
             self._in_trial = distributed.new_group(timeout=_IDLE)
         self.rank = distributed.get_rank()
 
     def attempt(
-        self, orders: Sequence[Order], timeout: float, at_meeting: Callable[[], None]
+        self, specs: Sequence[TrialSpec], timeout: float, at_barrier: Callable[[], None]
     ) -> list[Outcome]:
-        self._tell((orders, timeout))
-        return self._take_part(orders, timeout, at_meeting)
+        self._broadcast((specs, timeout))
+        return self._take_part(specs, timeout, at_barrier)
 
     def follow(self) -> None:
         """Take part in each trial until rank 0 has finished."""
         # Python cannot run a handler while this waits, and a follower has nothing to clean up.
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, signal.SIG_DFL)
-        while trial := self._tell(None):
+        while trial := self._broadcast(None):
             with suppress(TrialError):  # Rank 0 records it.
                 self._take_part(*trial, lambda: None)  # type: ignore[call-arg]
 
-    def dismiss(self) -> None:
-        self._tell(None)
+    def finish(self) -> None:
+        self._broadcast(None)
 
-    def _tell(self, message: Any) -> Any:
+    def _broadcast(self, message: Any) -> Any:
         box = [message]
-        with _contact():
+        with _reporting_lost_ranks():
             distributed.broadcast_object_list(box, src=0)
         return box[0]
 
     def _take_part(
-        self, orders: Sequence[Order], timeout: float, at_meeting: Callable[[], None]
+        self, specs: Sequence[TrialSpec], timeout: float, at_barrier: Callable[[], None]
     ) -> list[Outcome]:
-        def exchange(words: list[Word]) -> list[Word]:
-            everyone = [Word()] * len(orders)
-            with _contact():
-                patience = timedelta(seconds=timeout + _SLACK_SECONDS)
-                distributed.monitored_barrier(self._in_trial, patience)
-                at_meeting()
-                distributed.all_gather_object(everyone, words[0], self._in_trial)
+        def exchange(messages: list[Message]) -> list[Message]:
+            everyone = [Message()] * len(specs)
+            with _reporting_lost_ranks():
+                limit = timedelta(seconds=timeout + _SLACK_SECONDS)
+                distributed.monitored_barrier(self._in_trial, limit)
+                at_barrier()
+                distributed.all_gather_object(everyone, messages[0], self._in_trial)
             return everyone
 
-        return together(run_trial, [orders[self.rank]], timeout, exchange)
+        return run_together(run_trial, [specs[self.rank]], timeout, exchange)

@@ -4,43 +4,39 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fmtbench.bench.results.file import CaseResult, Feeding
-from fmtbench.bench.schedule.cases import Case, Setup, Sizing
-from fmtbench.bench.schedule.scheduler import Measurement
+from fmtbench.bench.results.file import CaseResult, Utilisation
+from fmtbench.bench.schedule.scheduler import Scheduler
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.bench.trial.launcher import TrialError
+from fmtbench.bench.trial.spec import Case, Setup, Sizing
 
 MOST_REUSE = 32
 # Long against the time that the ring takes to fill and to drain.
 _FETCHED_BATCHES, _MOST_SECONDS = 48, 15.0
 
 
-def feed(
-    measurement: Measurement, case: Case, result: CaseResult, climb: bool
-) -> Iterator[Feeding]:
+def measure_utilisation(
+    scheduler: Scheduler, case: Case, result: CaseResult, climb: bool
+) -> Iterator[Utilisation]:
     """With no reuse, and if `climb`, with more and more until the mark is reached."""
-    step, batch, count = (
-        measurement.settings.step_time,
-        measurement.sizing.batch_size,
-        measurement.data.count // case.clients,
-    )
+    step, batch = scheduler.settings.step_time, scheduler.sizing.batch_size
+    count = scheduler.data.count // case.clients
     assert step is not None
     reuse = 1
     while reuse <= (MOST_REUSE if climb else 1):
         batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / (step * reuse))))
-        order = measurement.order(
-            replace(case, reuse=reuse),
-            Setup(**result.setup),
-            case.clients * min(count, batches * batch),
-        )
+        samples = case.clients * min(count, batches * batch)
+        spec = scheduler.spec(replace(case, reuse=reuse), Setup(**result.setup), samples)
         # The least ring that works, because a short trial would spend its time filling a large one.
-        sizing = Sizing(batch, min(count, 2 * (reuse + 1) * batch)) if reuse > 1 else order.sizing
+        sizing = Sizing(batch, min(count, 2 * (reuse + 1) * batch)) if reuse > 1 else spec.sizing
         try:
-            trial = measurement.attempt(replace(order, sizing=sizing, step_time=step, seconds=0))
+            trial = scheduler.attempt(replace(spec, sizing=sizing, step_time=step, seconds=0))
         except TrialError:
             return
         busy = trial.utilisation or 0.0
-        yield Feeding(case.storage.name, result.format, result.encoding, result.reader, reuse, busy)
+        yield Utilisation(
+            case.storage.name, result.format, result.encoding, result.reader, reuse, busy
+        )
         if busy >= BUSY_ENOUGH:
             return
         # Reuse multiplies utilisation at best, so any amount below this one would fail too.

@@ -1,17 +1,14 @@
-"""Getting a run's data onto each storage, and saying what that storage is."""
+"""Getting a run's data onto each storage."""
 
 import secrets
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fmtbench.bench.data.copies import Data
-from fmtbench.bench.results.file import StorageInfo
-from fmtbench.bench.storage.probe import probe_storage
 from fmtbench.bench.storage.scratch import (
     BUCKET_NOTE,
     PREFIX,
@@ -21,35 +18,20 @@ from fmtbench.bench.storage.scratch import (
     scratch_folder,
 )
 from fmtbench.bench.storage.spec import Storage
-from fmtbench.core.errors import Error, StorageError, cause
+from fmtbench.core.errors import StorageError, cause
 from fmtbench.core.urls import Place, Url
-from fmtbench.emulator.disk import EmulatedDisk, EmulatedStore
 from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.home import cache_home
-from fmtbench.storage.mounts import mount_of
-
-_PROBE_SECONDS = 0.15
 
 
 def why_unavailable(storage: Storage) -> str | None:
     if storage.profile is not None:
         with tempfile.TemporaryDirectory() as empty:
             try:
-                kind = EmulatedStore if storage.over_http else EmulatedDisk
-                kind(Path(empty), storage.profile).close()
+                storage.emulate(Path(empty)).close()
             except StorageError as error:
                 return str(error)
     return None
-
-
-def why_unsupported(storage: Storage, data: Data) -> str | None:
-    over_http = storage.over_http or isinstance(storage.path, Url)
-    foreign = any(subject.catalog for subject in data.subjects)
-    return (
-        "another tool's dataset cannot be read over HTTP; convert it"
-        if over_http and foreign
-        else None
-    )
 
 
 def with_fallback(storage: Storage) -> Storage:
@@ -58,22 +40,23 @@ def with_fallback(storage: Storage) -> Storage:
     return served if why_unavailable(storage) and not why_unavailable(served) else storage
 
 
-def place(data: Data, storage: Storage, stack: ExitStack) -> Place:
-    """Where this storage's trials take the data from."""
+def deploy(
+    folder: Path, files: Iterable[str], size: int, storage: Storage, stack: ExitStack
+) -> Place:
+    """Copies `files`, of `size` bytes in all, and returns what stands for `folder` there."""
     if storage.path is None:
-        return data.folder
-    files = [Path(file) for subject in data.subjects for file in subject.files(data.folder)]
-    names = [str(file.relative_to(data.folder)) for file in files]
+        return folder
+    names = [str(Path(file).relative_to(folder)) for file in files]
     if isinstance(storage.path, Url):
         bucket = stack.enter_context(_scratch_bucket(storage.path))
-        bucket.put_files(data.folder, names)
+        bucket.put_files(folder, names)
         return bucket.url
     copy = stack.enter_context(scratch_folder(storage.path))
-    require_space(copy, sum(subject.bytes_on_disk for subject in data.subjects))
+    require_space(copy, size)
     try:
         for name in names:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(data.folder / name, copy / name)
+            shutil.copyfile(folder / name, copy / name)
     except OSError as error:
         raise StorageError(
             f"Cannot copy the data to {storage.path}: {cause(error)}. "
@@ -97,21 +80,3 @@ def _scratch_bucket(parent: Url) -> Iterator[Bucket]:
             except StorageError as error:
                 leave_for_later(folder)
                 warnings.warn(f"{error} The next run on a bucket will try again.", stacklevel=1)
-
-
-def describe(storage: Storage, data: Data, local: Path) -> StorageInfo:
-    if (profile := storage.profile) is not None:
-        description = str(profile).replace(",", ", ")
-        # An object store's bandwidth is for each connection, and so is no ceiling.
-        link = None if profile.kind == "object" else profile.bandwidth
-        return StorageInfo(storage.name, True, description, link, profile.iops, storage.over_http)
-    if isinstance(storage.path, Url):
-        return StorageInfo(storage.name, False, f"an object store ({storage.path.scheme})")
-    info = StorageInfo(storage.name, False, mount_of(storage.path or data.folder).describe())
-    # Ceilings are a help and not a need, so a storage that cannot be probed goes without.
-    with suppress(Error, OSError):
-        if storage.path or local.stat().st_dev == data.folder.stat().st_dev:
-            found = probe_storage(storage, local, _PROBE_SECONDS)
-            iops = None if found.cpu_bound else max(found.iops)
-            return replace(info, bandwidth=found.bandwidth, iops=iops)
-    return info

@@ -1,14 +1,20 @@
-"""Probing a storage that `--storage` names, and the emulated disk that would imitate it."""
+"""Probing and describing a storage, and the emulated disk that would imitate it."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from fmtbench.bench.results.file import StorageInfo
 from fmtbench.bench.storage.scratch import scratch_folder
 from fmtbench.bench.storage.spec import Storage
-from fmtbench.core.errors import UsageError
+from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.urls import Url
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
+from fmtbench.storage.mounts import mount_of
 from fmtbench.storage.probe import SMALL_READ, Probe, probe, write_probe_files
+
+_PROBE_SECONDS = 0.15
 
 
 def probe_storage(storage: Storage, local: Path, seconds: float) -> Probe:
@@ -34,3 +40,21 @@ def imitation(found: Probe) -> Profile:
 
 def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
+
+
+def describe_storage(storage: Storage, data: Path, local: Path) -> StorageInfo:
+    if (profile := storage.profile) is not None:
+        description = str(profile).replace(",", ", ")
+        # An object store's bandwidth is for each connection, and so is no ceiling.
+        link = None if profile.kind == "object" else profile.bandwidth
+        return StorageInfo(storage.name, True, description, link, profile.iops, storage.over_http)
+    if isinstance(storage.path, Url):
+        return StorageInfo(storage.name, False, f"an object store ({storage.path.scheme})")
+    info = StorageInfo(storage.name, False, mount_of(storage.path or data).describe())
+    # Ceilings are a help and not a need, so a storage that cannot be probed goes without.
+    with suppress(Error, OSError):
+        if storage.path or local.stat().st_dev == data.stat().st_dev:
+            found = probe_storage(storage, local, _PROBE_SECONDS)
+            iops = None if found.cpu_bound else max(found.iops)
+            return replace(info, bandwidth=found.bandwidth, iops=iops)
+    return info

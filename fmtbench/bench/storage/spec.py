@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fmtbench.core.errors import StorageError, UsageError
 from fmtbench.core.urls import Place, Url, place_of
+from fmtbench.emulator.disk import Emulated, EmulatedDisk, EmulatedStore
 from fmtbench.emulator.profiles import DEFAULT, Profile, parse_profile
 from fmtbench.storage.engine import require_obstore
 
@@ -20,6 +21,10 @@ class Storage:
     profile: Profile | None = None
     # Whether the emulation is a web server and not a mount.
     over_http: bool = False
+
+    def emulate(self, folder: Path) -> Emulated:
+        assert self.profile is not None
+        return (EmulatedStore if self.over_http else EmulatedDisk)(folder, self.profile)
 
 
 def parse_storage(spec: str) -> Storage:

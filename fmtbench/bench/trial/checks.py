@@ -1,34 +1,26 @@
 """Whether a loader delivered what it should have. None of this is timed."""
 
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fmtbench.bench.data.checksums import checksums_of
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error
 from fmtbench.core.schema import Fields
+from fmtbench.core.urls import Url
+from fmtbench.storage.mounts import mount_of
+
+# The share of the data that may be cached before a cold trial, and uncached after a warm one.
+CACHE_TOLERANCE = 0.02
 
 
 class CheckError(Error):
     """A trial that must not count."""
-
-
-def checksum(values: Iterable[Any]) -> int:
-    """Of one sample's values, in the order of its fields and as they are stored."""
-    total = 0
-    for value in values:
-        total = zlib.crc32(np.asarray(value).tobytes(), total)
-    return total
-
-
-def checksums_of(batch: Mapping[str, Any], fields: Fields) -> Array:
-    columns = [
-        (batch[name].permute(0, 2, 3, 1) if field.kind == "image" else batch[name]).cpu().numpy()
-        for name, field in fields.items()
-    ]
-    return np.array([checksum(values) for values in zip(*columns, strict=True)], np.uint32)
 
 
 def check_content(batch: Mapping[str, Any], fields: Fields, expected: Array) -> None:
@@ -48,3 +40,31 @@ def check_counts(batches: Sequence[Array], samples: int, times: int) -> None:
         raise CheckError(f"a sample was delivered {uses[uses != times][0]} times, not {times}")
     if any(len(np.unique(batch)) < len(batch) for batch in batches):
         raise CheckError("a batch held a sample twice")
+
+
+def check_disjoint(clients: Sequence[Array]) -> None:
+    read = np.concatenate(clients)
+    if len(np.unique(read)) < len(read):
+        raise CheckError("two clients delivered the same sample")
+
+
+def check_bytes(spec: TrialSpec, trial: Trial) -> None:
+    """Of all the clients together, since those of one machine may read ahead for each other."""
+    case = spec.case
+    counted = isinstance(spec.data, Url) or case.storage.profile or mount_of(spec.data).local
+    from_storage = not case.warm and case.cache == NO_CACHE
+    # Half, because the samples that were read may be smaller than the mean.
+    too_few = trial.storage_bytes < trial.fresh * case.copy.sample_bytes / 2
+    if from_storage and (counted or trial.cached_share is None) and too_few:
+        raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
+
+
+def check_page_cache(warm: bool, cached: float | None) -> None:
+    if warm:
+        if cached is not None and cached < 1 - CACHE_TOLERANCE:
+            raise CheckError(f"not warm: only {cached:.0%} of the data stayed cached")
+    elif cached is not None and cached > CACHE_TOLERANCE:
+        raise CheckError(
+            f"not cold: {cached:.0%} of the data stayed cached after eviction. It is in memory "
+            "(tmpfs) or another program has it mapped; use a disk, or --page-cache warm"
+        )

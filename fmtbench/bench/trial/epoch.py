@@ -3,25 +3,43 @@
 import multiprocessing
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
+import torch
 
-from fmtbench.bench.trial.baseline import BaselineLoader
 from fmtbench.core.columns import Array
 from fmtbench.loading.device import synchronize
-from fmtbench.loading.loader import Loader
 
 _MEMORY_CHECKS = 6
 
 
+class TimedLoader(Protocol):
+    """All that a trial needs of a loader. A batch is a dict of tensors, with the key "index"."""
+
+    device: torch.device
+
+    @property
+    def workers(self) -> int: ...
+
+    @property
+    def executor(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def epoch_batches(self, ready: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        """One epoch. It calls `ready` when its workers are up, and before it reads anything."""
+
+
 @dataclass
 class Epoch:
+    # How long it waited for the other clients, and when the clock then started.
+    waited: float = 0.0
     start: float = 0.0
     # When each batch came, and when the step on the last one ended.
     arrivals: list[float] = field(default_factory=list)
@@ -38,23 +56,23 @@ class Epoch:
         return self.end - self.start
 
 
-def time_epoch(
-    loader: Loader | BaselineLoader, step_time: float | None, ready: Callable[[], None]
-) -> Epoch:
-    """`step_time` puts a simulated accelerator behind the loader. `ready` precedes any read."""
+def time_epoch(loader: TimedLoader, step_time: float | None, wait: Callable[[], None]) -> Epoch:
+    """`step_time` puts a simulated accelerator behind the loader. `wait` precedes any read."""
     epoch, indices, last, keep = Epoch(), [], len(loader) - 1, 0
-    synchronize(loader.device)
-    cpu, forked_at = _cpu_seconds(), private_bytes(psutil.Process())
-    # DataLoader begins to read as soon as its workers are up, and Loader only when it is asked.
-    if isinstance(loader, BaselineLoader):
-        ready()
-    batches = iter(loader)
     # What this function holds is not the loader's memory. From processes it is shared memory.
-    workers, ours, held, every = _workers(), psutil.Process(), 0, max(1, last // _MEMORY_CHECKS)
-    if isinstance(loader, Loader):
-        ready()
-    epoch.start = perf_counter()
-    for number, batch in enumerate(batches):
+    workers, ours, held = list[psutil.Process](), psutil.Process(), 0
+    every = max(1, last // _MEMORY_CHECKS)
+
+    def start_clock() -> None:
+        workers.extend(_workers())
+        arrived = perf_counter()
+        wait()
+        epoch.start = perf_counter()
+        epoch.waited = epoch.start - arrived
+
+    synchronize(loader.device)
+    cpu, forked_at = _usage()[0], private_bytes(ours)
+    for number, batch in enumerate(loader.epoch_batches(start_clock)):
         if number >= last:
             synchronize(loader.device)
         epoch.arrivals.append(perf_counter())
@@ -73,10 +91,8 @@ def time_epoch(
             keep = 4 * keep + 3
         if number == last and workers:  # Slow to ask, so only once the clock has stopped.
             epoch.memory_bytes += max(0, sum(map(_shared_bytes, [ours, *workers])) - held)
-    epoch.cpu_seconds = _cpu_seconds() - cpu
+    epoch.cpu_seconds = _usage()[0] - cpu
     epoch.indices = [index.cpu().numpy() for index in indices]
-    if isinstance(loader, BaselineLoader):
-        epoch.start = loader.began
     return epoch
 
 
@@ -110,10 +126,6 @@ def _usage() -> tuple[float, int]:
     for usage in map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)):
         seconds, read = seconds + usage.ru_utime + usage.ru_stime, read + 512 * usage.ru_inblock
     return seconds, read
-
-
-def _cpu_seconds() -> float:
-    return _usage()[0]
 
 
 def bytes_read() -> int:

@@ -19,7 +19,12 @@ from fmtbench.formats import EVERY_FORMAT
 T = TypeVar("T")
 A = TypeVar("A")
 
-# In a client's process, its line to the launcher.
+_OUTCOMES: dict[type[Exception], str] = {
+    UnsupportedError: "unsupported",
+    CheckError: "failed check",
+    WorkerError: "crashed",
+}
+# In a client's process, its connection to the launcher.
 _launcher: list[Connection] = []
 
 
@@ -27,8 +32,8 @@ class TrialError(Error):
     """Its message is the status of the case."""
 
 
-class Word(NamedTuple):
-    """What a client says. With neither a result nor a failure, it is waiting for the others."""
+class Message(NamedTuple):
+    """What a client sends. With neither a result nor a failure, it is waiting for the others."""
 
     result: Any = None
     failure: str | None = None
@@ -36,35 +41,35 @@ class Word(NamedTuple):
 
 
 def in_fresh_process(action: Callable[[A], T], argument: A, timeout: float) -> T:
-    return together(action, [argument], timeout)[0]
+    return run_together(action, [argument], timeout)[0]
 
 
-def together(
+def run_together(
     action: Callable[[A], T],
     arguments: Sequence[A],
     timeout: float,
-    exchange: Callable[[list[Word]], list[Word]] = list,
+    exchange: Callable[[list[Message]], list[Message]] = list,
 ) -> list[T]:
-    """`exchange` is called whenever all have spoken, and adds the words of clients elsewhere."""
+    """`exchange` gets a message from each client at a time, and adds those of other machines."""
     deadline = time.monotonic() + timeout
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(_client(action, argument)) for argument in arguments]
         while True:
-            words = exchange([_listen(*client, deadline, timeout) for client in clients])
-            for word in (word for word in words if word.failure):
-                raise TrialError(word.failure)
-            if all(word.done for word in words):
-                return [word.result for word in words]
-            for _, line in clients:
-                with contextlib.suppress(ConnectionError):  # Listening will find that it crashed.
-                    line.send(None)
+            messages = exchange([_receive(*client, deadline, timeout) for client in clients])
+            for message in (message for message in messages if message.failure):
+                raise TrialError(message.failure)
+            if all(message.done for message in messages):
+                return [message.result for message in messages]
+            for _, pipe in clients:
+                with contextlib.suppress(ConnectionError):  # `_receive` will find that it crashed.
+                    pipe.send(None)
 
 
-def meet() -> None:
+def barrier() -> None:
     """In a client: wait until every client has come this far."""
-    for line in _launcher:
-        line.send(Word())
-        line.recv()
+    for pipe in _launcher:
+        pipe.send(Message())
+        pipe.recv()
 
 
 @contextlib.contextmanager
@@ -86,39 +91,38 @@ def _client(action: Callable[[A], T], argument: A) -> Iterator[tuple[BaseProcess
             process.join()
 
 
-def _listen(process: BaseProcess, line: Connection, deadline: float, timeout: float) -> Word:
-    if not wait([line, process.sentinel], max(0.0, deadline - time.monotonic())):
-        return Word(failure=f"hung: no result after {timeout:.0f} s")
-    if not line.poll():
+def _receive(process: BaseProcess, pipe: Connection, deadline: float, timeout: float) -> Message:
+    if not wait([pipe, process.sentinel], max(0.0, deadline - time.monotonic())):
+        return Message(failure=f"hung: no result after {timeout:.0f} s")
+    if not pipe.poll():
         process.join()
-        return Word(failure=f"crashed: its process ended with status {process.exitcode}")
-    word: Word = line.recv()
-    return word
+        return Message(failure=f"crashed: its process ended with status {process.exitcode}")
+    message: Message = pipe.recv()
+    return message
 
 
-def _child(action: Callable[[Any], Any], argument: Any, line: Connection) -> None:
+def _child(action: Callable[[Any], Any], argument: Any, pipe: Connection) -> None:
     # A group of its own, so that it can be ended together with its workers.
     os.setsid()
     processes.end_with_parent()
     # The fork server has computed nothing, so a trial may use threads as any program does.
     forks.trust_openmp()
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
-    _launcher.append(line)
+    _launcher.append(pipe)
     # Ctrl-C may have ended the launcher while this process was starting.
     with contextlib.suppress(ConnectionError):
-        line.send(_outcome(action, argument))
+        pipe.send(_outcome(action, argument))
 
 
-def _outcome(action: Callable[[Any], Any], argument: Any) -> Word:
+def _outcome(action: Callable[[Any], Any], argument: Any) -> Message:
     try:
-        return Word(action(argument), done=True)
+        return Message(action(argument), done=True)
     except Exception as error:
-        kinds: dict[type, str] = {
-            UnsupportedError: "unsupported",
-            CheckError: "failed check",
-            WorkerError: "crashed",
-        }
-        reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        # DataLoader puts a worker's whole traceback into the message.
-        reason = reason.strip().splitlines()[-1] if "Traceback" in reason else reason
-        return Word(failure=f"{kinds.get(type(error), 'failed')}: {reason}")
+        return Message(failure=status_of(error))
+
+
+def status_of(error: Exception) -> str:
+    reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    # DataLoader puts a worker's whole traceback into the message.
+    reason = reason.strip().splitlines()[-1] if "Traceback" in reason else reason
+    return f"{_OUTCOMES.get(type(error), 'failed')}: {reason}"

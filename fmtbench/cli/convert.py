@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
@@ -61,36 +62,15 @@ def convert(
     Example:
       fmtbench convert photos data --format hdf5,lmdb --size 64
     """
+    # Each flag is the function's argument of the same name.
+    arguments = dict(locals(), formats=format or FORMATS)
+    del arguments["format"]
     from fmtbench.cli.progress import Progress
     from fmtbench.conversion.convert import convert
 
     try:
         with Progress() as progress:
-            result = convert(
-                source,
-                out,
-                formats=format or FORMATS,
-                size=size,
-                fit=fit,
-                encoding=encoding,
-                mode=mode,
-                classes=classes,
-                columns=columns,
-                masks=masks,
-                root=root,
-                charset=charset,
-                keep_order=keep_order,
-                seed=seed,
-                shards=shards,
-                on_error=on_error,
-                resume=resume,
-                overwrite=overwrite,
-                workers=workers,
-                fields=fields,
-                pickle_protocol=pickle_protocol,
-                scheduler=scheduler,
-                progress=lambda done, total: progress("Converting", done, total),
-            )
+            result = convert(**arguments, progress=partial(progress, "Converting"))
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to finish.", file=sys.stderr)
         raise Exit(130) from None

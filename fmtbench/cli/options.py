@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from fmtbench.core.errors import UsageError
+from fmtbench.core.text import names_in
 
 Size = Annotated[
     str | None, Option(metavar="64|HxW", help="Resize images to this.", show_default=False)
@@ -39,8 +40,8 @@ def listed(help: str) -> object:
     return Option(metavar="LIST", help=help, show_default=False)
 
 
-def whole_numbers(flag: str, texts: tuple[str, ...]) -> tuple[int, ...]:
+def whole_numbers(flag: str, texts: list[str]) -> tuple[int, ...]:
     try:
-        return tuple(dict.fromkeys(int(text) for text in texts))
+        return tuple(dict.fromkeys(int(text) for text in names_in(texts)))
     except ValueError:
         raise UsageError(f"{flag} takes whole numbers, as in {flag} 1,4.") from None

@@ -102,7 +102,7 @@ def run(
         storages=tuple(storage or default.storages),
         formats=names_in(format or ()),
         readers=names_in(reader or default.readers),
-        reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
+        reuse=whole_numbers("--reuse", reuse) if reuse else default.reuse,
         shuffles=names_in(shuffle or ()),
         page_caches=names_in(page_cache or default.page_caches),
         caches=names_in(cache or default.caches),
@@ -117,7 +117,7 @@ def run(
         device=device,
         step_time=None if step_time is None else parse_seconds(step_time),
         budget=None if budget is None else parse_seconds(budget),
-        clients=whole_numbers("--clients", names_in(clients)) if clients else default.clients,
+        clients=whole_numbers("--clients", clients) if clients else default.clients,
         pickle_protocol=pickle_protocol,
     )
     from fmtbench.cli.running import carry_out

@@ -42,6 +42,8 @@ class Emulated:
             text=True,
             start_new_session=True,
         )
+        with contextlib.suppress(OSError):  # Where allowed, busy readers do not make replies late.
+            os.setpriority(os.PRIO_PROCESS, self._server.pid, os.nice(0) - 10)
         return self._read_line()
 
     def _last_error(self) -> str:

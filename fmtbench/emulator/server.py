@@ -2,7 +2,7 @@
 
 It is one thread with a queue of due replies, on /dev/fuse itself: the FUSE libraries that come
 as wheels stretch a latency of 0.5 ms to 5 ms once 32 requests are waiting. It prints one line
-when it has mounted, prints its counters for each newline of input, and unmounts on anything else.
+when it has mounted, and then follows `Counters.answer`.
 """
 
 import contextlib
@@ -43,10 +43,8 @@ class Server:
             ready = select.select([self._device, sys.stdin], [], [], delay)[0]
             if self._device in ready:
                 self._accept()
-            if sys.stdin in ready:
-                if os.read(sys.stdin.fileno(), 1) != b"\n":
-                    return
-                print(json.dumps(vars(self._counters)), flush=True)
+            if sys.stdin in ready and not self._counters.answer():
+                return
             while self._waiting and self._waiting[0][0] <= perf_counter():
                 due, request = self._waiting.popleft()
                 self._counters.bytes += self._reply(request)
@@ -99,8 +97,6 @@ def main(root: str, mountpoint: str, settings: str) -> None:
     descriptors = socket.recv_fds(ours, 1, 1)[1]
     if not descriptors:
         sys.exit(mounter.wait() or 1)
-    with contextlib.suppress(OSError):  # Where allowed, busy readers do not make replies late.
-        os.nice(-10)
     try:
         os.set_blocking(descriptors[0], False)
         print("mounted", flush=True)

@@ -1,5 +1,8 @@
 """When the reply to each request is due."""
 
+import json
+import os
+import sys
 from dataclasses import dataclass
 
 from fmtbench.emulator.profiles import Profile
@@ -37,3 +40,9 @@ class Counters:
     # Summed over requests: the wait that the profile asked for, and what came on top of it.
     intended_seconds: float = 0.0
     late_seconds: float = 0.0
+
+    def answer(self) -> bool:
+        """A server prints these for each newline of input, and ends on anything else."""
+        if asked := os.read(sys.stdin.fileno(), 1) == b"\n":
+            print(json.dumps(vars(self)), flush=True)
+        return asked

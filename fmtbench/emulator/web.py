@@ -1,7 +1,6 @@
 """The process behind an emulated object store: a folder over HTTP on loopback, with delays.
 
-It prints its URL when it is listening, prints its counters for each newline of input, and ends
-on anything else.
+It prints its URL when it is listening, and then follows `Counters.answer`.
 """
 
 import contextlib
@@ -93,13 +92,11 @@ class _Connection(socketserver.StreamRequestHandler):
 
 
 def main(root: str, settings: str) -> None:
-    with contextlib.suppress(OSError):  # Where allowed, busy readers do not make replies late.
-        os.nice(-10)
     server = Server(root, Profile(**json.loads(settings)))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(f"http://127.0.0.1:{server.server_address[1]}/{server.secret}", flush=True)
-    while os.read(sys.stdin.fileno(), 1) == b"\n":
-        print(json.dumps(vars(server.counters)), flush=True)
+    while server.counters.answer():
+        pass
 
 
 if __name__ == "__main__":

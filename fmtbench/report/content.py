@@ -32,6 +32,7 @@ from fmtbench.report.document import (
     number,
 )
 from fmtbench.report.wording import (
+    CASE_COLUMNS,
     READERS,
     by_copy,
     case_names,
@@ -163,42 +164,38 @@ def _sizes(results: Results) -> Section:
 
 def _cases(results: Results) -> Section:
     rows = measured_rows(results)
-    header = [
-        *("storage", "cache", "shuffle", "format", "reader", "reuse", "fresh/s", "95% interval"),
-        *("delivered/s", "MB/s", "read/wanted", "first batch", "CPU a sample"),
-        *("batch p50", "batch p99", "memory", "requests a sample", "emulator late", "classes"),
-        *("neighbours kept", "batches between uses", "workers", "flags"),
-    ]
-    parts: list[Part] = [Table(header, [*map(_case_cells, rows)])] if rows else []
+    records = [*map(_case_cells, rows)]
+    parts: list[Part] = [Table([*records[0]], [[*r.values()] for r in records])] if rows else []
     raised = {flag for row in rows for flag in row.flags}
     parts += [Text(f"{flag}: {why}.", "small") for flag, why in FLAGS.items() if flag in raised]
     return Section("Every case", parts)
 
 
-def _case_cells(row: Row) -> list[Cell]:
-    case, fresh, trial = row.case, row.fresh, row.case.trials[0]
+def _case_cells(row: Row) -> dict[str, Cell]:
+    case, fresh, trial, figures = row.case, row.fresh, row.case.trials[0], row.figures
     options = "".join(f", {name}={value}" for name, value in case.options.items())
-    return [
-        *case_names(row),
-        number(case.reuse),
-        number(fresh.median, rate),
-        Number(fresh.low, f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"),
-        number(row.delivered.median, rate),
-        number(row.figure("storage_mb_per_s"), "{:,.1f}"),
-        number(row.amplification, "{:.2f}"),
-        number(row.figure("first_batch_s"), show_seconds),
-        number(row.figure("cpu_us_per_sample"), "{:,.0f} us"),
-        number(row.figure("batch_p50_s"), _milliseconds),
-        number(row.figure("batch_p99_s"), _milliseconds),
-        number(row.figure("memory_bytes"), show_bytes),
-        number(row.figure("requests_per_sample"), "{:.2f}"),
-        number(row.figure("emulator_lateness"), "{:.0%}"),
-        number(row.diversity, "{:.0%}"),
-        number(row.neighbours and max(0, row.neighbours), "{:.0%}"),
-        number(row.figure("reuse_distance")),
-        f"{trial.workers} {trial.executor}{options}",
-        ", ".join(row.flags),
-    ]
+    interval = f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"
+    return {
+        **dict(zip(CASE_COLUMNS, case_names(row), strict=True)),
+        "reuse": number(case.reuse),
+        "fresh/s": number(fresh.median, rate),
+        "95% interval": Number(fresh.low, interval),
+        "delivered/s": number(row.delivered.median, rate),
+        "MB/s": number(figures["storage_mb_per_s"], "{:,.1f}"),
+        "read/wanted": number(figures["read_amplification"], "{:.2f}"),
+        "first batch": number(figures["first_batch_s"], show_seconds),
+        "CPU a sample": number(figures["cpu_us_per_sample"], "{:,.0f} us"),
+        "batch p50": number(figures["batch_p50_s"], _milliseconds),
+        "batch p99": number(figures["batch_p99_s"], _milliseconds),
+        "memory": number(figures["memory_bytes"], show_bytes),
+        "requests a sample": number(figures["requests_per_sample"], "{:.2f}"),
+        "emulator late": number(figures["emulator_lateness"], "{:.0%}"),
+        "classes": number(figures["class_diversity"], "{:.0%}"),
+        "neighbours kept": number(row.neighbours, "{:.0%}"),
+        "batches between uses": number(figures["reuse_distance"]),
+        "workers": f"{trial.workers} {trial.executor}{options}",
+        "flags": ", ".join(row.flags),
+    }
 
 
 def _milliseconds(seconds: float) -> str:

@@ -61,14 +61,10 @@ def _encoding(advice: Advice) -> str:
 def _shuffle(advice: Advice) -> str:
     choice, sentences = advice.choice, []
     if choice.case.shuffle == "block" and advice.converts and choice.neighbours is not None:
-        classes = (
-            f"gave {choice.diversity:.0%} of a true shuffle's classes in a batch and "
-            if choice.diversity
-            else ""
-        )
+        share = choice.figures["class_diversity"]
+        classes = f"gave {share:.0%} of a true shuffle's classes in a batch and " if share else ""
         sentences.append(
-            f"Block shuffle {classes}kept {max(0, choice.neighbours):.0%} of stored neighbours "
-            "together."
+            f"Block shuffle {classes}kept {choice.neighbours:.0%} of stored neighbours together."
         )
     if choice.poorly_shuffled:
         sentences.append(

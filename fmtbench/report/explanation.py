@@ -115,7 +115,7 @@ def trade_offs(results: Results) -> Section:
 
 
 def _kept(row: Row) -> float:
-    return 100 * max(0.0, row.neighbours or 0.0)
+    return 100 * (row.neighbours or 0.0)
 
 
 def accelerator(results: Results) -> Section:

@@ -44,17 +44,11 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         # These are empty for a case that is not ok.
         "samples_per_s": row.delivered.median if row.ok else None,
         "fresh_samples_per_s": fresh and fresh.median,
-        **_figures(row, "storage_mb_per_s"),
+        "storage_mb_per_s": row.figures["storage_mb_per_s"],
         "fresh_low": fresh.low if fresh and fresh.count > 1 else None,
         "fresh_high": fresh.high if fresh and fresh.count > 1 else None,
         "trials": fresh and fresh.count,
-        **_figures(row, "first_batch_s", "cpu_us_per_sample"),
-        "read_amplification": row.amplification,
-        **_figures(row, "emulator_lateness", "requests_per_sample"),
-        **_figures(row, "batch_p50_s", "batch_p95_s", "batch_p99_s", "memory_bytes"),
-        "class_diversity": row.diversity,
-        "neighbours_kept": row.neighbours,
-        **_figures(row, "reuse_distance"),
+        **row.figures,
         "flags": ", ".join(row.flags),
         "bottleneck": ceilings_of(row, results).bottleneck if row.ok else None,
         "cache": case.cache,
@@ -66,10 +60,6 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "slowest_client_per_s": row.slowest_client,
         "over_http": row.storage.over_http,
     }
-
-
-def _figures(row: Row, *names: str) -> dict[str, float | None]:
-    return {name: row.figure(name) for name in names}
 
 
 def _cell(value: object) -> object:

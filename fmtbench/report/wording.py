@@ -10,6 +10,7 @@ from fmtbench.report.document import Number
 
 # Library readers come first, since it is they that tell formats apart.
 READERS = ("library", "direct")
+CASE_COLUMNS = ("storage", "cache", "shuffle", "format", "reader")
 
 
 def storage_name(storage: StorageInfo) -> str:
@@ -28,7 +29,7 @@ def storage_and_clients(storage: StorageInfo, clients: int) -> str:
 
 
 def case_names(row: Row) -> tuple[str, ...]:
-    """Its storage, cache, shuffle, format and reader."""
+    """One for each of CASE_COLUMNS."""
     case = row.case
     cache = case.page_cache + ("" if case.cache == NO_CACHE else f" + {case.cache}")
     where = storage_and_clients(row.storage, case.clients)

@@ -1,7 +1,7 @@
 """The copies of the data that a run measures."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,29 +24,19 @@ from fmtbench.storage.pagecache import files_under
 _FALLBACK_SIZE = "224"
 
 
-@dataclass(frozen=True)
-class Copy:
+@dataclass
+class Copy(CopyInfo):
     """The samples in one format and one encoding."""
 
-    format: str
-    encoding: str
     # Within the data folder of each storage.
-    folder: str
+    folder: str = ""
     # What each sample must look like when it is delivered.
-    checksums: Array
-    bytes_on_disk: int
-    # The mean size of a sample's values.
-    sample_bytes: float
-    conversion_seconds: float | None = None
+    checksums: Array = field(default_factory=lambda: np.empty(0, np.uint32))
     # For loose files.
     table: Table | None = None
     fields: Fields | None = None
-    # For a control, the step on the way from the source to a dataset that it stands for.
-    control: str | None = None
     # Whether it is in an encoding that the run tries of its own accord.
     extra: bool = False
-    # Of a dataset that the run did not make.
-    path: str | None = None
     # Of a dataset that another tool wrote.
     catalog: Catalog | None = None
 
@@ -84,7 +74,7 @@ def stored_copy(manifest: Manifest, folder: str) -> Copy:
     """With no checksums yet."""
     encoding = next(iter(manifest.fields.values())).encoding
     sample_bytes = manifest.payload / manifest.count
-    return Copy(manifest.format, encoding, folder, np.empty(0), manifest.size, sample_bytes)
+    return Copy(manifest.format, encoding, None, manifest.size, sample_bytes, None, folder=folder)
 
 
 @dataclass(frozen=True)
@@ -110,7 +100,7 @@ class Data:
 
 def fallback_size(fields: Fields, notes: list[str]) -> str | None:
     """A size for images that differ in size, and so would not batch. It adds a note of that."""
-    if not any(field.picture and field.shape is None for field in fields.values()):
+    if not any(each.picture and each.shape is None for each in fields.values()):
         return None
     notes.append(f"The images differ in size, so they are resized to {Resize.of(_FALLBACK_SIZE)}.")
     return _FALLBACK_SIZE

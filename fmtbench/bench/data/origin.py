@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fmtbench.bench.data.copies import Copy, Data, size_of, stored_copy
 from fmtbench.bench.data.existing import chosen_datasets, existing_data, refuse_conversion_options
-from fmtbench.bench.data.plan import CopyPlan, Outline
+from fmtbench.bench.data.plan import Outline, plan_copies
 from fmtbench.bench.data.source import Say, SourceData
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
@@ -80,7 +80,7 @@ class _Generated(Origin):
         self._settings = settings = replace(settings, size=settings.size or SAMPLE_SIZE)
         size = Resize.of(settings.size or SAMPLE_SIZE)
         raw_bytes = size.height * size.width * MODES[settings.mode][1]
-        copies = CopyPlan.of(settings, resized=True, small_encoding="jpeg").copies()
+        copies = plan_copies(settings, resized=True, small_encoding="jpeg")
         self.outline = Outline.of_source(
             settings.limit or SAMPLE.count, copies, 6000, raw_bytes, 3e-4
         )

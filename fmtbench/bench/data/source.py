@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from time import perf_counter
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from fmtbench.bench.data.checksums import checksum
 from fmtbench.bench.data.copies import Copy, Data, fallback_size, stored_copy
-from fmtbench.bench.data.plan import CopyPlan, Outline
+from fmtbench.bench.data.plan import Outline, plan_copies
 from fmtbench.bench.settings import RunSettings
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
@@ -47,11 +48,11 @@ class SourceData:
             self.resize = Resize.of(size, settings.fit)
             self.fields = fields_of(whole, settings.mode, self.resize)
         self.size = str(self.resize) if self.resize else None
-        self.plan = CopyPlan.of(settings, self.resize is not None, self._small_encoding())
+        self.planned = plan_copies(settings, self.resize is not None, self._small_encoding())
         self.decoded_bytes = sum(field.nbytes for field in self.fields.values())
         if any(field.shape is None for field in self.fields.values()):
             raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
-        has_raw = "raw" in (*self.plan.encodings, self.plan.extra_encoding)
+        has_raw = any(copy.encoding == "raw" for copy in self.planned)
         largest = max(whole.stored_bytes(), self.decoded_bytes * has_raw, 1)
         self.count = min(len(whole), settings.limit or min(MOST_SAMPLES, int(MOST_BYTES / largest)))
 
@@ -73,7 +74,7 @@ class SourceData:
                 prepare(few, index, self.fields, self._stored("original"))
             times.append(perf_counter() - start)
         sizes = (self.whole.stored_bytes(), self.decoded_bytes)
-        return Outline.of_source(self.count, self.plan.copies(), *sizes, float(np.median(times)))
+        return Outline.of_source(self.count, self.planned, *sizes, float(np.median(times)))
 
     def build(self, folder: Path, say: Say) -> Data:
         say(f"Copying {self.count:,} samples")
@@ -83,15 +84,14 @@ class SourceData:
         # From the source itself, so that a bad file is named where it really is.
         expected = {"original": self._expected(original, "original")}
         table = _copy_files(original, folder / FOLDER)
-        copies = [_loose("original", table, self.fields, expected["original"])]
-        plan, controls = self.plan, list[Copy]()
-        for encoding, step in plan.controls.items():
+        copies, controls = [_loose(self.planned[0], table, self.fields, expected["original"])], []
+        for control in (copy for copy in self.planned if copy.control):
             say("Writing the controls")
-            controls.append(self._control(table, folder, encoding, step))
-            expected[encoding] = controls[-1].checksums
-        for encoding in filter(None, (*plan.encodings, plan.extra_encoding)):
-            extra = encoding == plan.extra_encoding
-            names = plan.formats[:1] if extra else plan.formats
+            controls.append(self._control(control, table, folder))
+            expected[control.encoding] = controls[-1].checksums
+        stored = (copy for copy in self.planned if copy.format != FOLDER)
+        for (encoding, extra), alike in groupby(stored, lambda copy: (copy.encoding, copy.extra)):
+            names = tuple(copy.format for copy in alike)
             say(f"Converting to {', '.join(names)} ({encoding})")
             if encoding not in expected:
                 lossy = encoding == "jpeg"
@@ -160,17 +160,17 @@ class SourceData:
             for name, path in result.datasets.items()
         ]
 
-    def _control(self, table: Table, folder: Path, encoding: str, step: str) -> Copy:
-        loose = replace(table, root=folder / f"loose-{encoding}", mean_bytes=None)
+    def _control(self, planned: Copy, table: Table, folder: Path) -> Copy:
+        loose = replace(table, root=folder / f"loose-{planned.encoding}", mean_bytes=None)
 
         def keep(name: str, index: int, data: bytes) -> None:
             path = Path(loose.path(name, index))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
-        checksums = self._expected(table, encoding, keep)
+        checksums = self._expected(table, planned.encoding, keep)
         fields = {n: replace(field, resize=None) for n, field in self.fields.items()}
-        return replace(_loose(encoding, loose, fields, checksums), control=step)
+        return _loose(planned, loose, fields, checksums)
 
 
 def _copy_files(table: Table, root: Path) -> Table:
@@ -188,14 +188,13 @@ def _copy_files(table: Table, root: Path) -> Table:
     return replace(table, root=root, paths=paths)
 
 
-def _loose(encoding: str, table: Table, fields: Fields, checksums: Array) -> Copy:
+def _loose(planned: Copy, table: Table, fields: Fields, checksums: Array) -> Copy:
     files = [os.stat(table.path(n, i)) for n in table.paths for i in range(len(table))]
     mean = sum(status.st_size for status in files) / len(table)
-    return Copy(
-        FOLDER,
-        encoding,
-        table.root.name,
-        checksums,
+    return replace(
+        planned,
+        folder=table.root.name,
+        checksums=checksums,
         bytes_on_disk=sum(max(status.st_size, status.st_blocks * 512) for status in files),
         sample_bytes=mean,
         table=replace(table, mean_bytes=mean),

@@ -33,7 +33,7 @@ def ceilings_of(row: Row, results: Results) -> Ceilings:
         # By what this reader really asks for, padding and readahead included.
         each = row.typical(lambda trial: trial.storage_bytes / trial.fresh) or row.copy.sample_bytes
         link = storage.bandwidth and storage.bandwidth / each
-        asked = row.figure("requests_per_sample")
+        asked = row.figures["requests_per_sample"]
         if asked is None and (case.shuffle == "global" or case.format == FOLDER):
             asked = 1
         requests = storage.iops / asked if storage.iops and asked else None

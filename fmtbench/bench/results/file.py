@@ -59,6 +59,7 @@ class Trial:
 class _OfCopy:
     format: str
     encoding: str
+    # For a control, the step on the way from the source to a dataset that it stands for.
     control: str | None
 
     @property
@@ -121,6 +122,7 @@ class StorageInfo:
 @dataclass
 class CopyInfo(_OfCopy):
     bytes_on_disk: int
+    # The mean size of a sample's values.
     sample_bytes: float
     conversion_seconds: float | None
     # Of a dataset that the run did not make.
@@ -161,6 +163,7 @@ class Results:
     controls: list[CaseResult]
     # Another encoding and another shuffle, in one format, for the advice to weigh.
     extras: list[CaseResult] = field(default_factory=list)
+    # Under the name that version 1 gave it.
     feeding: list[Utilisation] = field(default_factory=list)
     # Samples a second onto the device.
     copy_rate: float | None = None

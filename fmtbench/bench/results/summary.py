@@ -29,19 +29,6 @@ FLAGS = {
     "readahead": "it read most of the dataset to deliver part of it, which a larger dataset "
     "would not allow",
 }
-# What is shown of a trial beside its speed, by its column in results.csv.
-_FIGURES: dict[str, Callable[[Trial], float | None]] = {
-    "storage_mb_per_s": lambda t: t.storage_bytes / t.seconds / 1e6,
-    "first_batch_s": lambda t: t.first_batch_seconds,
-    "cpu_us_per_sample": lambda t: 1e6 * t.cpu_seconds / t.delivered,
-    "emulator_lateness": lambda t: t.lateness,
-    "requests_per_sample": lambda t: t.storage_requests and t.storage_requests / t.fresh,
-    "batch_p50_s": lambda t: t.batch_seconds[0] if t.batch_seconds else None,
-    "batch_p95_s": lambda t: t.batch_seconds[1] if t.batch_seconds else None,
-    "batch_p99_s": lambda t: t.batch_seconds[-1] if t.batch_seconds else None,
-    "memory_bytes": lambda t: t.memory_bytes,
-    "reuse_distance": lambda t: t.reuse_distance,
-}
 
 
 @dataclass(frozen=True)
@@ -68,21 +55,31 @@ class Row:
         values = [value for value in map(figure, self.case.trials) if value is not None]
         return median(values) if values and self.ok else None
 
-    def figure(self, name: str) -> float | None:
-        return self.typical(_FIGURES[name])
-
-    @property
-    def amplification(self) -> float | None:
-        """Bytes from storage for each byte that was wanted."""
-        return self.typical(lambda t: t.storage_bytes / (t.fresh * self.copy.sample_bytes))
-
-    @property
-    def diversity(self) -> float | None:
-        return self.typical(lambda trial: trial.diversity)
+    @cached_property
+    def figures(self) -> dict[str, float | None]:
+        """What is shown of a case beside its speed, in the order of the columns of results.csv."""
+        of_trial: dict[str, Callable[[Trial], float | None]] = {
+            "storage_mb_per_s": lambda t: t.storage_bytes / t.seconds / 1e6,
+            "first_batch_s": lambda t: t.first_batch_seconds,
+            "cpu_us_per_sample": lambda t: 1e6 * t.cpu_seconds / t.delivered,
+            # Bytes from storage for each byte that was wanted.
+            "read_amplification": lambda t: t.storage_bytes / (t.fresh * self.copy.sample_bytes),
+            "emulator_lateness": lambda t: t.lateness,
+            "requests_per_sample": lambda t: t.storage_requests and t.storage_requests / t.fresh,
+            "batch_p50_s": lambda t: t.batch_seconds[0] if t.batch_seconds else None,
+            "batch_p95_s": lambda t: t.batch_seconds[1] if t.batch_seconds else None,
+            "batch_p99_s": lambda t: t.batch_seconds[-1] if t.batch_seconds else None,
+            "memory_bytes": lambda t: t.memory_bytes,
+            "class_diversity": lambda t: t.diversity,
+            "neighbours_kept": lambda t: t.neighbours,
+            "reuse_distance": lambda t: t.reuse_distance,
+        }
+        return {name: self.typical(figure) for name, figure in of_trial.items()}
 
     @property
     def neighbours(self) -> float | None:
-        return self.typical(lambda trial: trial.neighbours)
+        """As shown: never below 0, though by chance a true shuffle may keep more together."""
+        return (kept := self.figures["neighbours_kept"]) and max(0, kept)
 
     @property
     def slowest_client(self) -> float | None:
@@ -90,7 +87,7 @@ class Row:
 
     @property
     def poorly_shuffled(self) -> bool:
-        return (self.diversity or 1) < 0.8 or (self.neighbours or 0) > 0.3
+        return (self.figures["class_diversity"] or 1) < 0.8 or (self.neighbours or 0) > 0.3
 
     @property
     def is_plain(self) -> bool:
@@ -103,14 +100,13 @@ class Row:
         trials = self.case.trials
         rates = [trial.fresh_rate for trial in trials]
         swallowed = trials[0].storage_bytes > self.copy.bytes_on_disk / 2
+        wasteful = (self.figures["read_amplification"] or 0) > 2
         raised = {
             "unstable": max(rates) > 1.5 * min(rates),
             "short": median(trial.seconds for trial in trials) < 0.1,
             "poor shuffle": self.poorly_shuffled,
-            "late": (self.figure("emulator_lateness") or 0) > 0.5,
-            "readahead": swallowed
-            and (self.amplification or 0) > 2
-            and trials[0].fresh < self.count,
+            "late": (self.figures["emulator_lateness"] or 0) > 0.5,
+            "readahead": swallowed and wasteful and trials[0].fresh < self.count,
         }
         return [name for name in FLAGS if raised[name]]
 

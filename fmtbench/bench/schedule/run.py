@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
+
 from fmtbench.bench.data.copies import Data, size_of
 from fmtbench.bench.data.origin import origin_of
 from fmtbench.bench.results.advice import advise
@@ -96,24 +98,13 @@ class Run:
                 _add_utilisation(results, scheduler, cases)
 
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
+        facts = vars(data) | vars(sizing) | {"name": self._origin.name, "split": self._origin.split}
         results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=asdict(self.settings),
             machine=describe_machine(self.device),
             versions=library_versions(),
-            data=DataInfo(
-                name=self._origin.name,
-                count=data.count,
-                source_count=data.source_count,
-                classes=data.classes,
-                shape=list(data.shape) if data.shape else None,
-                decoded_bytes=data.decoded_bytes,
-                batch_size=sizing.batch_size,
-                ring_samples=sizing.ring_samples,
-                size=data.size,
-                split=self._origin.split,
-                notes=list(data.notes),
-            ),
+            data=msgspec.convert(facts, DataInfo),
             storages=[],
             copies=[copy.describe() for copy in data.copies],
             cases=[result for case, result in cases if not (case.extra or result.control)],

@@ -30,23 +30,17 @@ def verify(
       fmtbench verify data --source photos
     """
     from fmtbench.conversion.verify import damage_in, differences
-    from fmtbench.core.manifest import datasets_under
-    from fmtbench.core.urls import Url, place_of
+    from fmtbench.core.urls import place_of
     from fmtbench.dataset.converted import ConvertedDataset
     from fmtbench.sources.resolve import SourceOptions, tables_of
+    from fmtbench.storage.stores import store_at
 
     failed, place = 0, place_of(dataset)
-    for folder in [place] if isinstance(place, Url) else datasets_under(place) or [place]:
+    for folder in store_at(place).datasets() or [place]:
         problems = damage_in(folder)
         if source and not problems:
-            options = SourceOptions(
-                ConvertedDataset(folder, "direct", {}).classes or None,
-                columns,
-                masks,
-                root,
-                charset,
-            )
-            splits = tables_of(source, options)
+            classes = ConvertedDataset(folder).classes or None
+            splits = tables_of(source, SourceOptions(classes, columns, masks, root, charset))
             table = splits.get("") or splits.get(Path(folder).absolute().parent.name)
             if table is None:
                 raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")

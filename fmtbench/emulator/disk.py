@@ -42,9 +42,11 @@ class Emulated:
             text=True,
             start_new_session=True,
         )
+        with contextlib.suppress(OSError):  # Where allowed, busy readers do not make replies late.
+            os.setpriority(os.PRIO_PROCESS, self._server.pid, os.nice(0) - 10)
         return self._read_line()
 
-    def _last_words(self) -> str:
+    def _last_error(self) -> str:
         return str(
             (self._server.communicate()[1].strip().splitlines() or ["its server failed"])[-1]
         )
@@ -80,7 +82,7 @@ class EmulatedDisk(Emulated):
     def __init__(self, root: Path, profile: Profile) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="fmtbench-disk-"))
         if not self._start("server", [root, self.path], profile):
-            reason = self._last_words()
+            reason = self._last_error()
             self.close()
             raise StorageError(f"Cannot mount the emulated disk: {reason}. {_REMEDY}")
 
@@ -97,4 +99,4 @@ class EmulatedStore(Emulated):
         require_obstore("Emulating storage over HTTP")
         self.path = Url(self._start("web", [root], profile))
         if not self.path:
-            raise StorageError(f"Cannot serve on loopback: {self._last_words()}.")
+            raise StorageError(f"Cannot serve on loopback: {self._last_error()}.")

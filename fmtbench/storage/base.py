@@ -1,7 +1,7 @@
 """The contract of a kind of storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -100,14 +100,6 @@ class Store(ABC):
     def watching(self, since_last: bool = False) -> AbstractContextManager[None]:
         """Surrounds reads, so that `warm` can learn from them."""
         return nullcontext()
-
-    @abstractmethod
-    def preload(self, paths: Iterable[str]) -> None:
-        """Bring these files into the page cache."""
-
-    @abstractmethod
-    def evict(self, paths: Iterable[str]) -> float | None:
-        """Drop these files from the page cache. Returns the share that stays, if it is known."""
 
     def require_writable(self) -> None:  # noqa: B027
         """Refuses a kind of storage that can only be read."""

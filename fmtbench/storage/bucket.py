@@ -3,7 +3,7 @@
 import hashlib
 import io
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import DatasetError, Error, StorageError, UnsupportedError
+from fmtbench.core.errors import DatasetError, Error, StorageError, UsageError
 from fmtbench.core.index import INDEX, IndexFile
 from fmtbench.core.manifest import MANIFEST, File, Manifest, damaged
 from fmtbench.core.urls import WRITABLE, Url
@@ -159,14 +159,11 @@ class Bucket(Store):
 
         return BucketStore(self.client, self.failing, self.place)
 
-    def preload(self, paths: Iterable[str]) -> None:
-        raise UnsupportedError("what comes over HTTP has no page cache; use --cache ram")
-
-    def evict(self, paths: Iterable[str]) -> float:
-        return 0.0
-
     def require_writable(self) -> None:
-        self.place.require_writable()
+        if self.place.scheme not in WRITABLE:
+            raise UsageError(
+                f"{self.place} can only be read. To write, give an s3://, gs:// or az:// URL."
+            )
 
     def free_bytes(self) -> float:
         return math.inf

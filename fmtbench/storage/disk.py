@@ -3,7 +3,7 @@
 import os
 import resource
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -14,7 +14,6 @@ from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX, IndexFile
 from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, sha256_of
 from fmtbench.core.resources import usable_cores
-from fmtbench.storage import pagecache
 from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
 from fmtbench.storage.files import RangedFiles, check_size, read_whole
 from fmtbench.storage.mounts import mount_of
@@ -95,12 +94,6 @@ class Disk(Store):
         from zarr.storage import LocalStore
 
         return LocalStore(self.folder, read_only=True)
-
-    def preload(self, paths: Iterable[str]) -> None:
-        pagecache.load(paths)
-
-    def evict(self, paths: Iterable[str]) -> float | None:
-        return pagecache.evict(paths)
 
     def free_bytes(self) -> float:
         return shutil.disk_usage(self.folder).free

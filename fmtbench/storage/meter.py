@@ -3,6 +3,7 @@
 import mmap
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,12 +14,13 @@ class Meter:
     """Bytes received by this process and its forks, which each add to a place of their own."""
 
     def __init__(self) -> None:
-        self.detach()
+        self.restart()
 
-    def detach(self) -> None:
-        """Count afresh, apart from the process that this one was forked from."""
+    def restart(self) -> Callable[[], int]:
+        """Count afresh, apart from the process that this one was forked from. Returns `total`."""
         self._counts = np.frombuffer(mmap.mmap(-1, 8 * 4096), np.int64)
         self._locks: Handles[threading.Lock] = Handles()
+        return self.total
 
     def add(self, count: int) -> None:
         with self._locks.get(None, threading.Lock):

@@ -1,0 +1,104 @@
+"""The copies of the data that a run measures."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmtbench.bench.results.file import CopyInfo
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import UnsupportedError
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Fields, Resize
+from fmtbench.core.urls import Place
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.foreign import ForeignDataset
+from fmtbench.dataset.stored import FolderDataset, StoredDataset
+from fmtbench.formats.discovery.catalog import Catalog
+from fmtbench.sources.table import Table
+from fmtbench.storage.pagecache import files_under
+
+_FALLBACK_SIZE = "224"
+
+
+@dataclass
+class Copy(CopyInfo):
+    """The samples in one format and one encoding."""
+
+    # Within the data folder of each storage.
+    folder: str = ""
+    # What each sample must look like when it is delivered.
+    checksums: Array = field(default_factory=lambda: np.empty(0, np.uint32))
+    # For loose files.
+    table: Table | None = None
+    fields: Fields | None = None
+    # Whether it is in an encoding that the run tries of its own accord.
+    extra: bool = False
+    # Of a dataset that another tool wrote.
+    catalog: Catalog | None = None
+
+    def open(
+        self, data: Place, reader: str, options: dict[str, Any], strictly: bool = True
+    ) -> StoredDataset:
+        """`strictly` refuses to let one reader stand in for the other."""
+        place = data / self.folder
+        dataset: StoredDataset
+        if self.table is not None and self.fields is not None:
+            return FolderDataset(self.table, self.fields, reader, place)
+        if self.catalog is None:
+            dataset = ConvertedDataset(place, reader, options)
+        else:
+            dataset = ForeignDataset(replace(self.catalog, root=Path(place)), reader)
+        if strictly and dataset.reader != reader:
+            raise UnsupportedError("its samples have no byte ranges for the direct reader")
+        return dataset
+
+    def files(self, data: Path) -> Iterator[str]:
+        if self.catalog is None:
+            return files_under(data / self.folder)
+        return (str(data / file.name) for file in self.catalog.manifest.files)
+
+    def describe(self) -> CopyInfo:
+        return CopyInfo(**{name: getattr(self, name) for name in CopyInfo.__dataclass_fields__})
+
+
+def size_of(copies: Iterable[Copy]) -> int:
+    return sum(copy.bytes_on_disk for copy in copies)
+
+
+def stored_copy(manifest: Manifest, folder: str) -> Copy:
+    """With no checksums yet."""
+    encoding = next(iter(manifest.fields.values())).encoding
+    sample_bytes = manifest.payload / manifest.count
+    return Copy(manifest.format, encoding, None, manifest.size, sample_bytes, None, folder=folder)
+
+
+@dataclass(frozen=True)
+class Data:
+    folder: Path
+    copies: list[Copy]
+    count: int
+    # In the whole source, of which `count` were taken.
+    source_count: int
+    classes: int
+    # Of one sample as it is delivered.
+    decoded_bytes: int
+    shape: tuple[int, ...] | None
+    # The size that images are brought to, if they are.
+    size: str | None = None
+    # What the loader must resize to, where the datasets do not settle it.
+    loader_size: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def files(self) -> Iterator[str]:
+        return (file for copy in self.copies for file in copy.files(self.folder))
+
+
+def fallback_size(fields: Fields, notes: list[str]) -> str | None:
+    """A size for images that differ in size, and so would not batch. It adds a note of that."""
+    if not any(each.picture and each.shape is None for each in fields.values()):
+        return None
+    notes.append(f"The images differ in size, so they are resized to {Resize.of(_FALLBACK_SIZE)}.")
+    return _FALLBACK_SIZE

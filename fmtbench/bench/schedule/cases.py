@@ -1,0 +1,55 @@
+"""The cases of a run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from fmtbench.bench.data.copies import Copy, Data
+from fmtbench.bench.settings import BASELINE, BATCH_SIZE, RunSettings
+from fmtbench.bench.storage.spec import Storage
+from fmtbench.bench.trial.spec import Case, Sizing
+from fmtbench.core.errors import UsageError
+from fmtbench.formats import FOLDER
+from fmtbench.loading.reuse.settings import DEFAULT_CAPACITY_BYTES
+
+
+def plan_cases(
+    settings: RunSettings, storages: list[Storage], copies: list[Copy]
+) -> Iterator[Case]:
+    for clients in sorted(settings.clients):
+        yield from (replace(case, clients=clients) for case in _cases(settings, storages, copies))
+
+
+def _cases(settings: RunSettings, storages: list[Storage], copies: list[Copy]) -> Iterator[Case]:
+    shuffles, amounts = settings.shuffles or ("block",), sorted(settings.reuse)
+    for storage, page_cache in product(storages, settings.page_caches):
+        for shuffle, copy in product(shuffles, copies):
+            named = copy.format in (settings.formats or [copy.format])
+            asked = named and not (copy.control or copy.extra)
+            ways = [*product(settings.readers, amounts, settings.caches)] if asked else []
+            # Every comparison needs its baseline, whatever else was asked for.
+            if copy.format == FOLDER and BASELINE not in ways:
+                ways.insert(0, BASELINE)
+            for reader, reuse, cache in ways:
+                yield Case(copy, storage, reader, page_cache, shuffle, reuse, cache)
+        if "direct" not in settings.readers:
+            continue
+        # Direct readers nearly tie, so one format stands for all in the other encoding and shuffle.
+        stored = [copy for copy in copies if copy.format != FOLDER]
+        for copy in (each for each in stored if each.format == stored[0].format):
+            others = [*product(shuffles, amounts)] if copy.extra else []
+            for shuffle, reuse in others + [("global", 1)] * (not settings.shuffles):
+                yield Case(copy, storage, "direct", page_cache, shuffle, reuse, extra=True)
+
+
+def sizing_for(settings: RunSettings, data: Data) -> Sizing:
+    count = data.count // max(settings.clients)
+    if not count:
+        raise UsageError(f"{data.count:,} samples are too few for that many clients.")
+    # Room for the schedule of the greatest reuse, however the epoch divides into windows.
+    batches = 2 * (max(settings.reuse) + 1)
+    fitting = 2 ** max(0, (count // (2 * batches)).bit_length() - 1)
+    batch = min(settings.batch_size or min(BATCH_SIZE, fitting), count)
+    # A ring that held most of the data would measure memory.
+    ring = min(DEFAULT_CAPACITY_BYTES // max(1, data.decoded_bytes), count // 4)
+    return Sizing(batch, min(count, max(ring, batches * batch)))

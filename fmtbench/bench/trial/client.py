@@ -1,0 +1,139 @@
+"""One client's part in a trial, inside a process of its own.
+
+A trial times whole epochs, from an idle loader to the last batch, with the epoch cut to a length
+that suits the time allowed. So all that it fetches is delivered, and nothing is read before the
+clock starts: neither a ring that is filling nor a prefetch can flatter it.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import psutil
+
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.settings import NO_CACHE, cache_share
+from fmtbench.bench.storage.scratch import scratch_folder
+from fmtbench.bench.trial import quality
+from fmtbench.bench.trial.checks import check_content, check_counts, check_page_cache
+from fmtbench.bench.trial.epoch import Epoch, TimedLoader, bytes_read, private_bytes, time_epoch
+from fmtbench.bench.trial.launcher import barrier
+from fmtbench.bench.trial.loaders import loader_for
+from fmtbench.bench.trial.spec import TrialSpec
+from fmtbench.bench.trial.stages import decode_rate
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import UnsupportedError
+from fmtbench.dataset.base import Dataset
+from fmtbench.loading.loader import Loader
+from fmtbench.loading.reuse.cache import Cache
+from fmtbench.storage import pagecache
+from fmtbench.storage.stores import store_at
+
+# A client's trial, and the samples of its first timed epoch.
+Outcome = tuple[Trial, Array]
+
+
+def run_trial(spec: TrialSpec) -> Outcome:
+    case, warm = spec.case, spec.case.warm
+    if spec.shares_machine and case.clients > 1:
+        os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
+    store = store_at(spec.data)
+    counter = store.meter.restart() if store.meter else bytes_read
+    with ExitStack() as stack:
+        cache, caching = _cache_for(spec, stack), case.cache != NO_CACHE
+        cached = _set_page_cache(spec, store.folder)
+        barrier()
+        memory, start = private_bytes(psutil.Process()), perf_counter()
+        dataset = case.copy.open(spec.data, case.reader, spec.setup.options)
+        loader = loader_for(spec, dataset, cache)
+        warm_up = _epoch(spec, loader, dataset) if warm or caching else None
+        if caching and not warm and store.folder:
+            # A later epoch, with the cache filled and the page cache as cold as before.
+            dataset.close()
+            barrier()
+            cached = pagecache.evict(case.copy.files(store.folder))
+        if cache and cache.folder and not warm:
+            pagecache.evict(pagecache.files_under(Path(cache.folder)))
+        read = counter()
+        epochs = [_epoch(spec, loader, dataset, barrier)]
+        # A cold trial never goes on to a second epoch, which would find its data cached.
+        while warm and perf_counter() < epochs[0].start + spec.seconds:
+            epochs.append(_epoch(spec, loader, dataset))
+        read = counter() - read
+        barrier()
+        labels = dataset.labels if dataset.classes and "label" in dataset.fields else None
+        dataset.close()
+        if warm:
+            cached = pagecache.cached_share(case.copy.files(spec.home))
+    check_page_cache(warm, cached)
+    first, last = warm_up or epochs[0], epochs[-1]
+    gaps = np.concatenate([np.diff([epoch.start, *epoch.arrivals]) for epoch in epochs])
+    trial = Trial(
+        seconds=sum(epoch.seconds for epoch in epochs),
+        epochs=len(epochs),
+        fresh=len(epochs) * spec.samples,
+        delivered=len(epochs) * spec.samples * case.reuse,
+        first_batch_seconds=first.arrivals[0] - first.waited - start,
+        cpu_seconds=sum(epoch.cpu_seconds for epoch in epochs),
+        storage_bytes=read,
+        storage_requests=None,
+        lateness=None,
+        cached_share=cached,
+        workers=loader.workers,
+        executor=loader.executor,
+        device=str(loader.device),
+        batch_seconds=np.percentile(gaps, [50, 95, 99]).tolist(),
+        memory_bytes=max(0, max(epoch.memory_bytes for epoch in epochs) - memory),
+        diversity=None if labels is None else quality.diversity(last.indices, labels),
+        neighbours=quality.neighbours(last.indices, len(dataset)),
+        reuse_distance=quality.reuse_distance(last.indices, case.reuse) if case.reuse > 1 else None,
+        utilisation=last.step_seconds / (last.end - last.arrivals[0]) if spec.step_time else None,
+    )
+    return trial, np.unique(np.concatenate(epochs[0].indices))
+
+
+def verify(spec: TrialSpec) -> float | None:
+    """Check every sample, which a timed trial could not. Returns the ceiling of decoding."""
+    copy, indices = spec.case.copy, []
+    with copy.open(spec.data, spec.case.reader, {}) as dataset:
+        options: dict[str, Any] = {"size": spec.loader_size, "device": spec.device}
+        for batch in Loader(dataset, batch_size=spec.sizing.batch_size, shuffle=False, **options):
+            check_content(batch, dataset.fields, copy.checksums)
+            indices.append(batch["index"].cpu().numpy())
+        check_counts(indices, len(copy.checksums), 1)
+        return decode_rate(dataset, spec.loader_size)
+
+
+def _set_page_cache(spec: TrialSpec, folder: Path | None) -> float | None:
+    """Returns the share of the data that is then cached, where that can be known."""
+    files, warm = spec.case.copy.files, spec.case.warm
+    if warm and folder is None:
+        raise UnsupportedError("what comes over HTTP has no page cache; use --cache ram")
+    if warm:
+        pagecache.load(files(spec.home))
+        return None
+    if spec.case.storage.profile is not None or folder is None:
+        return 0.0  # A bucket, or a new mount. Looking would cache its folders.
+    return pagecache.evict(files(folder))
+
+
+def _cache_for(spec: TrialSpec, stack: ExitStack) -> Cache | None:
+    kind = spec.case.cache.partition(":")[0]
+    capacity = max(1, round(spec.samples * cache_share(spec.case.cache)))
+    if kind == "disk":
+        return Cache(capacity, stack.enter_context(scratch_folder(spec.local)))
+    return Cache(capacity) if kind == "ram" else None
+
+
+def _epoch(
+    spec: TrialSpec, loader: TimedLoader, dataset: Dataset, wait: Callable[[], None] = lambda: None
+) -> Epoch:
+    epoch = time_epoch(loader, spec.step_time, wait)
+    check_counts(epoch.indices, spec.samples, spec.case.reuse)
+    while epoch.kept:
+        check_content(epoch.kept.pop(), dataset.fields, spec.case.copy.checksums)
+    return epoch

@@ -1,6 +1,5 @@
 """A dataset on storage as the source of another."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
-from fmtbench.core.errors import StorageError
-from fmtbench.core.units import show_bytes
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.stored import ContainerDataset
 from fmtbench.dataset.subset import Subset
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.sources.objects import ObjectSource
+from fmtbench.storage.stores import store_at
 
 _READ_AT_ONCE = 64
 
@@ -29,12 +27,9 @@ class _Unpacked(Subset):
     def unpack(self, home: Path) -> None:
         if self._reads is not None:
             return
-        needed, free = len(self) * self.traits.stored_bytes, shutil.disk_usage(home).free
-        if needed > free:
-            raise StorageError(
-                f"{home} has {show_bytes(free)} of free space, and unpacking the source needs "
-                f"about {show_bytes(needed)}. Free some."
-            )
+        store_at(home).require_space(
+            len(self) * self.traits.stored_bytes, "unpacking the source", ""
+        )
         with tempfile.TemporaryDirectory(
             "", ".fmtbench-", home, ignore_cleanup_errors=True
         ) as folder:

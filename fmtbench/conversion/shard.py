@@ -5,7 +5,6 @@ import json
 import os
 import tempfile
 import uuid
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,13 @@ from typing import Any
 import numpy as np
 
 from fmtbench import formats
-from fmtbench.conversion.prepare import BadSampleError, Prepared, ShapeVariesError, prepare
+from fmtbench.conversion.prepare import (
+    BadSampleError,
+    Prepared,
+    ShapeVariesError,
+    prepare,
+    values_checksum,
+)
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
@@ -153,8 +158,8 @@ class Shard:
             for key in self.stored:
                 if key in inline:
                     arrays[f"{name}.{key}"] = np.concatenate(inline[key])
-                elif writer.written.places:
-                    arrays[f"{name}.{key}"] = writer.written.ranges(key, files)
+                elif writer.places:
+                    arrays[f"{name}.{key}"] = writer.ranges(key, files)
                 else:
                     tally.unranged.append(name)
         tally.seconds = perf_counter() - start
@@ -176,7 +181,7 @@ class Shard:
                 tally.skipped.append((self.source.keys[index], str(prepared)))
                 continue
             kept.append(index)
-            checksums.append(_checksum(prepared))
+            checksums.append(values_checksum(prepared.values.values()))
             tally.payload += prepared.nbytes
             tally.recoloured.update(prepared.recoloured)
             for name, shape in prepared.shapes.items():
@@ -207,11 +212,11 @@ class Shard:
 
     def _seal(self, name: str, writer: Writer, tally: ShardStats) -> list[str]:
         folder, files = writer.folder, list[str]()
-        for part in writer.written.parts:
+        for part in writer.parts:
             inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]
             files += sorted(inside) or [part.name]
-        files += writer.written.companions
-        tally.parts[name] = [asdict(part) for part in writer.written.parts]
+        files += writer.companions
+        tally.parts[name] = [asdict(part) for part in writer.parts]
         tally.files[name] = [asdict(File.seal(folder, file)) for file in files]
         return files
 
@@ -226,14 +231,6 @@ def _chunks(samples: Iterator[Prepared]) -> Iterator[list[Prepared]]:
             chunk, size = [], 0
     if chunk:
         yield chunk
-
-
-def _checksum(prepared: Prepared) -> int:
-    checksum = 0
-    for value in prepared.values.values():
-        data = value if isinstance(value, bytes) else np.ascontiguousarray(value).data
-        checksum = zlib.crc32(data, checksum)
-    return checksum
 
 
 def _close_quietly(writer: Writer) -> None:

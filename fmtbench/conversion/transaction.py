@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,9 +19,9 @@ from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import SKIPPED, Staging
 from fmtbench.core.errors import DatasetError, SourceError, StorageError, cause
 from fmtbench.core.schema import Field
-from fmtbench.core.units import show_bytes
 from fmtbench.core.urls import Place
 from fmtbench.sources.base import Source
+from fmtbench.storage.stores import store_at
 
 # After a bad sample, less work than this is not worth leaving a hidden folder behind for.
 _WORTH_KEEPING_SECONDS = 60
@@ -173,13 +172,8 @@ class Transaction:
         for plan in plans:
             plan.remove_unfinished()
         needed = sum(plan.bytes_to_write() for plan in plans if not plan.uploads)
-        free = shutil.disk_usage(self.staging.folder).free
-        if needed > free:
-            raise StorageError(
-                f"{self.staging.out} has {show_bytes(free)} of free space, and this needs about "
-                f"{show_bytes(needed)}. Free some, or ask for fewer formats, a smaller --size or "
-                "--encoding jpeg."
-            )
+        advice = ", or ask for fewer formats, a smaller --size or --encoding jpeg"
+        store_at(self.staging.folder).require_space(needed, "this", advice, self.staging.out)
 
     def _publish(self, plans: Sequence[Plan]) -> Conversion:
         result, moves = Conversion(classes=plans[0].source.classes), []

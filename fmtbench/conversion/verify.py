@@ -1,7 +1,6 @@
 """Whether a dataset is still as it was written, and still says what its source does."""
 
 import hashlib
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.conversion.prepare import BadSampleError, prepare
+from fmtbench.conversion.prepare import BadSampleError, prepare, values_checksum
 from fmtbench.core.errors import DatasetError, cause
 from fmtbench.core.manifest import MANIFEST, File, is_intact
 from fmtbench.core.resources import usable_cores
@@ -87,13 +86,12 @@ def differences(folder: Place, source: Source) -> list[str]:
 
 def _checksum(dataset: ConvertedDataset, values: dict[str, Any]) -> int:
     """Of the pixels where we chose the encoder, since another version may write other bytes."""
-    total = 0
-    for name, field in dataset.fields.items():
-        value = values[name]
-        if isinstance(value, bytes) and field.encoding != "original":
-            value = codec.decode(value, field)
-        total = zlib.crc32(value if isinstance(value, bytes) else value.tobytes(), total)
-    return total
+    return values_checksum(
+        values[name]
+        if field.encoding == "original" or not isinstance(values[name], bytes)
+        else codec.decode(values[name], field)
+        for name, field in dataset.fields.items()
+    )
 
 
 def _stored_checksums(dataset: ConvertedDataset) -> Iterator[int]:

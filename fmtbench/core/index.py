@@ -11,7 +11,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import cause
-from fmtbench.core.manifest import Manifest, damaged
+from fmtbench.core.manifest import File, Manifest, damaged
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 
@@ -76,11 +76,16 @@ def _agrees(column: Array, field: Field, manifest: Manifest) -> bool:
     if is_inline(field):
         shape = (manifest.count, *(field.shape or ()))
         return (column.dtype, column.shape) == (np.dtype(field.dtype), shape)
-    sizes = np.array([file.size for file in manifest.files])
     return bool(
         (column.dtype, column.shape) == (RANGE, (manifest.count,))
-        and column["file"].max() < len(sizes)
-        and column["offset"].min() >= 0
-        and (column["offset"] <= sizes[column["file"]] - column["length"]).all()
+        and column["file"].max() < len(manifest.files)
+        and not len(overrun_files(column, manifest.files))
         and (not field.dense or (column["length"] == field.nbytes).all())
     )
+
+
+def overrun_files(ranges: Array, files: Sequence[File]) -> Array:
+    """The file of each range that is not inside it."""
+    room = np.array([file.size for file in files])[ranges["file"]] - ranges["length"]
+    numbers: Array = ranges["file"][(ranges["offset"] < 0) | (ranges["offset"] > room)]
+    return numbers

@@ -13,14 +13,14 @@ they are if they keep what they open in `Handles`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns, merge, offsets_of, split_by_part
+from fmtbench.core.columns import Array, Columns, merge, objects, offsets_of, split_by_part
 from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
 from fmtbench.core.index import ranges_of
 from fmtbench.core.manifest import Manifest, Part
@@ -36,25 +36,6 @@ Handle = TypeVar("Handle")
 STREAMS = 8
 
 
-@dataclass
-class Written:
-    """What a writer made of one shard, and where in it each value lies."""
-
-    parts: list[Part] = field(default_factory=list)
-    # Files that the library needs beside the parts.
-    companions: list[str] = field(default_factory=list)
-    # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
-    # values do not lie in the files as they are, and only the library can read them.
-    places: dict[str, list[tuple[str, Any, Any]]] = field(default_factory=dict)
-
-    def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
-        self.places.setdefault(name, []).append((file, offsets, lengths))
-
-    def ranges(self, name: str, files: Sequence[str]) -> Array:
-        numbers = {file: number for number, file in enumerate(files)}
-        return np.concatenate([ranges_of(numbers[file], *run) for file, *run in self.places[name]])
-
-
 class Writer(ABC):
     """Writes one shard into `folder`, under names that begin with `stem`."""
 
@@ -63,7 +44,19 @@ class Writer(ABC):
         self.stem = stem
         self.fields = fields
         self.count = 0
-        self.written = Written()
+        self.parts: list[Part] = []
+        # Files that the library needs beside the parts.
+        self.companions: list[str] = []
+        # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
+        # values do not lie in the files as they are, and only the library can read them.
+        self.places: dict[str, list[tuple[str, Any, Any]]] = {}
+
+    def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
+        self.places.setdefault(name, []).append((file, offsets, lengths))
+
+    def ranges(self, name: str, files: Sequence[str]) -> Array:
+        numbers = {file: number for number, file in enumerate(files)}
+        return np.concatenate([ranges_of(numbers[file], *run) for file, *run in self.places[name]])
 
     @staticmethod
     def footprint(size: float) -> float:
@@ -83,7 +76,7 @@ class Writer(ABC):
         """Store samples, of which the first is number `self.count` of this shard."""
 
     def finish(self) -> None:  # noqa: B027
-        """Complete the files and `self.written`."""
+        """Complete the files, `parts` and `places`."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of what is open. Called after `finish`, or instead of it."""
@@ -99,6 +92,10 @@ class FileWriter(Writer):
         self.name = stem + self.suffix
         self.file = open(folder / self.name, "wb", buffering=STREAM_BUFFER)  # noqa: SIM115
 
+    @staticmethod
+    def footprint(size: float) -> float:
+        return size + 40
+
     @abstractmethod
     def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
         """Returns the offset and the length of each value, but for any that are inline."""
@@ -107,11 +104,11 @@ class FileWriter(Writer):
         samples = enumerate(zip(*columns.values(), strict=True), self.count)
         spans = [self.write(row, dict(zip(columns, each, strict=True))) for row, each in samples]
         for name in spans[0]:
-            self.written.place(name, self.name, *np.transpose([each[name] for each in spans]))
+            self.place(name, self.name, *np.transpose([each[name] for each in spans]))
 
     def finish(self) -> None:
         self.file.close()
-        self.written.parts.append(Part(self.name, self.count))
+        self.parts.append(Part(self.name, self.count))
 
     def close(self) -> None:
         self.file.close()
@@ -256,7 +253,9 @@ class Format:
         return import_module(f"fmtbench.formats.{self.name}.{name}")
 
 
-def dense_column(field: Field, values: Sequence[Any]) -> Array:
-    """A column from the bare bytes of each value."""
+def column_of(field: Field, values: Sequence[Any]) -> Array:
+    """A column from the stored bytes of each value."""
+    if not field.dense:
+        return objects([*map(bytes, values)])
     flat = np.frombuffer(bytearray().join(values), field.dtype)
     return flat.reshape(len(values), *(field.shape or ()))

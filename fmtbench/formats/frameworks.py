@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import Any
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field
-from fmtbench.formats.base import StreamReader, dense_column
+from fmtbench.formats.base import StreamReader, column_of
 from fmtbench.formats.cursor import Cursor
 from fmtbench.storage.base import Store
 
@@ -52,8 +52,8 @@ class FrameworkReader(StreamReader[Cursor]):
         """The bytes that fmtbench stored, from the framework's value."""
 
     def read_part(self, handle: Cursor, rows: Array) -> Columns:
-        records, columns = handle(rows), {}
-        for name, field in self.fields.items():
-            values = [self.stored(field, record[name]) for record in records]
-            columns[name] = dense_column(field, values) if field.dense else objects(values)
-        return columns
+        records = handle(rows)
+        return {
+            name: column_of(field, [self.stored(field, record[name]) for record in records])
+            for name, field in self.fields.items()
+        }

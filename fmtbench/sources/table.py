@@ -14,8 +14,8 @@ from fmtbench.core.errors import Error
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
-from fmtbench.storage.disk import Disk
 from fmtbench.storage.files import read_whole
+from fmtbench.storage.stores import store_at
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class Table(Source):
         if self.mean_bytes is None:
             spread = np.linspace(0, len(self) - 1, 64).astype(int).tolist()
             paths = [self.path(name, index) for name in self.paths for index in spread]
-            self.mean_bytes = sum(Disk(self.root).each(_size, paths)) / len(spread)
+            self.mean_bytes = sum(store_at(self.root).each(_size, paths)) / len(spread)
         return self.mean_bytes
 
     def path(self, name: str, index: int) -> str:
@@ -63,7 +63,7 @@ class Table(Source):
         if name in self.values:
             return [(self.values[name].shape[1:], self.values[name].dtype.name)]
         paths = [self.path(name, index) for index in indices.tolist()]
-        return [found for found in Disk(self.root).each(peek, paths) if found]
+        return [found for found in store_at(self.root).each(peek, paths) if found]
 
     def take(self, indices: Array) -> Self:
         keys = self.keys.take(indices)

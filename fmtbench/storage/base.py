@@ -1,13 +1,16 @@
 """The contract of a kind of storage."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from fmtbench.core.errors import StorageError
 from fmtbench.core.index import IndexFile
 from fmtbench.core.manifest import Manifest
+from fmtbench.core.units import show_bytes
 from fmtbench.core.urls import Place
 from fmtbench.storage.meter import Meter
 from fmtbench.storage.ranges import Ranged
@@ -104,8 +107,15 @@ class Store(ABC):
     def require_writable(self) -> None:  # noqa: B027
         """Refuses a kind of storage that can only be read."""
 
-    @abstractmethod
-    def free_bytes(self) -> float: ...
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def require_space(self, needed: float, purpose: str, advice: str, name: object = None) -> None:
+        if needed > (free := self.free_bytes()):
+            raise StorageError(
+                f"{name or self.place} has {show_bytes(free)} of free space, and {purpose} needs "
+                f"about {show_bytes(needed)}. Free some{advice}."
+            )
 
     @abstractmethod
     def put_files(self, source: Path, names: Sequence[str]) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -164,9 +163,6 @@ class Bucket(Store):
             raise UsageError(
                 f"{self.place} can only be read. To write, give an s3://, gs:// or az:// URL."
             )
-
-    def free_bytes(self) -> float:
-        return math.inf
 
     def listing(self) -> dict[str, tuple[int, str | None]]:
         """The size and the tag of every object. obstore asks for them a page at a time."""

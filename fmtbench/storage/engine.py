@@ -70,7 +70,10 @@ def in_subprocess(action: Callable[..., T], *arguments: Any) -> T:
 
 
 def _aws_settings(url: Url) -> dict[str, str]:
-    """obstore reads the environment, but not the files that `aws configure` writes."""
+    """obstore reads the environment, but not the files that `aws configure` writes.
+
+    Its provider for those needs boto3, and leaves out a profile's `endpoint_url`.
+    """
     environment, files = os.environ, configparser.RawConfigParser(strict=False)
     name = environment.get("AWS_PROFILE", "default")
     places = {

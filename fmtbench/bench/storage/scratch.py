@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fmtbench.core.errors import StorageError, cause
-from fmtbench.core.units import show_bytes
 from fmtbench.core.urls import Url
 from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.mounts import mount_of
+from fmtbench.storage.stores import store_at
 
 PREFIX = ".fmtbench-run-"
 # In a scratch folder, it has the URL of a scratch folder in a bucket.
@@ -76,9 +76,5 @@ def local_home(data: Path | None, out: Path) -> Path:
 
 
 def require_space(folder: Path, needed: float) -> None:
-    free = shutil.disk_usage(folder).free
-    if needed > free:
-        raise StorageError(
-            f"{folder.parent} has {show_bytes(free)} of free space, and the run needs about "
-            f"{show_bytes(needed)}. Free some, or measure fewer samples with --limit."
-        )
+    advice = ", or measure fewer samples with --limit"
+    store_at(folder).require_space(needed, "the run", advice, folder.parent)

@@ -54,6 +54,6 @@ class Writer(LmdbWriter):
             # The image comes last, so that it is the end of the record.
             yield key_of(self.count + row), head + protobuf.heading(DATA, len(image)) + image
 
-    def place(self, file: str) -> None:
+    def locate(self, file: str) -> None:
         ends = [offset + length for _, offset, length in walk(self.folder / file)]
-        self.written.place("image", file, np.subtract(ends, self._lengths), self._lengths)
+        self.place("image", file, np.subtract(ends, self._lengths), self._lengths)

@@ -4,16 +4,17 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import SourceError
-from fmtbench.core.index import is_inline
+from fmtbench.core.index import is_inline, overrun_files
 from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
@@ -30,7 +31,7 @@ from fmtbench.storage.files import unreadable
 from fmtbench.storage.home import cache_home
 
 # A change to what a scan finds must raise this, so that earlier catalogs are made again.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,7 @@ class Catalog:
 
     @property
     def bindings(self) -> dict[str, Binding]:
-        return {
-            name: Binding(theirs, way and Arrangement(way[0], tuple(way[1]), way[2]), piece)
-            for name, (theirs, way, piece) in self.manifest.settings["bindings"].items()
-        }
+        return msgspec.convert(self.manifest.settings["bindings"], dict[str, Binding])
 
 
 def catalog_of(found: ForeignFiles, fields: FieldMap | None) -> Catalog:
@@ -118,9 +116,11 @@ def _assembled(
         fields[name], arrangement = naming.field_of(name, column, load(found.format).scanner.planes)
         place, piece = _place(fields[name], column, arrangement)
         index |= {} if place is None else {name: place}
-        bindings[name] = [theirs, arrangement and [*asdict(arrangement).values()], piece]
+        bindings[name] = asdict(Binding(theirs, arrangement, piece))
         if place is not None and not is_inline(fields[name]):
-            _require_inside(place, files)
+            # The direct reader trusts ranges with raw memory.
+            for number in overrun_files(place, files):
+                raise ValueError(f"{files[number].name} is truncated")
     key = naming.key_column(columns, counts)
     left = {n: c for n, c in columns.items() if n not in (*chosen.values(), KEY) and c is not key}
     notes += [f"Left out, unless --fields names them: {naming.listing(left)}."] * bool(left)
@@ -155,15 +155,6 @@ def _place(
     if column.ranges is not None and (field.dense or arrangement is None):
         return column.ranges, None
     return column.piece_ranges, column.piece
-
-
-def _require_inside(ranges: Array, files: Sequence[File]) -> None:
-    """The direct reader trusts ranges with raw memory."""
-    sizes = np.array([file.size for file in files])[ranges["file"]]
-    for number in ranges["file"][
-        (ranges["offset"] < 0) | (ranges["offset"] > sizes - ranges["length"])
-    ]:
-        raise ValueError(f"{files[number].name} is truncated")
 
 
 def _as_labels(column: Column, names: list[str] | None) -> tuple[Column, list[str], list[str]]:

@@ -21,5 +21,5 @@ class Writer(SpooledWriter):
                 if not self.fields[name].dense:
                     file[f"{stored}.offsets"] = offsets
                 starts = dataset.id.get_offset() + offsets[:-1] * spool.row_bytes
-                self.written.place(name, file_name, starts, spool.lengths * spool.row_bytes)
-        self.written.parts.append(Part(file_name, self.count))
+                self.place(name, file_name, starts, spool.lengths * spool.row_bytes)
+        self.parts.append(Part(file_name, self.count))

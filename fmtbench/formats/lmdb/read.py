@@ -8,9 +8,9 @@ from typing import Any
 import lmdb
 
 from fmtbench.core import forks
-from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.columns import Array, Columns
 from fmtbench.core.manifest import Manifest
-from fmtbench.formats.base import LibraryReader, dense_column
+from fmtbench.formats.base import LibraryReader, column_of
 from fmtbench.formats.lmdb import DATA, keys_of
 from fmtbench.storage.base import Store
 
@@ -58,11 +58,8 @@ class Reader(LibraryReader[Any]):
         return environments.get(self.path(part) / DATA, self._readahead)
 
     def read_part(self, handle: Any, rows: Array) -> Columns:
-        columns = {}
         with forks.postponed(), handle.begin(buffers=True) as transaction:
-            for name, field in self.fields.items():
-                values = [transaction.get(key) for key in keys_of(name, rows.tolist())]
-                columns[name] = (
-                    dense_column(field, values) if field.dense else objects([*map(bytes, values)])
-                )
-        return columns
+            return {
+                name: column_of(field, [*map(transaction.get, keys_of(name, rows.tolist()))])
+                for name, field in self.fields.items()
+            }

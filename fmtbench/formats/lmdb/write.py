@@ -53,16 +53,16 @@ class Writer(base.Writer):
 
     def finish(self) -> None:
         self.close()
-        self.place(f"{self._name}/{DATA}")
-        self.written.parts.append(Part(self._name, self.count))
+        self.locate(f"{self._name}/{DATA}")
+        self.parts.append(Part(self._name, self.count))
 
-    def place(self, file: str) -> None:
+    def locate(self, file: str) -> None:
         places = {name: np.empty((2, self.count), np.int64) for name in self.fields}
         for key, offset, length in walk(self.folder / file):
             name, row = key.decode().split("/")
             places[name][:, int(row)] = offset, length
         for name, (offsets, lengths) in places.items():
-            self.written.place(name, file, offsets, lengths)
+            self.place(name, file, offsets, lengths)
 
     def close(self) -> None:
         self._environment.close()

@@ -77,10 +77,6 @@ class Writer(FileWriter):
             self.file.seek(HEADER_BYTES + page["page_id"] * PAGE_BYTES)
         return page
 
-    @staticmethod
-    def footprint(size: float) -> float:
-        return size + 40
-
     def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
         blob, spans = bytearray(), {}
         for name in map(self._ours.__getitem__, self._blobs):
@@ -121,7 +117,7 @@ class Writer(FileWriter):
         self.file.write(self._header())
         super().finish()
         self._write_index(index)
-        self.written.companions.append(f"{self.name}.db")
+        self.companions.append(f"{self.name}.db")
 
     @property
     def _indexed(self) -> list[str]:

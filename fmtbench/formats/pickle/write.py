@@ -38,7 +38,7 @@ class Writer(base.Writer):
         self._protocol = pickle_protocol
 
     def append(self, columns: Columns) -> None:
-        name = f"{self.stem}-{len(self.written.parts):05d}.pkl"
+        name = f"{self.stem}-{len(self.parts):05d}.pkl"
         batch = {
             field: column.tolist() if column.dtype == object else _PortableArray(column)
             for field, column in columns.items()
@@ -46,7 +46,7 @@ class Writer(base.Writer):
         data = pickle.dumps(batch, self._protocol)
         (self.folder / name).write_bytes(data)
         count = len(next(iter(columns.values())))
-        self.written.parts.append(Part(name, count))
+        self.parts.append(Part(name, count))
         if self._protocol >= _FIRST_WITH_BYTES:
             self._place(name, count, batch, data)
 
@@ -61,6 +61,6 @@ class Writer(base.Writer):
             if isinstance(stored, _PortableArray):
                 size = self.fields[field].nbytes
                 starts = offsets[stored.payload] + size * np.arange(count)
-                self.written.place(field, name, starts, size)
+                self.place(field, name, starts, size)
             else:
-                self.written.place(field, name, [offsets[v] for v in stored], [*map(len, stored)])
+                self.place(field, name, [offsets[v] for v in stored], [*map(len, stored)])

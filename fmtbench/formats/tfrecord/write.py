@@ -34,10 +34,6 @@ class Writer(FileWriter):
         sizes = zip(sides, map(varint, shape or ()), strict=False)
         self._sizes = b"".join(_feature(name, INTEGERS, size) + size for name, size in sizes)
 
-    @staticmethod
-    def footprint(size: float) -> float:
-        return size + 40
-
     def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
         features, spans = bytearray(self._sizes), {}
         for name, value in sample.items():

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
-from fmtbench.core.columns import Array, Columns, objects
-from fmtbench.formats.base import StreamReader, dense_column
+from fmtbench.core.columns import Array, Columns
+from fmtbench.formats.base import StreamReader, column_of
 from fmtbench.formats.cursor import Cursor, Record
 from fmtbench.formats.webdataset import is_class
 
@@ -42,9 +42,8 @@ class Reader(StreamReader[Cursor]):
             values = [sample[name] for sample in samples]
             if is_class(field):
                 columns[name] = np.array([*map(int, values)], field.dtype)
-            elif field.dense:
-                # Every header is the same, so the numbers are simply the end of each .npy file.
-                columns[name] = dense_column(field, [value[-field.nbytes :] for value in values])
             else:
-                columns[name] = objects(values)
+                # Every header is the same, so the numbers are simply the end of each .npy file.
+                start = -field.nbytes if field.dense else 0
+                columns[name] = column_of(field, [value[start:] for value in values])
         return columns

@@ -24,7 +24,7 @@ class Writer(SpooledWriter):
         group = zarr.create_group(LocalStore(self.folder / part), zarr_format=3)
         for name, spool in self.spools.items():
             self._write_field(group, part, name, spool)
-        self.written.parts.append(Part(part, self.count))
+        self.parts.append(Part(part, self.count))
 
     def _write_field(self, group: zarr.Group, part: str, name: str, spool: Spool) -> None:
         lengths, row_shape = spool.lengths, spool.row_shape
@@ -55,7 +55,7 @@ class Writer(SpooledWriter):
             file = "/".join([part, name, "c", str(number), *"0" * len(row_shape)])
             base = _first_byte(self.folder / file, per_file // chunk, -(-len(rows) // chunk))
             offsets = base + within[first:last] * spool.row_bytes
-            self.written.place(name, file, offsets, lengths[first:last] * spool.row_bytes)
+            self.place(name, file, offsets, lengths[first:last] * spool.row_bytes)
         if not self.fields[name].dense:
             spans = np.stack([starts, starts + lengths], axis=1)
             group.create_array(f"{name}.spans", data=spans, chunks=spans.shape, compressors=None)

@@ -15,7 +15,7 @@ from fmtbench.core.columns import Array, Columns, merge, objects
 from fmtbench.core.errors import StorageError, UsageError, cause
 from fmtbench.core.units import parse_bytes
 from fmtbench.dataset.base import Dataset
-from fmtbench.formats.base import dense_column
+from fmtbench.formats.base import column_of
 from fmtbench.loading.collate import unshared
 from fmtbench.loading.reuse.settings import check_capacity
 from fmtbench.storage.records import Records
@@ -110,7 +110,7 @@ class CachedReads:
         for name, field in self._dataset.fields.items():
             if field.dense:
                 size = field.nbytes
-                columns[name] = dense_column(field, [rest[:size] for rest in rests])
+                columns[name] = column_of(field, [rest[:size] for rest in rests])
                 rests = [rest[size:] for rest in rests]
             else:
                 cuts = [(r, _LENGTH_BYTES + int.from_bytes(r[:_LENGTH_BYTES])) for r in rests]

@@ -29,16 +29,16 @@ class Assembly:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         receipts = [plan.receipt(number) for number in range(len(plan.shards))]
-        tallies = [receipt.tally() for receipt in receipts]
-        self.skipped = sorted((key, why) for tally in tallies for key, why in tally.skipped)
-        self.recoloured = sum((Counter(tally.recoloured) for tally in tallies), Counter[str]())
-        self.seconds = sum(tally.seconds for tally in tallies)
+        all_stats = [receipt.stats() for receipt in receipts]
+        self.skipped = sorted((key, why) for stats in all_stats for key, why in stats.skipped)
+        self.recoloured = sum((Counter(stats.recoloured) for stats in all_stats), Counter[str]())
+        self.seconds = sum(stats.seconds for stats in all_stats)
         self.own_seconds = {
-            name: sum(tally.own_seconds.get(name, 0.0) for tally in tallies)
+            name: sum(stats.own_seconds.get(name, 0.0) for stats in all_stats)
             for name in plan.settings.formats
         }
         # A shard whose every sample was skipped wrote nothing.
-        self._shards = [(r, t) for r, t in zip(receipts, tallies, strict=True) if t.parts]
+        self._shards = [(r, t) for r, t in zip(receipts, all_stats, strict=True) if t.parts]
         if not self._shards:
             raise SourceError(f"No sample of {plan.source.name} is readable. {self.skipped[0][1]}")
         kept = [shard[r.array("kept")] for shard, r in zip(plan.shards, receipts, strict=True)]
@@ -53,12 +53,12 @@ class Assembly:
     def _as_seen(self, field: Field) -> Field:
         if field.encoding == "raw":
             return field
-        shapes = {tuple(shape) for _, tally in self._shards for shape in tally.shapes[field.name]}
+        shapes = {tuple(shape) for _, stats in self._shards for shape in stats.shapes[field.name]}
         return replace(field, shape=shapes.pop() if len(shapes) == 1 else None)
 
     def size(self, name: str) -> int:
         """Of a format's own files."""
-        return sum(file["size"] for _, tally in self._shards for file in tally.files[name])
+        return sum(file["size"] for _, stats in self._shards for file in stats.files[name])
 
     def complete(self, name: str, stamp: str) -> None:
         """Turn a format's staged shards into a dataset."""
@@ -67,7 +67,7 @@ class Assembly:
         indexed = [field for field in self._fields.values() if ranged or is_inline(field)]
         columns = {field.name: self._column(name, field) for field in indexed}
         write_index(folder / INDEX, columns, self.keys)
-        files = [File(**file) for _, tally in self._shards for file in tally.files[name]]
+        files = [File(**file) for _, stats in self._shards for file in stats.files[name]]
         if self.skipped:
             with open(folder / SKIPPED, "w", encoding="utf-8", newline="") as file:
                 rows = [("key", "reason"), *self.skipped]
@@ -75,14 +75,14 @@ class Assembly:
         Manifest(
             format=name,
             count=len(self.keys),
-            payload=sum(tally.payload for _, tally in self._shards),
+            payload=sum(stats.payload for _, stats in self._shards),
             fields=self._fields,
             classes=self._plan.source.classes,
             fingerprint=self._fingerprint,
             settings=recorded(settings, stamp),
-            parts=[Part(**part) for _, tally in self._shards for part in tally.parts[name]],
-            files=[*files, File.seal(folder, INDEX)],
-            notes=[File.seal(folder, SKIPPED)] if self.skipped else [],
+            parts=[Part(**part) for _, stats in self._shards for part in stats.parts[name]],
+            files=[*files, File.of(folder, INDEX)],
+            notes=[File.of(folder, SKIPPED)] if self.skipped else [],
             ranged=ranged,
         ).write(folder)
 
@@ -90,7 +90,7 @@ class Assembly:
         pieces = [receipt.array(f"{name}.{field.name}") for receipt, _ in self._shards]
         if not is_inline(field):
             # Each shard numbered its own files from 0.
-            firsts = offsets_of([len(tally.files[name]) for _, tally in self._shards])
+            firsts = offsets_of([len(stats.files[name]) for _, stats in self._shards])
             for piece, first in zip(pieces, firsts.tolist(), strict=False):
                 piece["file"] += first
         return np.concatenate(pieces)

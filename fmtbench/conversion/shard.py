@@ -72,7 +72,7 @@ class Receipt:
 
     path: Path
 
-    def tally(self) -> ShardStats:
+    def stats(self) -> ShardStats:
         return ShardStats(**json.loads(self.array("tally").tobytes()))
 
     def array(self, name: str) -> Array:
@@ -128,11 +128,11 @@ class Shard:
         for name in self.formats:
             (folder / name).mkdir()
         start = perf_counter()
-        tally, kept, checksums = ShardStats(), list[int](), list[int]()
+        stats, kept, checksums = ShardStats(), list[int](), list[int]()
         inline: dict[str, list[Array]] = {n: [] for n, f in self.stored.items() if is_inline(f)}
         with ExitStack() as stack:
             writers: dict[str, Writer] = {}
-            for chunk in _chunks(self._samples(tally, kept, checksums, progress)):
+            for chunk in _chunks(self._samples(stats, kept, checksums, progress)):
                 columns = {name: self._column(name, chunk) for name in self.stored}
                 for name, pieces in inline.items():
                     pieces.append(columns[name])
@@ -143,33 +143,33 @@ class Shard:
                         )
                         writers[name] = writer
                         stack.callback(_close_quietly, writer)
-                    with tally.timing(name):
+                    with stats.timing(name):
                         writers[name].add(columns)
             for name, writer in writers.items():
-                with tally.timing(name):
+                with stats.timing(name):
                     writer.finish()
         arrays: Columns = {
             "kept": np.array(kept, np.int64),
             "checksums": np.array(checksums, np.uint32),
         }
         for name, writer in writers.items():
-            with tally.timing(name):
-                files = self._seal(name, writer, tally)
+            with stats.timing(name):
+                files = self._record_files(name, writer, stats)
             for key in self.stored:
                 if key in inline:
                     arrays[f"{name}.{key}"] = np.concatenate(inline[key])
                 elif writer.places:
                     arrays[f"{name}.{key}"] = writer.ranges(key, files)
                 else:
-                    tally.unranged.append(name)
-        tally.seconds = perf_counter() - start
-        receipt, text = io.BytesIO(), np.frombuffer(json.dumps(vars(tally)).encode(), np.uint8)
+                    stats.unranged.append(name)
+        stats.seconds = perf_counter() - start
+        receipt, text = io.BytesIO(), np.frombuffer(json.dumps(vars(stats)).encode(), np.uint8)
         np.savez(receipt, tally=text, **arrays)  # type: ignore[arg-type]
         return receipt.getvalue()
 
     def _samples(
         self,
-        tally: ShardStats,
+        stats: ShardStats,
         kept: list[int],
         checksums: list[int],
         progress: Callable[[int], None],
@@ -178,14 +178,14 @@ class Shard:
             if isinstance(prepared, BadSampleError):
                 if not self.skip_errors:
                     raise prepared
-                tally.skipped.append((self.source.keys[index], str(prepared)))
+                stats.skipped.append((self.source.keys[index], str(prepared)))
                 continue
             kept.append(index)
             checksums.append(values_checksum(prepared.values.values()))
-            tally.payload += prepared.nbytes
-            tally.recoloured.update(prepared.recoloured)
+            stats.payload += prepared.nbytes
+            stats.recoloured.update(prepared.recoloured)
             for name, shape in prepared.shapes.items():
-                seen = tally.shapes.setdefault(name, [])
+                seen = stats.shapes.setdefault(name, [])
                 if len(seen) < 2 and list(shape) not in seen:
                     seen.append(list(shape))
             yield prepared
@@ -210,14 +210,14 @@ class Shard:
         values = [prepared.values[name] for prepared in chunk]
         return np.array(values) if self.stored[name].dense else objects(values)
 
-    def _seal(self, name: str, writer: Writer, tally: ShardStats) -> list[str]:
+    def _record_files(self, name: str, writer: Writer, stats: ShardStats) -> list[str]:
         folder, files = writer.folder, list[str]()
         for part in writer.parts:
             inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]
             files += sorted(inside) or [part.name]
         files += writer.companions
-        tally.parts[name] = [asdict(part) for part in writer.parts]
-        tally.files[name] = [asdict(File.seal(folder, file)) for file in files]
+        stats.parts[name] = [asdict(part) for part in writer.parts]
+        stats.files[name] = [asdict(File.of(folder, file)) for file in files]
         return files
 
 

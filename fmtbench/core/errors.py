@@ -53,7 +53,10 @@ def require_posix() -> None:
 
 def cause(error: BaseException) -> str:
     """The reason alone, for a message that names the file itself."""
-    if isinstance(error, KeyError):
-        return f"it lacks {error}"
     reason = error.strerror if isinstance(error, OSError) else None
     return (reason or str(error) or type(error).__name__).rstrip(".")
+
+
+def parse_failure(error: BaseException) -> str:
+    """As `cause`, for a parser, whose KeyError means that the file lacks something."""
+    return f"it lacks {error}" if isinstance(error, KeyError) else cause(error)

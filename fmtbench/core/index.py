@@ -33,11 +33,11 @@ def ranges_of(files: Any, offsets: Any, lengths: Any) -> Array:
     return ranges
 
 
-def write_index(path: Path, columns: Columns, keys: Strings) -> None:
+def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> None:
     """`columns` holds the values of each inline field and the ranges of every other."""
     arrays = {f"field.{name}": column for name, column in columns.items()}
     arrays |= {"keys.text": np.frombuffer(keys.text, np.uint8), "keys.offsets": keys.offsets}
-    np.savez(path, **arrays)  # type: ignore[arg-type]
+    np.savez(path, **arrays, **more)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class IndexFile:
     # Of one that is not on a disk.
     content: bytes | None = None
 
-    def _arrays(self, names: Sequence[str]) -> list[Array]:
+    def arrays(self, names: Sequence[str]) -> list[Array]:
         try:
             with (
                 open(self.path, "rb") if self.content is None else io.BytesIO(self.content) as file,
@@ -60,12 +60,12 @@ class IndexFile:
             raise damaged(self.path, cause(error)) from error
 
     def keys(self) -> Strings:
-        text, offsets = self._arrays(["keys.text", "keys.offsets"])
+        text, offsets = self.arrays(["keys.text", "keys.offsets"])
         return Strings(text.tobytes(), offsets)
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:
         """Checked, since the direct reader trusts these ranges with raw memory."""
-        columns = dict(zip(names, self._arrays([f"field.{name}" for name in names]), strict=True))
+        columns = dict(zip(names, self.arrays([f"field.{name}" for name in names]), strict=True))
         for name, column in columns.items():
             if not _agrees(column, manifest.fields[name], manifest):
                 raise damaged(self.path, f"its field {name!r} does not agree with the manifest")

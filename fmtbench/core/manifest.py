@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from fmtbench.core.errors import DatasetError, cause
+from fmtbench.core.errors import DatasetError, cause, parse_failure
 from fmtbench.core.schema import Fields
 
 MANIFEST = "fmtbench.json"
@@ -31,7 +31,7 @@ class File:
     sha256: str
 
     @classmethod
-    def seal(cls, folder: Path, name: str) -> "File":
+    def of(cls, folder: Path, name: str) -> "File":
         """Flush a newly written file to disk and describe it."""
         with open(folder / name, "rb") as file:
             os.fsync(file.fileno())
@@ -111,7 +111,7 @@ class Manifest:
             manifest = msgspec.convert(data, cls, strict=False)
             manifest._check()
         except (KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise damaged(path, cause(error)) from error
+            raise damaged(path, parse_failure(error)) from error
         return manifest
 
     def _check(self) -> None:
@@ -144,7 +144,7 @@ def is_dataset(folder: Path) -> bool:
 
 def datasets_under(folder: Path, levels: int = 2) -> list[Path]:
     """The dataset at `folder`, or else those of each format in it, or else those of each split."""
-    for depth in range(levels + 1):
+    for depth in range(levels + 1) if os.path.isdir(folder) else ():
         if found := sorted(path.parent for path in folder.glob("[!.]*/" * depth + MANIFEST)):
             return found
     return []

@@ -33,7 +33,7 @@ class ConvertedDataset(ContainerDataset):
             raise UsageError(f"This {reader} reader has no option {min(unknown)!r}.")
         if self.reader == "direct":
             index = self._index.columns(manifest, list(self.fields))
-            self._reader = DirectReader(store, manifest, index, container.arrangements(self.fields))
+            self._reader = DirectReader(store, manifest, index, container.layouts(self.fields))
         else:
             self._reader = container.reader(store, manifest, **options)
 

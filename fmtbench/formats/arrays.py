@@ -12,7 +12,7 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import INLINE_BYTES, is_inline, ranges_of
 from fmtbench.formats.base import LibraryReader
 from fmtbench.formats.scanning import Rows, Scanner, Wanted
-from fmtbench.formats.survey import NUMBERS, OTHER, Column, ColumnBuilder, Survey
+from fmtbench.formats.survey import NUMBERS, OTHER, Column, ColumnBuilder, ScanResult
 from fmtbench.storage.files import MAX_FILE_BYTES
 from fmtbench.storage.handles import Handles
 
@@ -88,9 +88,11 @@ class ArrayScanner(Scanner):
                 arrays[flat] = _Packed(arrays[flat], arrays.pop(name)[:])
         return arrays
 
-    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> ScanResult:
         arrays = self._columns(path).items()
-        return Survey({name: self._column(path, name, array, numbers) for name, array in arrays})
+        return ScanResult(
+            {name: self._column(path, name, array, numbers) for name, array in arrays}
+        )
 
     def _column(self, path: Path, name: str, array: Any, numbers: Mapping[Path, int]) -> Column:
         count, shape, dtype = array.shape[0], tuple(array.shape[1:]), np.dtype(array.dtype)

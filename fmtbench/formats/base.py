@@ -4,7 +4,7 @@ A format is a package that defines `FORMAT`, a `Format`, and has three modules:
 
     write.py  `Writer` writes a shard, and says where the bytes of each value lie.
     read.py   `Reader` reads such shards with the format's own library.
-    scan.py   `Scanner` surveys and reads files that another tool wrote. See `scanning`.
+    scan.py   `Scanner` indexes and reads files that another tool wrote. See `scanning`.
 
 A format stores two kinds of column: dense numbers (`Field.dense`) and byte strings. It knows
 nothing of images. Readers must be safe to share between threads, to fork and to pickle, which
@@ -25,7 +25,7 @@ from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
 from fmtbench.core.index import ranges_of
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
-from fmtbench.formats.arrangement import Arrangement
+from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import Scanner
 from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.handles import LIMIT, Handles
@@ -220,7 +220,7 @@ class Format:
     # The settings of a conversion that its writer takes, by keyword.
     options: tuple[str, ...] = ()
     # Of the fields whose numbers it does not store as they are delivered.
-    arrangements: Callable[[Fields], Mapping[str, Arrangement]] = lambda fields: {}
+    layouts: Callable[[Fields], Mapping[str, Layout]] = lambda fields: {}
     # The framework that its library reader needs, which fmtbench does not depend on.
     framework: str | None = None
 

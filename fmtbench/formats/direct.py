@@ -10,8 +10,8 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field
-from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.base import Reader
+from fmtbench.formats.layout import Layout
 from fmtbench.storage.base import Store
 
 
@@ -24,13 +24,13 @@ class DirectReader(Reader):
         store: Store,
         manifest: Manifest,
         index: Columns,
-        arrangements: Mapping[str, Arrangement],
+        layouts: Mapping[str, Layout],
     ) -> None:
-        """`arrangements` are of the fields whose numbers are not stored as they are delivered."""
+        """`layouts` are of the fields whose numbers are not stored as they are delivered."""
         self.store, self._index, files = store, index, manifest.files
         self._files = store.ranged([file.name for file in files], [file.size for file in files])
         self._ranged = [field for field in manifest.fields.values() if not is_inline(field)]
-        self._arrangements = arrangements
+        self._layouts = layouts
 
     def read(self, indices: Array) -> Columns:
         return self._columns(indices, self._values)
@@ -45,7 +45,7 @@ class DirectReader(Reader):
         return columns
 
     def _views(self, field: Field, ranges: Array) -> Array:
-        if not (field.picture and field.encoding == "raw") or field.name in self._arrangements:
+        if not (field.picture and field.encoding == "raw") or field.name in self._layouts:
             return self._values(field, ranges)
         views = self._files.read_views(ranges)
         if field.shape is None:
@@ -56,8 +56,8 @@ class DirectReader(Reader):
         if not field.dense:
             return objects(self._files.read_bytes(ranges))
         rows = self._files.read_rows(ranges, field.nbytes)
-        if field.name in self._arrangements:
-            return self._arrangements[field.name].of_bytes(rows)
+        if field.name in self._layouts:
+            return self._layouts[field.name].of_bytes(rows)
         return np.ndarray((len(rows), *(field.shape or ())), field.dtype, rows)
 
     def reading_ahead(self) -> Self:

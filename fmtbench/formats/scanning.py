@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, ClassVar, cast
 
 from fmtbench.core.columns import Array
 from fmtbench.formats.cursor import Cursor, Record
-from fmtbench.formats.survey import ColumnBuilder, Piece, Survey
+from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 from fmtbench.storage.base import STREAM_BUFFER
 from fmtbench.storage.files import MAX_FILE_BYTES
 
@@ -30,7 +30,7 @@ class Scanner(ABC):
     planes: ClassVar[str | None] = None
 
     @abstractmethod
-    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> ScanResult:
         """`numbers` has the number of each of `files`, for ranges."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class RecordScanner(Scanner):
     def samples(self, path: Path) -> Iterator[tuple[str | None, list[Piece]]]:
         """The key of each, if it has one, and its pieces."""
 
-    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> ScanResult:
         builders, count, file = defaultdict[str, ColumnBuilder](ColumnBuilder), 0, numbers[path]
         for key, pieces in self.samples(path):
             count += 1
@@ -64,7 +64,7 @@ class RecordScanner(Scanner):
             for piece in pieces:
                 for name, value in self.parse(piece.name, piece.data).items():
                     builders[name].add(value, piece._replace(file=file))
-        return Survey({name: each.column() for name, each in builders.items()}, count)
+        return ScanResult({name: each.column() for name, each in builders.items()}, count)
 
     def records(self, path: Path) -> Iterator[Record]:
         for _, pieces in self.samples(path):

@@ -55,7 +55,7 @@ class Column:
 
 
 @dataclass
-class Survey:
+class ScanResult:
     columns: dict[str, Column]
     # None where a file has no samples of its own, only arrays that each have a length.
     count: int | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fmtbench.core.errors import Error, cause
+from fmtbench.core.errors import Error, parse_failure
 
 RESULTS = "results.json"
 VERSION = 1
@@ -193,7 +193,8 @@ class Results:
             return results
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise Error(
-                f"Cannot read {path}: {cause(error)}. Give a {RESULTS} that `fmtbench run` wrote."
+                f"Cannot read {path}: {parse_failure(error)}. "
+                f"Give a {RESULTS} that `fmtbench run` wrote."
             ) from error
 
     def _check(self) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from fmtbench.core.schema import Fields
 from fmtbench.formats import protobuf
-from fmtbench.formats.arrangement import FROM_BGR_PLANES, Arrangement
 from fmtbench.formats.base import Format
+from fmtbench.formats.layout import FROM_BGR_PLANES, Layout
 
 CHANNELS, HEIGHT, WIDTH, DATA, LABEL, FLOATS, ENCODED = range(1, 8)
 
@@ -38,11 +38,11 @@ def key_of(row: int) -> bytes:
     return b"%08d" % row
 
 
-def _arrangements(fields: Fields) -> dict[str, Arrangement]:
+def _layouts(fields: Fields) -> dict[str, Layout]:
     if not fields["image"].dense:
         return {}
     height, width, channels = fields["image"].shape or ()
-    return {"image": Arrangement("uint8", (channels, height, width), FROM_BGR_PLANES)}
+    return {"image": Layout("uint8", (channels, height, width), FROM_BGR_PLANES)}
 
 
-FORMAT = Format("caffe", arrangements=_arrangements)
+FORMAT = Format("caffe", layouts=_layouts)

@@ -14,7 +14,7 @@ class Reader(LmdbReader):
         with handle.begin() as transaction:
             records = [parse_datum(transaction.get(key_of(row))) for row in rows.tolist()]
         images = [record["data"] for record in records]
-        planes = FORMAT.arrangements(self.fields).get("image")
+        planes = FORMAT.layouts(self.fields).get("image")
         columns = {"image": planes.applied(np.stack(images)) if planes else objects(images)}
         if "label" in self.fields:
             columns["label"] = np.array([r["label"] for r in records], self.fields["label"].dtype)

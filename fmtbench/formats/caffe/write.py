@@ -1,4 +1,4 @@
-"""Writes a shard as Caffe's `convert_imageset` does."""
+"""Writes a shard of `Datum` records."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,17 +13,17 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import SourceError
-from fmtbench.core.index import is_inline, overrun_files
+from fmtbench.core.index import IndexFile, is_inline, overrun_files, write_index
 from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 from fmtbench.formats import load
-from fmtbench.formats.arrangement import Arrangement
 from fmtbench.formats.discovery import naming
 from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.recognise import reading
+from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
-from fmtbench.formats.survey import NUMBERS, TEXT, Column, Survey, joined
+from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult, joined
 from fmtbench.sources.classes import numbered, renumbered
 from fmtbench.sources.resolve import FieldMap
 from fmtbench.storage.files import unreadable
@@ -40,7 +39,7 @@ class Binding:
 
     theirs: str
     # None for the bytes of an image file.
-    arrangement: Arrangement | None
+    layout: Layout | None
     # Set where the index has the ranges of the pieces that values parse from, and not their own.
     piece: str | None
 
@@ -48,7 +47,7 @@ class Binding:
 @dataclass(frozen=True)
 class Catalog:
     root: Path
-    # Its settings hold the bindings, the notes and a stamp of the files.
+    # Its settings hold the bindings, the notes, the names in the index and a stamp of the files.
     manifest: Manifest
     index: Columns
     keys: Strings
@@ -74,13 +73,13 @@ def catalog_of(found: ForeignFiles, fields: FieldMap | None) -> Catalog:
     cache = cache_home() / "indexes" / f"{_digest([_VERSION, *map(str, statuses), given])}.npz"
     if (cached := _read(cache, root)) and cached.manifest.settings["stamp"] == stamp:
         return cached
-    numbers, surveys = {file: number for number, file in enumerate(statuses)}, {}
+    numbers, scans = {file: number for number, file in enumerate(statuses)}, {}
     for path, as_given in zip(paths, found.paths, strict=True):
         with reading(as_given, found.format):
-            surveys[str(path.relative_to(root))] = scanner.scan(path, numbers)
+            scans[str(path.relative_to(root))] = scanner.scan(path, numbers)
     files = [File(str(file.relative_to(root)), s.st_size, "") for file, s in statuses.items()]
     with reading(Path(found.pattern), found.format):
-        catalog = _assembled(found, root, surveys, files, given)
+        catalog = _assembled(found, root, scans, files, given)
     catalog.manifest.settings["stamp"] = stamp
     _write(cache, catalog)
     return catalog
@@ -93,17 +92,17 @@ def _digest(value: object) -> str:
 def _assembled(
     found: ForeignFiles,
     root: Path,
-    surveys: dict[str, Survey],
+    scans: dict[str, ScanResult],
     files: list[File],
     given: dict[str, str],
 ) -> Catalog:
-    surveys = {name: survey for name, survey in surveys.items() if survey.columns or survey.count}
-    names = dict.fromkeys(name for survey in surveys.values() for name in survey.columns)
-    columns = {n: joined([survey.columns.get(n) for survey in surveys.values()]) for n in names}
-    own_counts = tuple(survey.count for survey in surveys.values() if survey.count) or None
+    scans = {name: scan for name, scan in scans.items() if scan.columns or scan.count}
+    names = dict.fromkeys(name for scan in scans.values() for name in scan.columns)
+    columns = {n: joined([scan.columns.get(n) for scan in scans.values()]) for n in names}
+    own_counts = tuple(scan.count for scan in scans.values() if scan.count) or None
     chosen = naming.choose(found.pattern, columns, own_counts, given)
     counts = columns[next(iter(chosen.values()))].counts
-    parts = [Part(name, count) for name, count in zip(surveys, counts, strict=True)]
+    parts = [Part(name, count) for name, count in zip(scans, counts, strict=True)]
     for part in (part for part in parts if not part.count):
         raise ValueError(f"{part.name} has no {next(iter(chosen.values()))}, as the others have")
     fields, index, bindings, classes, notes = {}, Columns(), {}, list[str](), list[str]()
@@ -111,12 +110,12 @@ def _assembled(
         column = columns[theirs]
         if name == "label":
             column, classes, notes = _as_labels(
-                column, next(iter(surveys.values())).classes.get(theirs)
+                column, next(iter(scans.values())).classes.get(theirs)
             )
-        fields[name], arrangement = naming.field_of(name, column, load(found.format).scanner.planes)
-        place, piece = _place(fields[name], column, arrangement)
+        fields[name], layout = naming.field_of(name, column, load(found.format).scanner.planes)
+        place, piece = _place(fields[name], column, layout)
         index |= {} if place is None else {name: place}
-        bindings[name] = asdict(Binding(theirs, arrangement, piece))
+        bindings[name] = asdict(Binding(theirs, layout, piece))
         if place is not None and not is_inline(fields[name]):
             # The direct reader trusts ranges with raw memory.
             for number in overrun_files(place, files):
@@ -136,7 +135,7 @@ def _assembled(
         fields=fields,
         classes=classes,
         fingerprint=fingerprint.hexdigest(),
-        settings={"bindings": bindings, "notes": notes},
+        settings={"bindings": bindings, "notes": notes, "indexed": [*index]},
         parts=parts,
         files=files,
         notes=[],
@@ -145,14 +144,12 @@ def _assembled(
     return Catalog(root, manifest, index, keys)
 
 
-def _place(
-    field: Field, column: Column, arrangement: Arrangement | None
-) -> tuple[Array | None, str | None]:
+def _place(field: Field, column: Column, layout: Layout | None) -> tuple[Array | None, str | None]:
     """A field's column of the index, and the piece that it is of."""
     if is_inline(field):
-        assert arrangement is not None and column.values is not None
-        return arrangement.applied(column.values), None
-    if column.ranges is not None and (field.dense or arrangement is None):
+        assert layout is not None and column.values is not None
+        return layout.applied(column.values), None
+    if column.ranges is not None and (field.dense or layout is None):
         return column.ranges, None
     return column.piece_ranges, column.piece
 
@@ -192,25 +189,20 @@ def with_classes(catalog: Catalog, classes: list[str]) -> Catalog:
 
 
 def _read(path: Path, root: Path) -> Catalog | None:
-    with suppress(Exception), open(path, "rb") as file, np.load(file) as archive:
-        manifest = Manifest.parse(archive["manifest"].tobytes(), path)
-        index = {n: archive[f"field.{n}"] for n in manifest.fields if f"field.{n}" in archive}
-        return Catalog(
-            root, manifest, index, Strings(archive["text"].tobytes(), archive["offsets"])
-        )
+    with suppress(Exception):
+        file = IndexFile(path, path.read_bytes())
+        manifest = Manifest.parse(file.arrays(["manifest"])[0].tobytes(), path)
+        names = manifest.settings["indexed"]
+        index = dict(zip(names, file.arrays([f"field.{name}" for name in names]), strict=True))
+        return Catalog(root, manifest, index, file.keys())
     return None
 
 
 def _write(path: Path, catalog: Catalog) -> None:
     """Where there is no cache to write to, the next opening scans again."""
-    arrays: Mapping[str, Array] = {
-        "manifest": np.frombuffer(catalog.manifest.to_bytes(), np.uint8),
-        "text": np.frombuffer(catalog.keys.text, np.uint8),
-        "offsets": catalog.keys.offsets,
-        **{f"field.{name}": column for name, column in catalog.index.items()},
-    }
+    manifest = np.frombuffer(catalog.manifest.to_bytes(), np.uint8)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            np.savez(Path(folder, path.name), **arrays)  # type: ignore[arg-type]
+            write_index(Path(folder, path.name), catalog.index, catalog.keys, manifest=manifest)
             Path(folder, path.name).replace(path)

@@ -9,8 +9,8 @@ import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.schema import MODES, Field
-from fmtbench.formats import arrangement as turns
-from fmtbench.formats.arrangement import Arrangement
+from fmtbench.formats import layout as layouts
+from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, PICTURES, TEXT, Column
 from fmtbench.sources.resolve import FieldMap
@@ -143,7 +143,7 @@ def key_column(columns: Mapping[str, Column], counts: tuple[int, ...]) -> Column
     return texts.get(KEY) or next((c for n, c in texts.items() if suggests(n, "key")), None)
 
 
-def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Arrangement | None]:
+def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Layout | None]:
     """With the way from its stored numbers, unless it is stored as files."""
     shape, is_mask = column.shape, name in MASK_FIELDS
     if column.holds == PICTURES:
@@ -151,26 +151,26 @@ def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Arra
         if is_mask:
             return Field(name, "mask", "uint8", size, "original"), None
         return Field(name, "image", "uint8", size and (*size, 3), "original", "rgb"), None
-    dtype, kind, turn = np.dtype(column.dtype).name, "array", turns.AS_IS
+    dtype, kind, reorder = np.dtype(column.dtype).name, "array", layouts.AS_IS
     if shape == (1,):
-        turn = turns.TO_SCALAR
+        reorder = layouts.TO_SCALAR
     elif is_mask and _is_mask(column):
         kind = "mask"
     elif shape and re.fullmatch(r"image\d*", name):
-        kind, turn = _as_image(dtype, shape, planes)
-    arrangement = Arrangement(column.dtype, shape or (), turn)
-    delivered = arrangement.delivered
+        kind, reorder = _as_image(dtype, shape, planes)
+    layout = Layout(column.dtype, shape or (), reorder)
+    delivered = layout.delivered
     mode = next(m for m in MODES if MODES[m] == (dtype, delivered[2])) if kind == "image" else None
     fixed = shape is not None and min(delivered, default=1) > 0
-    return Field(name, kind, dtype, delivered if fixed else None, "raw", mode), arrangement
+    return Field(name, kind, dtype, delivered if fixed else None, "raw", mode), layout
 
 
 def _as_image(dtype: str, shape: tuple[int, ...], planes: str | None) -> tuple[str, str]:
     if len(shape) == 2 and (dtype, 1) in MODES.values():
-        return "image", turns.ADD_CHANNEL
+        return "image", layouts.ADD_CHANNEL
     ends = (0,) if planes else (0, 2) if shape[-1] < shape[0] else (2, 0)
     axis = channel_axis(shape, ends)
     if axis is not None and (dtype, shape[axis]) in MODES.values():
-        return "image", turns.AS_IS if axis else planes or turns.FROM_PLANES
+        return "image", layouts.AS_IS if axis else planes or layouts.FROM_PLANES
     # Numbers that are not pixels stay as they are, but come channels first like any image.
-    return "array", turns.TO_PLANES if axis else turns.AS_IS
+    return "array", layouts.TO_PLANES if axis else layouts.AS_IS

@@ -22,22 +22,22 @@ from fmtbench.storage.base import Store
 
 def _column(field: Field, binding: Binding, values: Sequence[Any] | Array) -> Array:
     """Parsed values, as a reader gives them."""
-    way = binding.arrangement
-    if way is None:
+    layout = binding.layout
+    if layout is None:
         return objects([*values])
     if field.dense and isinstance(values, np.ndarray) and values.dtype != object:
-        return way.applied(values.astype(way.dtype, copy=False))
-    arrays = [classified(value)[1].astype(way.dtype, copy=False) for value in values]
+        return layout.applied(values.astype(layout.dtype, copy=False))
+    arrays = [classified(value)[1].astype(layout.dtype, copy=False) for value in values]
     if field.dense:
-        return way.applied(np.stack(arrays).reshape(len(arrays), *way.shape))
-    return objects([encode(way.applied(array[None])[0], "raw") for array in arrays])
+        return layout.applied(np.stack(arrays).reshape(len(arrays), *layout.shape))
+    return objects([encode(layout.applied(array[None])[0], "raw") for array in arrays])
 
 
 class ForeignDirectReader(DirectReader):
     def __init__(self, catalog: Catalog, store: Store) -> None:
         manifest, self._catalog, self._bindings = catalog.manifest, catalog, catalog.bindings
-        ways = {n: each.arrangement for n, each in self._bindings.items() if each.arrangement}
-        super().__init__(store, manifest, catalog.index, ways)
+        layouts = {n: each.layout for n, each in self._bindings.items() if each.layout}
+        super().__init__(store, manifest, catalog.index, layouts)
         self._scanner = load(manifest.format).scanner
         self.holds_gil = any(each.piece is not None for each in self._bindings.values())
 
@@ -81,9 +81,7 @@ class ForeignLibraryReader(LibraryReader[Rows]):
         return {name: columns[name] for name in self.fields}
 
     def open(self, part: str) -> Rows:
-        wanted = {
-            b.theirs: b.arrangement.dtype if b.arrangement else "" for b in self._bindings.values()
-        }
+        wanted = {b.theirs: b.layout.dtype if b.layout else "" for b in self._bindings.values()}
         return self._scanner.open(self.path(part), wanted, self._library)
 
     def read_part(self, handle: Rows, rows: Array) -> Columns:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from fmtbench import formats
-from fmtbench.core.errors import Error, SourceError, cause
+from fmtbench.core.errors import Error, SourceError, parse_failure
 from fmtbench.formats.base import Format
 from fmtbench.formats.scanning import GZIP
 
@@ -56,6 +56,6 @@ def reading(path: Path, name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Parsers and libraries raise nearly anything on damaged input.
         raise SourceError(
-            f"Cannot read {path} as {name}: {cause(error)}. "
+            f"Cannot read {path} as {name}: {parse_failure(error)}. "
             "Restore it from a copy, or leave it out."
         ) from error

@@ -13,7 +13,7 @@ from fmtbench.formats.cursor import Record
 from fmtbench.formats.pickle import FORMAT
 from fmtbench.formats.pickle.unpickle import load_foreign
 from fmtbench.formats.scanning import Rows, Wanted
-from fmtbench.formats.survey import ColumnBuilder, Piece, Survey
+from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 
 
 def _columns(batch: Any) -> tuple[dict[str, Any], int | None]:
@@ -71,7 +71,7 @@ class Scanner(scanning.Scanner):
     def files(self, path: Path) -> list[Path]:
         return [path, *filter(Path.is_file, map(path.with_name, FORMAT.metadata_files))]
 
-    def scan(self, path: Path, numbers: Mapping[Path, int]) -> Survey:
+    def scan(self, path: Path, numbers: Mapping[Path, int]) -> ScanResult:
         data = path.read_bytes()
         (columns, count), builders = _columns(load_foreign(data)), dict[str, ColumnBuilder]()
         for name, column in columns.items():
@@ -84,7 +84,7 @@ class Scanner(scanning.Scanner):
                 if key.endswith("label_names"):
                     texts = (n.decode() if isinstance(n, bytes) else str(n) for n in names)
                     classes[key.replace("label_names", "labels")] = [*texts]
-        return Survey({n: each.column() for n, each in builders.items()}, count, classes)
+        return ScanResult({n: each.column() for n, each in builders.items()}, count, classes)
 
     def open(self, path: Path, wanted: Wanted, library: bool) -> Rows:
         columns, _ = _columns(load_foreign(path.read_bytes()))

@@ -12,11 +12,11 @@ ADD_CHANNEL, TO_SCALAR = "HW to HWC", "one to scalar"
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class Layout:
     # As stored, with its byte order. A side that differs between samples is -1.
     dtype: str
     shape: tuple[int, ...]
-    turn: str = AS_IS
+    reorder: str = AS_IS
 
     def of_bytes(self, rows: Array) -> Array:
         return self.applied(rows.view(self.dtype).reshape(len(rows), *self.shape))
@@ -24,15 +24,15 @@ class Arrangement:
     def applied(self, samples: Array) -> Array:
         if not samples.dtype.isnative:
             samples = samples.astype(samples.dtype.newbyteorder("="))
-        if self.turn in (FROM_PLANES, FROM_BGR_PLANES):
+        if self.reorder in (FROM_PLANES, FROM_BGR_PLANES):
             planes = [*samples.swapaxes(0, 1)]
             # Several times as quick as copying a transposed view.
-            return np.stack(planes[::-1] if self.turn == FROM_BGR_PLANES else planes, -1)
-        if self.turn == TO_PLANES:
+            return np.stack(planes[::-1] if self.reorder == FROM_BGR_PLANES else planes, -1)
+        if self.reorder == TO_PLANES:
             return np.ascontiguousarray(samples.transpose(0, 3, 1, 2))
-        if self.turn == ADD_CHANNEL:
+        if self.reorder == ADD_CHANNEL:
             return samples[..., None]
-        return samples[:, 0] if self.turn == TO_SCALAR else samples
+        return samples[:, 0] if self.reorder == TO_SCALAR else samples
 
     @property
     def delivered(self) -> tuple[int, ...]:
@@ -40,4 +40,4 @@ class Arrangement:
         planes = (*shape[1:], *shape[:1])
         shapes = {FROM_PLANES: planes, FROM_BGR_PLANES: planes, ADD_CHANNEL: (*shape, 1)}
         shapes |= {TO_PLANES: (*shape[-1:], *shape[:-1]), TO_SCALAR: ()}
-        return shapes.get(self.turn, shape)
+        return shapes.get(self.reorder, shape)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -279,6 +280,14 @@ def test_every_type_of_field(tmp_path, name):
             found["image"] = found["image"].permute(1, 2, 0)
             for field, value in sample(number).items():
                 np.testing.assert_array_equal(np.asarray(found[field]), value, strict=True)
+
+
+def test_telling_formats_apart_imports_none_of_their_libraries(photos):
+    code = "import fmtbench, sys; fmtbench.open(sys.argv[1]); print(*sys.modules)"
+    result = subprocess.run([sys.executable, "-c", code, photos], capture_output=True, check=True)
+    modules = set(result.stdout.decode().split())
+    assert {f"fmtbench.formats.{name}" for name in EVERY_FORMAT} <= modules
+    assert not modules & {"h5py", "lmdb", "webdataset", "zarr"}
 
 
 def test_what_a_format_cannot_do_is_said(photos, converted, tmp_path, monkeypatch):

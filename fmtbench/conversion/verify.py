@@ -44,7 +44,7 @@ def damage_in(folder: Place) -> list[str]:
 
     files = manifest.files + manifest.notes
     found = {MANIFEST: None if is_intact(store.read(MANIFEST)) else "has been changed"}
-    with ThreadPoolExecutor(store.transfers) as pool:
+    with ThreadPoolExecutor(store.transfers or usable_cores()) as pool:
         found |= zip((file.name for file in files), pool.map(damage, files), strict=True)
     return [f"{folder / name} {problem}" for name, problem in found.items() if problem]
 

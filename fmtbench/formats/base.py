@@ -20,6 +20,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, merge, objects, offsets_of, split_by_part
 from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
 from fmtbench.core.index import ranges_of
@@ -27,6 +28,7 @@ from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import Scanner
+from fmtbench.formats.streams import Cursor, framework
 from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.handles import LIMIT, Handles
 
@@ -155,7 +157,7 @@ class LibraryReader(Reader, Generic[Handle]):
     # Whether the library takes only paths, so that it must use `path` and cannot read a bucket.
     needs_paths: ClassVar[bool] = True
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(self, store: Store, manifest: Manifest, use_framework: bool = True) -> None:
         if self.needs_paths and store.folder is None:
             raise UnsupportedError(
                 f"The library of {manifest.format} cannot read from a bucket. "
@@ -165,6 +167,13 @@ class LibraryReader(Reader, Generic[Handle]):
         self.fields, self.manifest = manifest.fields, manifest
         self.starts = offsets_of([part.count for part in manifest.parts])
         self._handles: Handles[Handle] = Handles(self.open_parts)
+        package = formats.load(manifest.format).framework if use_framework else None
+        self._has_framework = bool(package and framework(package))
+
+    @property
+    def forkable(self) -> bool:
+        # A framework's thread pools do not survive a fork.
+        return self.store.forkable and not self._has_framework
 
     def path(self, part: str) -> Path:
         return Path(self.store.name_of(part))
@@ -210,6 +219,21 @@ class StreamReader(LibraryReader[Handle]):
     def __init__(self, store: Store, manifest: Manifest) -> None:
         super().__init__(store, manifest)
         self.streams = self.starts
+
+
+class RecordReader(StreamReader[Cursor]):
+    """For a library that gives one sample after another, as a dict by the names of the fields."""
+
+    @abstractmethod
+    def stored(self, field: Field, value: Any) -> Any:
+        """The bytes that the writer was given, from the library's value."""
+
+    def read_part(self, handle: Cursor, rows: Array) -> Columns:
+        records = handle(rows)
+        return {
+            name: column_of(field, [self.stored(field, record[name]) for record in records])
+            for name, field in self.fields.items()
+        }
 
 
 @dataclass(frozen=True)

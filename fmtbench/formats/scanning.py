@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, cast
 
 from fmtbench.core.columns import Array
-from fmtbench.formats.cursor import Cursor, Record
+from fmtbench.formats.streams import Cursor, Record
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 from fmtbench.storage.base import STREAM_BUFFER
 from fmtbench.storage.files import MAX_FILE_BYTES

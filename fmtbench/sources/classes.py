@@ -81,7 +81,8 @@ def renumbered(
 ) -> Array:
     """Labels that count into `own`, made to count into `classes`. With no names, they stay."""
     numbers = positions(own, classes)[labels] if own else labels
-    for row in np.flatnonzero((numbers < 0) | (numbers >= len(classes)) | (numbers % 1 != 0)):
+    wrong = (numbers < 0) | (numbers >= len(classes)) | (numbers % 1 != 0)
+    for row in np.flatnonzero(wrong).tolist():
         if own:
             raise SourceError(
                 f"{name} has the class {own[labels[row]]!r}, which is not among the "

@@ -29,6 +29,8 @@ class Store(ABC):
     folder: Path | None = None
     # A read of this size comes near the storage's whole bandwidth.
     block_bytes = 1 << 20
+    # How many large files are worth reading at once, if not one for each core.
+    transfers: int | None = None
     # Counts the bytes read, where the kernel does not.
     meter: Meter | None = None
 
@@ -46,11 +48,6 @@ class Store(ABC):
     def forkable(self) -> bool:
         """Whether a fork made just now could use it."""
         return True
-
-    @property
-    @abstractmethod
-    def transfers(self) -> int:
-        """How many large files are worth reading at once."""
 
     @abstractmethod
     def describe(self) -> str:

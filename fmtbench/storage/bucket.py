@@ -37,6 +37,7 @@ class NoSuchObjectError(StorageError):
 class Bucket(Store):
     place: Url
     meter = received
+    transfers = REQUESTS
     # Stores keep objects in parts of 5 to 8 MB, and some read a whole one for each end of a range.
     block_bytes = 24 << 20
 
@@ -55,10 +56,6 @@ class Bucket(Store):
     @property
     def client(self) -> Any:
         return self._clients.get(None, lambda: engine.client_for(self.place))
-
-    @property
-    def transfers(self) -> int:
-        return REQUESTS
 
     def describe(self) -> str:
         return f"an object store ({self.place.scheme})"

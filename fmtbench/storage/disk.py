@@ -13,7 +13,6 @@ from typing import Any, BinaryIO
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX, IndexFile
 from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, sha256_of
-from fmtbench.core.resources import usable_cores
 from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
 from fmtbench.storage.files import RangedFiles, check_size, read_whole
 from fmtbench.storage.mounts import mount_of
@@ -43,10 +42,6 @@ class Disk(Store):
     @property
     def warm(self) -> bool:
         return self._quiet_reads >= QUIET_READS and self.local
-
-    @property
-    def transfers(self) -> int:
-        return usable_cores()
 
     def describe(self) -> str:
         return mount_of(self.folder).describe()

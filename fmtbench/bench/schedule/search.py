@@ -10,7 +10,6 @@ from fmtbench.bench.trial.spec import Case, Setup, Sizing
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
 from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
-from fmtbench.formats.frameworks import FrameworkReader
 from fmtbench.loading.workers.config import MOST_WORKERS
 
 
@@ -41,7 +40,7 @@ class Search:
         setups = [Setup(cores, "process"), Setup(many, "process"), Setup(0, "thread")]
         if self._reader is not None:
             setups.append(Setup(many, "thread"))
-        if self._reader is not None and issubclass(self._reader, FrameworkReader):
+        if self._reader is not None and formats.load(self._case.copy.format).framework:
             # It has threads of its own, and each process would take seconds to import it.
             setups = [Setup(cores, "thread"), Setup(STREAMS, "thread"), Setup(0, "thread")]
         for setup in setups:

@@ -13,7 +13,6 @@ from fmtbench.formats.base import STREAMS, LibraryReader
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.discovery.catalog import Binding, Catalog
 from fmtbench.formats.discovery.recognise import reading
-from fmtbench.formats.frameworks import framework
 from fmtbench.formats.scanning import Rows
 from fmtbench.formats.survey import classified
 from fmtbench.images.codec import encode
@@ -61,20 +60,12 @@ class ForeignLibraryReader(LibraryReader[Rows]):
     open_parts = 2 * STREAMS
 
     def __init__(self, catalog: Catalog, store: Store, library: bool) -> None:
-        super().__init__(store, catalog.manifest)
-        container = load(catalog.manifest.format)
-        self._scanner, self._library = container.scanner, library
+        super().__init__(store, catalog.manifest, use_framework=library)
+        self._scanner, self._library = load(catalog.manifest.format).scanner, library
         self.fast_decoding = not library
         self.streams = self.starts if self._scanner.streams else None
         self._inline = {n: c for n, c in catalog.index.items() if is_inline(self.fields[n])}
         self._bindings = {n: b for n, b in catalog.bindings.items() if n not in self._inline}
-        self._has_framework = bool(
-            library and container.framework and framework(container.framework)
-        )
-
-    @property
-    def forkable(self) -> bool:
-        return not self._has_framework
 
     def read(self, indices: Array) -> Columns:
         columns = take(self._inline, indices) | (super().read(indices) if self._bindings else {})

@@ -6,9 +6,9 @@ from typing import Any
 
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Field
-from fmtbench.formats.cursor import Cursor, Record
-from fmtbench.formats.frameworks import FrameworkReader, framework
+from fmtbench.formats.base import RecordReader
 from fmtbench.formats.mindrecord import spelled
+from fmtbench.formats.streams import Cursor, Record, framework
 
 
 def with_mind_dataset(path: Path, names: Sequence[str]) -> Iterator[Record]:
@@ -18,7 +18,7 @@ def with_mind_dataset(path: Path, names: Sequence[str]) -> Iterator[Record]:
     yield from rows.create_dict_iterator(num_epochs=1, output_numpy=True)
 
 
-class Reader(FrameworkReader):
+class Reader(RecordReader):
     def open(self, part: str) -> Cursor:
         path, ours = self.path(part), {spelled(name): name for name in self.fields}
         return Cursor(

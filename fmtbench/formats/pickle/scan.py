@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fmtbench.formats import scanning
-from fmtbench.formats.cursor import Record
 from fmtbench.formats.pickle import FORMAT
 from fmtbench.formats.pickle.unpickle import load_foreign
 from fmtbench.formats.scanning import Rows, Wanted
+from fmtbench.formats.streams import Record
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Field
-from fmtbench.formats.cursor import Cursor, Record
-from fmtbench.formats.frameworks import FrameworkReader, framework
+from fmtbench.formats.base import RecordReader
+from fmtbench.formats.streams import Cursor, Record, framework
 from fmtbench.formats.tfrecord import FLOATS, INTEGERS, list_of
 
 _BATCH, _READ_BUFFER = 128, 1 << 20
@@ -44,7 +44,7 @@ def with_tf_data(path: Path, lists: Mapping[str, int], gzip: bool = False) -> It
         yield from (dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-class Reader(FrameworkReader):
+class Reader(RecordReader):
     def open(self, part: str) -> Cursor:
         lists = {name: list_of(field) for name, field in self.fields.items()}
         return Cursor(partial(with_tf_data, self.path(part), lists))

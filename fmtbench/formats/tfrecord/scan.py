@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.formats.cursor import Record
 from fmtbench.formats.protobuf import message, submessages, varints
 from fmtbench.formats.scanning import GZIP, RecordScanner, Wanted, open_stream, read_exactly
+from fmtbench.formats.streams import Record
 from fmtbench.formats.survey import Piece
 from fmtbench.formats.tfrecord import BYTES, FLOATS, FORMAT, INTEGERS, checksum
 from fmtbench.formats.tfrecord.read import with_tf_data

@@ -1,14 +1,14 @@
 """Reads shards with webdataset."""
 
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
-from fmtbench.core.columns import Array, Columns
-from fmtbench.formats.base import StreamReader, column_of
-from fmtbench.formats.cursor import Cursor, Record
+from fmtbench.core.schema import Field
+from fmtbench.formats.base import RecordReader
+from fmtbench.formats.streams import Cursor, Record
 from fmtbench.formats.webdataset import is_class
 
 
@@ -25,25 +25,19 @@ def with_webdataset(
         yield from group_by_keys(members, lcase=False)
 
 
-class Reader(StreamReader[Cursor]):
+def _by_field(members: Record) -> Record:
+    return {_field_name(suffix): data for suffix, data in members.items() if suffix[:2] != "__"}
+
+
+class Reader(RecordReader):
     needs_paths = False
 
     def open(self, part: str) -> Cursor:
         store = self.store  # A cursor that held the reader would keep it alive in a cycle.
-        return Cursor(lambda: with_webdataset(store.open(part)))
+        return Cursor(lambda: map(_by_field, with_webdataset(store.open(part))))
 
-    def read_part(self, handle: Cursor, rows: Array) -> Columns:
-        samples = [
-            {_field_name(suffix): data for suffix, data in members.items() if suffix[:2] != "__"}
-            for members in handle(rows)
-        ]
-        columns = {}
-        for name, field in self.fields.items():
-            values = [sample[name] for sample in samples]
-            if is_class(field):
-                columns[name] = np.array([*map(int, values)], field.dtype)
-            else:
-                # Every header is the same, so the numbers are simply the end of each .npy file.
-                start = -field.nbytes if field.dense else 0
-                columns[name] = column_of(field, [value[start:] for value in values])
-        return columns
+    def stored(self, field: Field, value: bytes) -> Any:
+        if is_class(field):
+            return np.array(int(value), field.dtype)
+        # Every header is the same, so the numbers are simply the end of each .npy file.
+        return value[-field.nbytes :] if field.dense else value

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, Self, cast
 import msgpack
 from webdataset import tenbin
 
-from fmtbench.formats.cursor import Record
 from fmtbench.formats.pickle.unpickle import load_foreign
 from fmtbench.formats.scanning import RecordScanner, Wanted, is_gzip, open_stream, read_exactly
+from fmtbench.formats.streams import Record
 from fmtbench.formats.survey import Piece
 from fmtbench.formats.webdataset.read import with_webdataset
 from fmtbench.sources.walk import IMAGE_SUFFIXES, is_litter

@@ -1,13 +1,19 @@
-"""Reading chosen rows of a file that can be read only from its start."""
+"""Libraries that read a file only from its start, and the frameworks among them."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 from fmtbench.core import forks
 from fmtbench.core.columns import Array
+from fmtbench.core.errors import UnsupportedError
 
 Record = dict[str, Any]
+
+# The process in which each framework started its threads.
+_started_in: dict[str, int] = {}
 
 
 class Cursor:
@@ -36,3 +42,20 @@ class Cursor:
             self._row += 1
         assert self._record is not None
         return self._record
+
+
+def framework(module: str) -> Any:
+    if _started_in.get(module, os.getpid()) != os.getpid():
+        raise UnsupportedError(
+            f"{module} cannot be used in a fork of a process that has started it. Use "
+            "fmtbench.Loader, or give torch's DataLoader multiprocessing_context='spawn'."
+        )
+    try:
+        imported = import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"This format's library reader is {module.partition('.')[0]}, which is not installed. "
+            "Install it, or use the direct reader, which needs no framework."
+        ) from error
+    _started_in[module] = os.getpid()
+    return imported

@@ -6,13 +6,13 @@ WIDE = ["utf-16-le", "utf-16-be"]
 
 
 @pytest.mark.parametrize("count", [1, 2])
-@pytest.mark.parametrize("first", ["a", "é", "猫", "一", "上"])
+@pytest.mark.parametrize("first", ["a", ".", "é", "猫", "一", "上"])
 @pytest.mark.parametrize(
     ("charset", "mark", "given"),
     [
         *((name, "", given) for name in WIDE for given in (None, "utf-16", name)),
         *((name, "\ufeff", "gbk") for name in ("utf-8", *WIDE, "utf-32-le", "utf-32-be")),
-        ("gbk", "", "gbk"),
+        *((name, "", name) for name in ("gbk", "utf-32-le", "utf-32-be")),
     ],
 )
 def test_a_list_reads_whatever_its_first_letter(tmp_path, count, first, charset, mark, given):

@@ -55,5 +55,5 @@ def _charset_of(start: bytes, given: str | None) -> str:
             "".encode(given)
         except LookupError:
             raise UsageError(f"Unknown character set {given!r}. Try gbk or cp1252.") from None
-    found = json.detect_encoding(_FIRST_WIDE_LETTERS.sub(b"", start))
+    found = json.detect_encoding(_FIRST_WIDE_LETTERS.sub(b"", start, count=1))
     return given if given and found == "utf-8" else found.removesuffix("-sig")

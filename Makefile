@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up; exec "$$@"' sh
 FUZZ_SECONDS ?= 60
 
-.PHONY: setup demo test lint benchmark interop fuzz peers stacks
+.PHONY: setup demo test lint benchmark interop fixtures fuzz peers stacks
 
 setup: .venv/installed
 
@@ -60,6 +60,11 @@ interop: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/mindspore/bin/pytest interop/test_mindspore.py
 	$(OFFLINE) .venvs/mindspore/bin/pytest tests/test_conformance.py tests/test_foreign.py \
 	  tests/test_corpus.py tests/test_docs.py -k 'mindrecord or mindspore'
+
+# The files in tests/fixtures that the real frameworks write.
+fixtures: .venvs/tensorflow/installed .venvs/mindspore/installed
+	$(OFFLINE) .venvs/tensorflow/bin/python interop/make_tensorflow_fixture.py
+	$(OFFLINE) .venvs/mindspore/bin/python interop/make_mindspore_fixture.py
 
 peers: setup $(foreach peer,ffcv turboloader dali streaming,.venvs/$(peer)/installed)
 	$(BIN)/python benchmarks/compare_peers.py

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -63,7 +63,7 @@ def convert(
       fmtbench convert photos data --format hdf5,lmdb --size 64
     """
     # Each flag is the function's argument of the same name.
-    arguments = dict(locals(), formats=format or FORMATS)
+    arguments: dict[str, Any] = locals() | {"formats": format or FORMATS}
     del arguments["format"]
     from fmtbench.cli.progress import Progress
     from fmtbench.conversion.convert import convert

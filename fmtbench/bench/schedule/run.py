@@ -98,7 +98,8 @@ class Run:
                 _add_utilisation(results, scheduler, cases)
 
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
-        facts = vars(data) | vars(sizing) | {"name": self._origin.name, "split": self._origin.split}
+        facts = vars(data) | vars(sizing) | {"shape": data.shape or None}
+        facts |= {"name": self._origin.name, "split": self._origin.split}
         results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=asdict(self.settings),

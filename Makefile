@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up; exec "$$@"' sh
 FUZZ_SECONDS ?= 60
 
-.PHONY: setup demo test lint benchmark interop fuzz peers stacks
+.PHONY: setup demo test lint benchmark interop interop-frameworks interop-formats fuzz peers stacks
 
 setup: .venv/installed
 
@@ -27,8 +27,9 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: setup
-	$(BIN)/pytest benchmarks --timeout 0
+benchmark: setup .venvs/frameworks/installed
+	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_drop_in.py; status=$$?; \
+	.venvs/frameworks/bin/pytest benchmarks/test_drop_in.py --timeout 0 && exit $$status
 
 fuzz: setup
 	$(BIN)/pip install --quiet atheris
@@ -45,7 +46,11 @@ NEEDS_ffcv := ffcv==1.0.2 pillow
 NEEDS_turboloader := turboloader==2.39.0 pillow
 NEEDS_dali := nvidia-dali-cuda120 pillow
 NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.0 pylance
+NEEDS_frameworks := torchvision==0.29.1 lightning==2.6.6 accelerate==1.16.0 timm==1.0.32 \
+  albumentations==2.0.8 pytest pytest-benchmark pytest-timeout hypothesis --editable .
+# torchvision does not import beside the CPU build of the torch that the rest use.
 TORCH_streaming := 2.14.1
+TORCH_frameworks := 2.14.1
 
 .venvs/%/installed:
 	$(PYTHON) -m venv .venvs/$*
@@ -53,7 +58,13 @@ TORCH_streaming := 2.14.1
 	.venvs/$*/bin/pip install --quiet $(NEEDS_$*)
 	touch $@
 
-interop: .venvs/tensorflow/installed .venvs/mindspore/installed
+interop: interop-frameworks interop-formats
+
+interop-frameworks: .venvs/frameworks/installed
+	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_torchvision.py \
+	  interop/test_frameworks.py tests/test_data_loader.py tests/test_docs.py::test_python_examples
+
+interop-formats: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/tensorflow/bin/pytest interop/test_tensorflow.py
 	$(OFFLINE) .venvs/tensorflow/bin/pytest tests/test_conformance.py tests/test_foreign.py \
 	  tests/test_corpus.py tests/test_docs.py -k 'tfrecord or tensorflow'

@@ -7,6 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+from photographs import photographs
 
 import fmtbench
 from fmtbench.sources.synthetic import Recipe, generate
@@ -31,6 +32,14 @@ def source(name):
         for number, recipe in enumerate(recipes if isinstance(recipes, list) else ()):
             generate(Recipe(**recipe), unfinished / str(number))
         unfinished.rename(folder)
+    return folder
+
+
+def real_photographs():
+    folder, unfinished = GENERATED / "real", GENERATED / "real.unfinished"
+    if not folder.exists():
+        shutil.rmtree(unfinished, ignore_errors=True)
+        photographs(unfinished, 3072).rename(folder)
     return folder
 
 

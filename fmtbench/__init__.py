@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fmtbench import transforms as transforms
+    from fmtbench.compat.folder import ImageFolder as ImageFolder
+    from fmtbench.compat.loader import DataLoader as DataLoader
     from fmtbench.conversion.convert import convert as convert
     from fmtbench.conversion.transaction import Conversion as Conversion
     from fmtbench.core.errors import DatasetError as DatasetError
@@ -40,6 +42,8 @@ _HOMES = {
     "Dataset": "dataset.base",
     "Field": "core.schema",
     "Loader": "loading.loader",
+    "DataLoader": "compat.loader",
+    "ImageFolder": "compat.folder",
     "Reuse": "loading.reuse.settings",
     "BatchInfo": "loading.loader",
     "Cache": "loading.reuse.cache",

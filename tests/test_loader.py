@@ -106,8 +106,11 @@ def test_block_shuffle_reads_runs_and_mixes_them(dataset, monkeypatch):
 
 @pytest.mark.parametrize("name", ["hdf5", "webdataset"])
 @pytest.mark.parametrize("reader", ["direct", "library"])
-def test_a_source_sorted_by_class_gives_mixed_batches(many, name, reader):
-    loader = Loader(fmtbench.open(many / name, reader), batch_size=50, shuffle="block", workers=0)
+def test_data_stored_by_class_gives_mixed_batches(many, tmp_path, name, reader):
+    fmtbench.convert(many / "photos", tmp_path, formats=name, size=8, shards=10, keep_order=True)
+    dataset = fmtbench.open(tmp_path / name, reader)
+    assert (np.diff(dataset.labels) >= 0).all()
+    loader = Loader(dataset, batch_size=50, shuffle="block", workers=0)
     assert all(len(set(batch["label"].tolist())) == 3 for batch in loader)
 
 

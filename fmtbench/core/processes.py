@@ -22,9 +22,9 @@ from fmtbench.core import forks
 _PARENT_CHECK_SECONDS = 1.0
 
 
-def start_method(forkable: bool = True) -> str:
+def start_method(forkable: bool = True, chosen: str | None = None) -> str:
     """The program's start method, found without fixing it for the rest of the program."""
-    chosen = multiprocessing.get_start_method(allow_none=True)
+    chosen = chosen or multiprocessing.get_start_method(allow_none=True)
     method = chosen or multiprocessing.get_all_start_methods()[0]
     return "spawn" if method == "fork" and not forkable else method
 

@@ -3,7 +3,7 @@
 import operator
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -139,19 +139,24 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         """Several samples in one read. torch's DataLoader uses this for each batch."""
-        chosen = np.array([operator.index(index) for index in indices], np.int64)
-        outside = chosen[(chosen < -len(self)) | (chosen >= len(self))]
-        if len(outside):
-            raise IndexError(f"There is no sample {outside[0]} among {len(self)}.")
+        chosen = wrapped_indices(indices, len(self))
         if not len(chosen):
             return []
-        chosen %= len(self)
         with forks.openmp_guard():
             return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
 
     def __iter__(self) -> Iterator[Sample]:
         for first in range(0, len(self), 64):
             yield from self.__getitems__(range(first, min(first + 64, len(self))))
+
+
+def wrapped_indices(indices: Iterable[int], count: int) -> Array:
+    """As a list takes them: negative ones count from the end, and others raise IndexError."""
+    chosen = np.array([operator.index(index) for index in indices], np.int64)
+    outside = chosen[(chosen < -count) | (chosen >= count)]
+    if len(outside):
+        raise IndexError(f"There is no sample {outside[0]} among {count}.")
+    return chosen % max(1, count)
 
 
 def checked_indices(indices: Any, count: int) -> Array:

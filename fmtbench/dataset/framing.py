@@ -38,16 +38,33 @@ def framed_sample(sample: Sample, fields: Fields, framing: Framing) -> Sample:
 
 
 def pictures_of(sample: Sample, fields: Fields) -> dict[str, str]:
-    """The kind of each picture. A value with no field is known by its name, as `image2` is."""
-    kinds = {
-        name: fields[name].kind if name in fields else name.rstrip("0123456789") for name in sample
-    }
-    if "label" not in fields and label_is_mask(sample):
+    pictures = kinds_of(sample, fields)
+    if not pictures:
+        raise UsageError(f"There is no 'image' to transform among {', '.join(sample)}.")
+    return pictures
+
+
+def kinds_of(values: Sample, fields: Fields, batched: bool = False) -> dict[str, str]:
+    """Which values of a sample or of a batch are an "image", and which a "mask".
+
+    A value with no field, which a transform or another library made, is known by a name such as
+    `image2` or `mask`, or else by having the type and the channels of an image.
+    """
+    kinds = {n: fields[n].kind if n in fields else n.rstrip("0123456789") for n in values}
+    if "label" not in fields and label_is_mask(values):
         kinds["label"] = "mask"
     pictures = {name: kind for name, kind in kinds.items() if kind in ("image", "mask")}
-    if not pictures:
-        raise UsageError(f"There is no 'image' to transform among {', '.join(kinds)}.")
-    return pictures
+    looks = {_look(values[n], batched) for n, kind in pictures.items() if kind == "image"} - {None}
+    looks = looks or {"Pillow", (torch.uint8, 3), (torch.uint8, 1)}
+    others = (n for n in values if n not in fields and n not in pictures and "mask" not in n)
+    return pictures | {name: "image" for name in others if _look(values[name], batched) in looks}
+
+
+def _look(value: Any, batched: bool) -> object:
+    if isinstance(value, Image.Image):
+        return "Pillow" if value.mode == "RGB" else None
+    is_like = isinstance(value, torch.Tensor) and value.ndim == 3 + batched
+    return (value.dtype, value.shape[-3]) if is_like else None
 
 
 def as_tensor(name: str, value: Any, kind: str) -> torch.Tensor:

@@ -6,38 +6,95 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, checksum
-from fmtbench.core.errors import UnsupportedError, UsageError
+from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Traits, apportion, checked_indices
-from fmtbench.dataset.wrapped import as_dataset
+from fmtbench.dataset.wrapped import Facade, WrappedDataset, as_dataset
 from fmtbench.images.codec import Framing
 
 # A subset reads ahead if it has at least one in this many of the samples.
 LEAST_AHEAD = 20
 
 
-def subset(dataset: Any, indices: Sequence[int] | Array) -> Dataset:
-    """These samples, in this order, or those where a mask is true. Nothing is copied."""
-    whole, chosen = as_dataset(dataset), np.asarray(indices)
+def subset(dataset: Any, indices: Sequence[int] | Array) -> Any:
+    """Some of a dataset's samples. Nothing is copied.
+
+    Args:
+        dataset: Any map-style dataset. An `ImageFolder` gives an `ImageFolder`.
+        indices: Their positions, in the order wanted, or a mask that is true for them.
+    """
+    whole, chosen = _samples_of(dataset), np.asarray(indices)
     if chosen.dtype == bool and chosen.shape == (len(whole),):
         chosen = np.flatnonzero(chosen)
-    return Subset(whole, checked_indices(chosen, len(whole)))
+    part = Subset(whole, checked_indices(chosen, len(whole)))
+    return dataset.over(part) if isinstance(dataset, Facade) else part
 
 
-def split(dataset: Any, sizes: Sequence[float], seed: int = 0) -> list[Dataset]:
-    """Random parts that share no sample. `sizes` add up to 1, or to the number of samples."""
-    whole, total = as_dataset(dataset), sum(sizes)
+def split(
+    dataset: Any,
+    sizes: Sequence[float],
+    seed: int = 0,
+    *,
+    stratify: bool = False,
+    by: str = "position",
+) -> list[Any]:
+    """Random parts that share no sample.
+
+    Args:
+        dataset: Any map-style dataset. An `ImageFolder` gives `ImageFolder`s.
+        sizes: Of the parts. They add up to 1, or to the number of samples.
+        seed: Decides which samples go where.
+        stratify: Whether each class is divided in the same proportions.
+        by: "key" chooses samples by their paths in the source, so that a folder and its
+            conversions split alike. "position" goes by the stored order, which converting changes.
+    """
+    require_choice("value of by", by, ("position", "key"))
+    whole, total = _samples_of(dataset), sum(sizes)
     if min(sizes, default=-1) < 0 or not (total == len(whole) or abs(total - 1) < 1e-6):
         raise UsageError(f"The sizes {list(sizes)} must add up to 1, or to {len(whole):,}.")
-    order = np.random.default_rng(seed).permutation(len(whole))
-    parts = np.split(order, np.cumsum(apportion(sizes, len(whole)))[:-1])
+    rng, counts = np.random.default_rng(seed), apportion(sizes, len(whole))
+    order = _by_key(whole, rng) if by == "key" else rng.permutation(len(whole))
+    if stratify:
+        order = _stratified(order, whole.labels, counts)
     # In stored order, so that blocks and streams still read forwards.
-    return [Subset(whole, np.sort(part)) for part in parts]
+    return [subset(dataset, np.sort(part)) for part in np.split(order, np.cumsum(counts)[:-1])]
+
+
+def _samples_of(dataset: Any) -> Dataset:
+    return dataset.source if isinstance(dataset, Facade) else as_dataset(dataset)
+
+
+def _by_key(dataset: Dataset, rng: np.random.Generator) -> Array:
+    """By a hash of each key, so that adding samples moves few of the others to another part."""
+    if isinstance(dataset, WrappedDataset):
+        raise UsageError(
+            f"A {type(dataset.inner).__name__} has no keys to split by. Use fmtbench.open or "
+            "fmtbench.ImageFolder, or by='position'."
+        )
+    salt = rng.bytes(16)
+    # macOS spells an accented name in other code points than Linux does.
+    names = (normalize("NFC", key).encode(errors="surrogateescape") for key in dataset.keys)
+    hashes = b"".join(hashlib.blake2b(name, digest_size=8, salt=salt).digest() for name in names)
+    return np.argsort(np.frombuffer(hashes, "<u8"), kind="stable")
+
+
+def _stratified(order: Array, labels: Array, counts: Array) -> Array:
+    """Lines the classes up, and deals them out with each part's turns evenly spaced."""
+    if labels.ndim != 1:
+        raise UsageError("stratify needs one label for each sample, and these have several.")
+    # Classes stand in the order of their first samples, which does not depend on their numbers.
+    _, firsts, classes = np.unique(labels[order], return_index=True, return_inverse=True)
+    lined_up = order[np.argsort(firsts[classes], kind="stable")]
+    turns = np.concatenate([(np.arange(count) + 0.5) / max(1, count) for count in counts])
+    dealt = np.empty_like(order)
+    dealt[np.argsort(turns, kind="stable")] = lined_up
+    return dealt
 
 
 class Subset(Dataset):

@@ -1,8 +1,9 @@
 """Any map-style torch Dataset, made to look like one of ours."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,18 @@ from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, Traits, no_labels
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.images.codec import Framing
+
+
+class Facade:
+    """A dataset that hands out the samples of one of ours in another form."""
+
+    source: Dataset
+
+    def over(self, source: Dataset) -> Self:
+        """The same for other samples."""
+        other = copy.copy(self)
+        other.source = source
+        return other
 
 
 def as_dataset(dataset: Any) -> Dataset:
@@ -55,6 +68,10 @@ class WrappedDataset(Dataset):
     @cached_property
     def traits(self) -> Traits:
         return Traits()
+
+    @property
+    def forkable(self) -> bool:
+        return self.inner.source.forkable if isinstance(self.inner, Facade) else True
 
     def read(self, indices: Array) -> Columns:
         together = getattr(self.inner, "__getitems__", None)

@@ -1,6 +1,8 @@
 """Cutting and resizing pictures, which are H x W x C images or H x W masks."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +20,8 @@ _KERNELS = {
     "bicubic": torch.ops.aten._upsample_bicubic2d_aa.out,
 }
 INTERPOLATIONS = tuple(_KERNELS)
+# A value, a colour, or one of the modes of `np.pad`.
+Fill = int | Sequence[int] | str
 
 
 class View(NamedTuple):
@@ -34,6 +38,11 @@ class View(NamedTuple):
     flips: tuple[int, ...] = ()
     interpolation: str = "bilinear"
     then: "View | None" = None
+    # Where it lies on the canvas, if not in the centre, and what is around it.
+    corner: tuple[int, int] | None = None
+    fill: Fill = 0
+    # A JPEG's reduced size is rounded up. This allows for that, where the box is the whole.
+    aligned: bool = False
 
     @property
     def reduction(self) -> int:
@@ -62,18 +71,35 @@ class View(NamedTuple):
             picture = _nearest(picture, self.size)
         elif picture.shape[:2] != self.size:
             # The box must be copied anyway, and the uint8 kernel is exactly symmetric.
-            small = picture.shape[0] * picture.shape[1] < 2 * self.size[0] * self.size[1]
+            scales = self._scales(down) if self.aligned and down < 1 else ()
+            small = (
+                not scales and picture.shape[0] * picture.shape[1] < 2 * self.size[0] * self.size[1]
+            )
             if flips and small and picture.dtype == np.uint8 and self.canvas is None:
                 picture, flips = _flipped(picture, flips), ()
             last = not (flips or self.canvas or self.then)
-            picture = _antialiased(picture, self.size, self.interpolation, out if last else None)
+            target = out if last else None
+            picture = _antialiased(picture, self.size, self.interpolation, target, scales)
         if self.canvas is not None:
-            spare = [outer - inner for outer, inner in zip(self.canvas, self.size, strict=True)]
-            margins = [(extra // 2, extra - extra // 2) for extra in spare]
-            picture = np.pad(picture, margins + [(0, 0)] * (picture.ndim - 2))
+            picture = self._padded(picture, self.canvas)
         if flips:
             picture = _flipped(picture, flips)
         return self.then.apply(picture, nearest=nearest, out=out) if self.then else picture
+
+    def _scales(self, shrunk: float) -> tuple[float, ...]:
+        reduction = 2 ** round(-math.log2(shrunk))
+        return tuple(reduction * new / old for new, old in zip(self.size, self.whole, strict=True))
+
+    def _padded(self, picture: Array, canvas: tuple[int, int]) -> Array:
+        down, across = canvas[0] - self.size[0], canvas[1] - self.size[1]
+        top, left = self.corner or (down // 2, across // 2)
+        if isinstance(self.fill, str):
+            margins = [(top, down - top), (left, across - left), (0, 0)][: picture.ndim]
+            mode: Any = self.fill
+            return np.pad(picture, margins, mode)
+        padded = np.full((*canvas, *picture.shape[2:]), self.fill, picture.dtype)
+        padded[top : top + self.size[0], left : left + self.size[1]] = picture
+        return padded
 
 
 def fitted(resize: Resize, height: int, width: int) -> View:
@@ -97,14 +123,18 @@ def _as_batch(image: Array) -> torch.Tensor:
 
 
 def _antialiased(
-    image: Array, size: tuple[int, int], interpolation: str, out: Array | None
+    image: Array,
+    size: tuple[int, int],
+    interpolation: str,
+    out: Array | None,
+    scales: tuple[float, ...],
 ) -> Array:
     # torch's uint8 kernel is within one level of Pillow's and four times as fast.
     exact, shape = image.dtype == np.uint8, (*size, image.shape[2])
     source = plain(image if exact else image.astype(np.float32))
     if out is None or (out.shape, out.dtype) != (shape, source.dtype):
         out = np.empty(shape, source.dtype)
-    _KERNELS[interpolation](_as_batch(source), size, False, out=_as_batch(out))
+    _KERNELS[interpolation](_as_batch(source), size, False, *scales, out=_as_batch(out))
     if exact or image.dtype.kind == "f":
         return out.astype(image.dtype, copy=False)
     if image.dtype.kind != "b":  # Bicubic overshoots.

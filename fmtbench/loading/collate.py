@@ -3,6 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -61,7 +63,7 @@ def stack_tensors(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         type(t) is torch.Tensor and t.dtype == first.dtype and t.is_cpu and not t.requires_grad
         for t in tensors
     )
-    if not ordinary or first.layout != torch.strided or first.nbytes < 256:
+    if not ordinary or first.layout != torch.strided or first.is_quantized or first.nbytes < 256:
         return torch.stack(list(tensors))
     return torch.stack(list(tensors), out=_lent((len(tensors), *first.shape), first.dtype))
 
@@ -115,6 +117,11 @@ def map_tensors(action: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
     if isinstance(value, list | tuple):
         items = [map_tensors(action, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type)):
+        names = vars(value) if hasattr(value, "__dict__") else value.__dataclass_fields__
+        value = copy.copy(value)
+        for name in names:  # In this way even if it is frozen.
+            object.__setattr__(value, name, map_tensors(action, getattr(value, name)))
     return value
 
 

@@ -1,8 +1,8 @@
 """The work on samples, which runs the same in the caller's thread, in threads and in processes."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -15,6 +15,7 @@ import torch
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import is_builtin
+from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Dataset, Sample, samples_of
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.loading.collate import (
@@ -25,13 +26,16 @@ from fmtbench.loading.collate import (
     unshared,
 )
 from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
+from fmtbench.loading.padding import Pad
+from fmtbench.loading.positions import rows_kept
 from fmtbench.loading.reuse.cache import CachedReads
 from fmtbench.loading.reuse.ring import Layout, Rows
+from fmtbench.loading.workers.info import describe_worker, note_seed
 from fmtbench.loading.workers.thread import in_worker_thread
 from fmtbench.transforms.colour import ColorJitter
 from fmtbench.transforms.compose import Transform
 from fmtbench.transforms.geometric import Geometric, Resize, framings
-from fmtbench.transforms.normalize import ToFloat
+from fmtbench.transforms.normalize import Normalize, ToFloat
 
 Collate = Callable[[list[Sample]], Any]
 
@@ -66,6 +70,16 @@ class Job:
     def for_pass(self, read_ahead: bool) -> "Job":
         return replace(self, ahead=self.dataset.reading_ahead() if read_ahead else None)
 
+    def in_worker(self, number: int, count: int, seed: int) -> "Job":
+        """Once in each new process."""
+        describe_worker(number, count, seed, getattr(self.dataset, "inner", self.dataset))
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """What saved state must match."""
+        size = self.resize and str(self.resize.target)
+        return {"dataset": self.dataset.fingerprint, "size": size}
+
     @property
     def _parts(self) -> list[object]:
         parts = (self.resize, *self.steps, self.collate, *self.batch_steps)
@@ -89,6 +103,11 @@ class Job:
         """Whether columns have to be taken apart into samples."""
         more = len(self.steps) > len(self._geometry) or self.collate is not None
         return more or not self.dataset.fields
+
+    @property
+    def _borrows(self) -> bool:
+        """What is cut or resized at once need not be copied first."""
+        return bool(self._geometry or self.resize)
 
     @property
     def decodes(self) -> bool:
@@ -145,8 +164,7 @@ class Job:
 
     def load(self, indices: Array, seeds: Seeds, number: int) -> Done:
         """A batch from storage, for when no ring lies between the two."""
-        # What is cut or resized at once need not be copied first.
-        fetched = self.fetch(indices, seeds, number, borrow=bool(self._geometry or self.resize))
+        fetched = self.fetch(indices, seeds, number, self._borrows)
         finished = self._batch(indices, fetched.value, seeds, number)
         seconds = fetched.decode_seconds + finished.decode_seconds
         return fetched._replace(value=finished.value, decode_seconds=seconds)
@@ -198,15 +216,16 @@ class Job:
         elif self._geometry:
             chosen = framings(self._geometry, len(indices), seeds.rng(Use.GEOMETRY, number))
             columns = framed_columns(columns, fields, chosen)
+        rows: Array | slice | None
         if self._by_sample:
             with self._seeded(bool(self.steps or self.collate), seeds, Use.BATCH, number):
-                batch = self._through_samples(columns, seeds.rng(Use.SAMPLES, number))
+                batch, rows = self._through_samples(columns, seeds.rng(Use.SAMPLES, number))
         else:
-            batch = batch_of_columns(columns, fields, self.memory_format)
-        if isinstance(batch, dict):
-            batch["index"] = torch.from_numpy(indices.copy())
+            batch, rows = batch_of_columns(columns, fields, self.memory_format), slice(None)
+        if isinstance(batch, dict) and "index" not in batch and rows is not None:
+            batch["index"] = torch.from_numpy(indices[rows].copy())
         for step in self.batch_steps:
-            batch = step(batch)
+            batch = step(batch, fields=fields)
         return Done(batch, decode_seconds=perf_counter() - start)
 
     def _decode(
@@ -216,23 +235,39 @@ class Job:
         chosen = framings(steps, len(indices), seeds.rng(Use.GEOMETRY, number)) if steps else None
         return self.dataset.decode(indices, columns, chosen)
 
-    def _through_samples(self, columns: Columns, rng: np.random.Generator) -> Any:
+    def _through_samples(
+        self, columns: Columns, rng: np.random.Generator
+    ) -> tuple[Any, Array | slice | None]:
+        """The batch, and which of the samples its rows are."""
         fields = self.dataset.fields
         samples = samples_of(columns, fields)
         for step in self.steps[len(self._geometry) :]:
-            goes_by_kind = isinstance(step, Geometric | ColorJitter)
-            apply = partial(step, fields=fields) if goes_by_kind else step  # type: ignore[call-arg]
+            apply = knowing_fields(step, fields)
             samples = [apply(sample, rng) for sample in samples]
             if not isinstance(samples[0], dict):
                 found = type(samples[0]).__name__
                 raise UsageError(f"transform(sample, rng) must return a dict, not {found}.")
-        if self.collate is not None:
-            return in_layout(self.collate(samples), fields, self.memory_format)
-        return batch_of_samples(samples, fields, self.memory_format)
+        if self.collate is None:
+            return batch_of_samples(samples, fields, self.memory_format), slice(None)
+        if type(self.collate) is Pad:
+            return in_layout(self.collate(samples, fields), fields, self.memory_format), slice(None)
+        # Copies, since it may sort the list or take values out of the samples.
+        batch = in_layout(self.collate([*map(dict, samples)]), fields, self.memory_format)
+        wanted = isinstance(batch, dict) and "index" not in batch
+        return batch, rows_kept(samples, batch) if wanted else None
 
-    @staticmethod
-    def _seeded(needed: bool, seeds: Seeds, use: Use, number: int) -> AbstractContextManager[None]:
+    @contextmanager
+    def _seeded(self, needed: bool, seeds: Seeds, use: Use, number: int) -> Iterator[None]:
         """For code that draws from the global generators, which threads share and cannot seed."""
-        if needed and not in_worker_thread():
-            return seeded_globals(seeds.rng(use, number))
-        return nullcontext()
+        if not needed or in_worker_thread():
+            yield
+            return
+        with seeded_globals(seeds.rng(use, number)):
+            note_seed(torch.initial_seed())
+            yield
+
+
+def knowing_fields(step: Transform, fields: Fields) -> Transform:
+    """A step of ours picks images and masks by the kinds of the dataset's fields."""
+    by_kind = isinstance(step, Geometric | ColorJitter) or type(step) in (ToFloat, Normalize)
+    return partial(step, fields=fields) if by_kind else step  # type: ignore[call-arg]

@@ -1,6 +1,5 @@
 """`fmtbench.Loader`."""
 
-import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,18 +15,20 @@ from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Size
 from fmtbench.dataset.wrapped import as_dataset
-from fmtbench.loading.device import copied, copier_for, resolve
-from fmtbench.loading.job import Collate, Job
+from fmtbench.loading.device import copier_for, resolve
+from fmtbench.loading.engine import Engine
+from fmtbench.loading.job import Collate, Job, knowing_fields
+from fmtbench.loading.metrics import padded_batch
+from fmtbench.loading.order.epochs import Epochs, EpochSampler, Run
 from fmtbench.loading.order.pairs import Pairs, as_pairs
-from fmtbench.loading.order.plan import Pairing, Plan
+from fmtbench.loading.order.plan import Pairing
 from fmtbench.loading.order.planner import BatchSize, Planner, ring_settings
 from fmtbench.loading.order.ranks import Ranks
 from fmtbench.loading.order.seeds import Use
-from fmtbench.loading.pipeline import Pipeline, Stats
+from fmtbench.loading.pipeline import Stats
 from fmtbench.loading.preload import Preloaded
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.loading.reuse.footprint import held_bytes
-from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.loading.workers.config import configure
 from fmtbench.loading.workers.keeper import WorkerKeeper
@@ -35,12 +36,16 @@ from fmtbench.transforms.compose import Compose, Transform, checked
 from fmtbench.transforms.geometric import Resize
 from fmtbench.transforms.normalize import ToFloat
 
-STATE_VERSION = 1
-
 
 @dataclass(frozen=True)
 class BatchInfo:
-    """Where a batch stands in training, and a generator that is the same there on every run."""
+    """What a batch transform is told.
+
+    Attributes:
+        epoch: The number of the epoch.
+        batch: The number of the batch within it.
+        rng: A generator that is the same for this batch on every run.
+    """
 
     epoch: int
     batch: int
@@ -50,15 +55,46 @@ class BatchInfo:
 class Loader:
     """Batches of a dataset, as dicts of tensors on the device.
 
-    An epoch depends on `seed`, the epoch number, the rank and the settings, and never on
-    `workers` or `executor`. Workers live for one pass. docs/loading.md describes each argument.
+    An epoch depends on `seed`, the epoch number, the rank and the settings, and never on the
+    workers. Each pass takes a new epoch. For torch's arguments and batches, see `DataLoader`.
+
+    Args:
+        dataset: What `fmtbench.open` returns, or any map-style torch Dataset.
+        batch_size: A number, or a function `(epoch, batch) -> int`.
+        drop_last: Whether to leave out a last batch that is not full.
+        seed: Decides the order and the random transforms. It must be the same on every rank.
+        shuffle: "global" for any order, False for the stored order, or "block", which reads runs
+            of neighbouring samples and mixes them in memory, for slow storage.
+        sampler: A torch sampler, in place of `shuffle`.
+        batch_sampler: A sampler of whole batches, in place of `shuffle` and `batch_size`.
+        pairs: `Pairs(...)` gives each sample a partner.
+        size: Resize while decoding, to a number or to `(height, width)`.
+        transform: A function `(sample, rng) -> sample`, or a list of them.
+        collate: A function from a list of samples to a batch.
+        batch_transform: A function `(batch, info) -> batch`, or a list. It runs on the device.
+        reuse: `Reuse(...)` delivers each sample several times for one read.
+        cache: `Cache(...)` keeps stored samples from one epoch to the next.
+        preload: Whether to keep the whole dataset on the device.
+        rank: This process's number. By default it is that of `torch.distributed`, even if the
+            process group is made after the loader.
+        world_size: The number of ranks that share each epoch. Give it together with `rank`.
+        uneven: Where the ranks do not divide the samples evenly, "pad" repeats some, "drop" leaves
+            some out, and "exact" gives shares of different lengths, for evaluation.
+        workers: How many. None chooses by the cores and the memory, and 0 works in the caller.
+        executor: Whether a worker is a "thread" or a "process". "auto" chooses.
+        device: Where batches go. "auto" is CUDA at `LOCAL_RANK`, or else MPS, or else the CPU.
+        memory_format: Of images. `torch.channels_last` is how they are stored, and costs no copy.
+        read_ahead: Whether a shuffled pass over files that fit in memory reads them in large
+            blocks, so that a cold epoch is limited by bandwidth and not by requests.
+        persistent_workers: True keeps workers from pass to pass, and False ends them after each.
+            None keeps them unless they run your code, which you may have changed meanwhile.
     """
 
     def __init__(
         self,
         dataset: Any,
-        *,
         batch_size: BatchSize = 128,
+        *,
         drop_last: bool = False,
         seed: int = 0,
         shuffle: str | bool | None = "global",
@@ -82,17 +118,14 @@ class Loader:
         read_ahead: bool = True,
         persistent_workers: bool | None = None,
     ) -> None:
-        for value, kind in ((reuse, Reuse), (cache, Cache), (pairs, Pairs)):
-            if not isinstance(value, kind | None):
-                name = kind.__name__
-                raise UsageError(f"{name.lower()}= takes fmtbench.{name}(...), not {value!r}.")
+        require_kinds((reuse, Reuse), (cache, Cache), (pairs, Pairs))
         if preload and (transform or collate or cache):
             raise UsageError(
                 "preload=True gathers batches on the device, where transform, collate and cache "
                 "do not run. Use batch_transform."
             )
         self.dataset, self.device = dataset, resolve(device)
-        self.epoch, self.stats, self._read_ahead = 0, Stats(), read_ahead
+        self.stats, self._read_ahead = Stats(), read_ahead
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
         reuse = ring_settings(reuse, order, source.traits)
@@ -118,7 +151,7 @@ class Loader:
         # Once it is all on the device, even what came from a stream can be had in any order.
         free_order = preload and order != "block"
         weigh = reuse is not None and reuse.counts_bytes
-        self._planner = Planner(
+        planner = Planner(
             count=len(source),
             traits=replace(source.traits, streams=None) if free_order else source.traits,
             seed=seed,
@@ -132,156 +165,116 @@ class Loader:
             held_bytes=held_bytes(replace(self._job, cache=None)) if weigh else 0,
             pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
-        self._batch_transform = Compose(on_device) if on_device else None
-        self._planned = self._planner.plan(self.epoch)
-        largest = int(self._planned.sizes.max(initial=0)) * (2 if pairs or preload else 1)
+        self._batch_transform = [knowing_fields(step, source.fields) for step in on_device]
+        given = batch_sampler if sampler is None else sampler
+        follows_group = rank is None and world_size is None
+        self._epochs = Epochs(planner, self._job.identity, follows_group, given)
+        self.sampler = EpochSampler(self._epochs)
+        largest = int(self._epochs.plan.sizes.max(initial=0)) * (2 if pairs or preload else 1)
         self._job.check(largest)
         choose = partial(configure, self._job, largest, workers, executor)
         self._keeper = WorkerKeeper(self._job, choose, False if preload else persistent_workers)
+        self._engine = Engine(self._keeper, partial(copier_for, self.device))
         self._preloaded = self._preload() if preload else None
-        # Batches of this epoch handed out so far, and whether the next pass goes on from there.
-        self._handed, self._resuming = 0, False
-        self._idle_ring: Ring | None = None
-        self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
     def _preload(self) -> Preloaded:
         source = self._job.dataset
         plan = Planner(len(source), replace(source.traits, mix=None)).plan(0)
-        with self._keeper.workers() as workers, forks.openmp_guard():
-            batches = Pipeline(plan, workers, self.stats, Ring()).batches(0)
+        batches = Engine(self._keeper, lambda: None).run_plan(plan, 0, self.stats, False)
+        with closing(batches), forks.openmp_guard():
             return Preloaded(batches, len(source), self.device)
 
     @property
     def workers(self) -> int:
+        """How many there are."""
         return self._keeper.config.workers
 
     @property
     def executor(self) -> str:
+        """Whether a worker is a "thread" or a "process"."""
         return self._keeper.config.executor
 
     @property
-    def _plan(self) -> Plan:
-        if self._planned.seeds.epoch != self.epoch:
-            self._planned = self._planner.plan(self.epoch)
-        return self._planned
+    def epoch(self) -> int:
+        """The number of the epoch under way, or after a whole pass, of the next."""
+        return self._epochs.epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch, reuse included."""
-        return len(self._plan.sizes)
+        return len(self._epochs.plan.sizes)
 
     def __iter__(self) -> Iterator[Any]:
-        # A caller who takes exactly len(loader) batches never lets the pass see its own end.
-        if not self._resuming and 0 < self._handed == len(self):
-            self.set_epoch(self.epoch + 1)
-        self._handed, self._resuming = self._handed if self._resuming else 0, False
         self.stats = Stats()
-        batches = self._pass(self._plan, self._handed, self.stats)
-        self._passes.add(batches)
-        next(batches)
-        return batches
+        return self._engine.opened(self._pass(self.stats))
 
-    def _pass(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
+    def _pass(self, stats: Stats) -> Generator[Any, None, None]:
+        scattered = self._read_ahead and self._epochs.planner.scattered
+        run: Run = partial(self._engine.run_plan, stats=stats, scattered=scattered)
         if self._preloaded is not None:
-            run = self._preloaded.run(plan, first, stats)
-        else:
-            run = self._piped(plan, first, stats)
-        epoch, sizes = plan.seeds.epoch, plan.sizes.tolist()
-        with closing(run) as batches:
-            yield next(batches)
-            for number, batch in enumerate(batches, first):
+            run = partial(self._preloaded.run, stats=stats)
+        with closing(self._epochs.batches(run)) as batches:
+            for plan, number, batch in batches:
                 if plan.pairing is not None:
                     batch = as_pairs(batch)
-                if self._batch_transform is not None:
-                    info = BatchInfo(epoch, number, plan.seeds.rng(Use.DEVICE, number))
-                    batch = self._batch_transform(batch, info)
-                stats.delivered += sizes[number]
-                # An earlier pass that is still open no longer moves the position.
-                if self.stats is stats and self.epoch == epoch:
-                    self._handed = number + 1
-                yield batch
-        if self.stats is stats and self.epoch == epoch:
-            self.set_epoch(epoch + 1)
-
-    def _piped(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
-        """Yields None once the workers are up, and then each batch from number `first` on."""
-        ring, self._idle_ring = self._idle_ring or Ring(), None
-        with self._keeper.workers(self._reads_ahead(plan, first)) as workers:
-            yield None
-            batches = Pipeline(plan, workers, stats, ring).batches(first)
-            copier = copier_for(self.device)
-            yield from batches if copier is None else copied(batches, copier, stats)
-        # Not after a pass that was left early, whose last reads may still write to it.
-        self._idle_ring = ring
-
-    def _reads_ahead(self, plan: Plan, first: int) -> bool:
-        left = 1 - first / max(1, len(plan.sizes))
-        most = left * len(plan.fetch.indices) > len(self._job.dataset) / 2
-        scattered = self._planner.shuffle == "global" or self._planner.sampler is not None
-        return self._read_ahead and most and scattered
+                if self._batch_transform:
+                    info = BatchInfo(plan.seeds.epoch, number, plan.seeds.rng(Use.DEVICE, number))
+                    for step in self._batch_transform:
+                        batch = step(batch, info)
+                stats.delivered += int(plan.sizes[number])
+                with padded_batch(plan.padded.get(number)):
+                    yield batch
 
     def truncate(self, samples: int | None) -> None:
-        """Fetch only this many samples an epoch, for a quick trial. None undoes it."""
+        """Shorten each epoch, for a quick trial.
+
+        Args:
+            samples: How many to fetch. None undoes it.
+        """
         if samples is not None:
             require_whole("samples", samples, 1)
-        self._planner = replace(self._planner, limit=samples)
-        self._planned = self._planner.plan(self.epoch)
+        self._epochs.planner = replace(self._epochs.planner, limit=samples)
+        len(self)  # Settings that the shorter epoch cannot meet are refused now.
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Without this it advances after each full pass."""
-        require_whole("epoch", epoch, 0)
-        if epoch != self.epoch or not self._resuming:
-            self.epoch, self._handed, self._resuming = int(epoch), 0, False
+        """Choose the next pass's epoch. Without this, each pass takes the following one.
+
+        Args:
+            epoch: Its number, from 0.
+        """
+        self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, and what must match to resume."""
-        return {"epoch": self.epoch, "batch": self._handed} | self._identity(self._plan)
+        return self._epochs.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass the rest of the saved epoch."""
-        if not isinstance(state, dict) or not {"epoch", "batch"} <= state.keys():
-            raise UsageError("This is not the result of Loader.state_dict().")
-        require_whole("The saved epoch", state["epoch"], 0)
-        require_whole("The saved batch", state["batch"], 0)
-        plan = self._planner.plan(state["epoch"])
-        for name, ours in self._identity(plan).items():
-            if state.get(name) != ours:
-                raise UsageError(
-                    f"The saved state is for another {name}: {state.get(name)!r}, where this "
-                    f"loader has {ours!r}. Build the loader as it was, or begin an epoch afresh "
-                    "with set_epoch()."
-                )
-        self._planned, self.epoch = plan, state["epoch"]
-        self._handed, self._resuming = state["batch"], True
+        """Make the next pass the rest of the saved epoch, on any number of ranks.
 
-    def _identity(self, plan: Plan) -> dict[str, Any]:
-        planner = self._planner
-        return {
-            "version": STATE_VERSION,
-            "dataset": self._job.dataset.fingerprint,
-            "seed": int(planner.seed),
-            "world_size": planner.ranks.world_size,
-            "shuffle": planner.shuffle,
-            "batch_size": "varying" if callable(planner.batch_size) else int(planner.batch_size),
-            "reuse": int(planner.reuse.times) if planner.reuse else 1,
-            "size": self._job.resize and str(self._job.resize.target),
-            "drop_last": bool(planner.drop_last),
-            "uneven": planner.ranks.uneven,
-            "keep_length": bool(planner.reuse and planner.reuse.keep_length),
-            "order (sampler, weights, pairs, batch sizes or capacity)": plan.digest,
-        }
+        Args:
+            state: What `state_dict` returned, on any one rank.
+        """
+        self._epochs.load_state_dict(state)
 
     def close(self) -> None:
         """End any open pass and the workers, and free their memory. A later pass starts anew."""
-        for batches in list(self._passes):
-            batches.close()
-        self._keeper.close()
-        self._idle_ring = None
+        self._engine.close()
 
     def __enter__(self) -> "Loader":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def require_kinds(*arguments: tuple[object, type]) -> None:
+    for value, kind in arguments:
+        if value is not None and not isinstance(value, kind):
+            name = kind.__name__
+            raise UsageError(f"{name.lower()}= takes fmtbench.{name}(...), not {value!r}.")
 
 
 def _scales(step: Transform) -> bool:

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
+from fmtbench.dataset.framing import kinds_of
 from fmtbench.loading.collate import Batch, stack_values
 
 
@@ -16,26 +18,32 @@ from fmtbench.loading.collate import Batch, stack_values
 class Pad:
     """A collate function that pads each tensor at its far ends.
 
-    Tensors grow to the largest in the batch. `shape` fixes the last dimensions of images and masks
-    instead, and as a dict, those of any field. `fill` is a number, or a dict by field. For each
-    padded field the batch gains `<name>_size`, the true sizes: height and width for an image, and
-    the whole shape for anything else.
+    For each padded field the batch gains `<name>_size`, the true sizes: height and width for an
+    image, and the whole shape for anything else.
+
+    Args:
+        shape: The last dimensions of every image and mask, or a dict that gives those of any field.
+            Without it, tensors grow to the largest in the batch.
+        fill: The value to pad with, or a dict by field.
     """
 
     shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None
     fill: float | Mapping[str, float] = 0
 
-    def __call__(self, samples: Sequence[Sample]) -> Batch:
+    def __call__(self, samples: Sequence[Sample], fields: Fields | None = None) -> Batch:
         batch: Batch = {}
+        kinds = kinds_of(samples[0], fields or {})
         for name in samples[0]:
             values = [sample[name] for sample in samples]
             if isinstance(values[0], torch.Tensor | np.ndarray) and values[0].ndim:
-                batch |= self._padded(name, [torch.as_tensor(value) for value in values])
+                by_name = next((k for k in ("image", "mask") if name.startswith(k)), None)
+                tensors = [torch.as_tensor(value) for value in values]
+                batch |= self._padded(name, kinds.get(name, by_name), tensors)
             else:
                 batch[name] = stack_values(name, values, False, torch.contiguous_format)
         return batch
 
-    def _padded(self, name: str, values: list[torch.Tensor]) -> dict[str, Any]:
+    def _padded(self, name: str, kind: str | None, values: list[torch.Tensor]) -> dict[str, Any]:
         if len({value.ndim for value in values}) > 1:
             raise UsageError(f"The samples differ in how many dimensions {name!r} has.")
         sizes = torch.tensor([value.shape for value in values])
@@ -43,7 +51,7 @@ class Pad:
         if isinstance(self.shape, Mapping):
             fixed = list(self.shape.get(name, ()))
         else:
-            fixed = list(self.shape or ()) if name.startswith(("image", "mask")) else []
+            fixed = list(self.shape or ()) if kind else []
         free = len(shape) - len(fixed)
         if free < 0 or any(have > room for have, room in zip(shape[free:], fixed, strict=True)):
             raise UsageError(
@@ -58,5 +66,5 @@ class Pad:
         padded = torch.full((len(values), *shape[:free], *fixed), fill, dtype=dtype)
         for target, value in zip(padded, values, strict=True):
             target[tuple(map(slice, value.shape))] = value
-        is_image = name.startswith("image") and len(shape) == 3
+        is_image = kind == "image" and len(shape) == 3
         return {name: padded, f"{name}_size": sizes[:, 1:].clone() if is_image else sizes}

@@ -6,8 +6,8 @@ caller, and closing the generator stops everything.
 """
 
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from time import perf_counter
@@ -18,8 +18,10 @@ import numpy as np
 from fmtbench.core.columns import Array
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.order.plan import Plan
+from fmtbench.loading.order.seeds import Seeds
 from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.reuse.schedule import Schedule, Step
+from fmtbench.loading.workers.config import WorkerConfig
 from fmtbench.loading.workers.pool import Workers
 
 # A copy from memory of up to this size takes about as long as handing it to a thread.
@@ -66,55 +68,71 @@ def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, workers: Workers, stats: Stats, ring: Ring) -> None:
-        self._plan, self._workers, self._stats, self._ring = plan, workers, stats, ring
+    def __init__(self, workers: Workers, config: WorkerConfig, stats: Stats, ring: Ring) -> None:
+        self._workers, self._config, self._stats, self._ring = workers, config, stats, ring
         self._job: Job = workers.job
-        self._depth = 2 * len(workers) + 1
-        batch_bytes = self._job.dataset.traits.stored_bytes * plan.sizes.max(initial=0)
-        most = GROUP_BATCHES if self._job.dataset.builtin else 1
-        self._group = int(min(most, GROUP_BYTES // max(1, batch_bytes)))
-        small = batch_bytes <= INLINE_BYTES
-        self._light_fetch = small and not self._job.fetch_computes and self._job.cache is None
+        self._depth = config.prefetch * len(workers) + 1
 
-    def batches(self, first: int) -> Iterator[Any]:
-        """From number `first` on."""
-        if self._plan.schedule is None:
-            return self._in_order(self._loads(first))
-        return self._through_ring(self._plan.schedule, first)
+    def planned(self, plan: Plan, first: int) -> Iterator[Any]:
+        """The plan's batches, from number `first` on."""
+        if plan.schedule is None:
+            return self._in_order(self._loads(plan, first))
+        return self._through_ring(plan, plan.schedule, first)
 
-    def _loads(self, first: int) -> Iterator[_Call]:
-        plan, job = self._plan, self._job
-        light = self._light_fetch and not (job.finish_computes or job.works_on_samples)
+    def sampled(self, batches: Iterable[Any], seeds: Seeds) -> Iterator[Any]:
+        """A batch for each set of keys, which are asked for only as they are needed."""
+        return self._in_order(
+            _Call("load", (keys, seeds, number), False, self._turn(number))
+            for number, keys in enumerate(batches)
+        )
+
+    def _turn(self, number: int) -> int | None:
+        return number if self._config.in_turn else None
+
+    def _batch_bytes(self, plan: Plan) -> float:
+        return self._job.dataset.traits.stored_bytes * int(plan.sizes.max(initial=0))
+
+    def _fetches_lightly(self, plan: Plan) -> bool:
+        small = self._batch_bytes(plan) <= INLINE_BYTES
+        return small and not self._job.fetch_computes and self._job.cache is None
+
+    def _loads(self, plan: Plan, first: int) -> Iterator[_Call]:
+        job = self._job
+        most = GROUP_BATCHES if job.dataset.builtin else 1
+        group = int(min(most, GROUP_BYTES // max(1, self._batch_bytes(plan))))
+        light = self._fetches_lightly(plan) and not (job.finish_computes or job.works_on_samples)
         steps = enumerate(plan.steps(first), first)
         for number, step in steps:
             indices = plan.fetch.indices[step.positions]
             if light and job.dataset.cached:
-                more = (plan.fetch.indices[s.positions] for _, s in islice(steps, self._group - 1))
+                more = (plan.fetch.indices[s.positions] for _, s in islice(steps, group - 1))
                 yield _Call("gather", ([indices, *more], plan.seeds), inline=True, several=True)
             else:
-                lane = plan.fetch.lane_at(step.positions[0])
+                lane = plan.fetch.lane_at(step.positions[0], self._turn(number))
                 yield _Call("load", (indices, plan.seeds, number), False, lane)
 
-    def _through_ring(self, schedule: Schedule, first: int) -> Iterator[Any]:
-        plan, ring = self._plan, self._ring
+    def _through_ring(self, plan: Plan, schedule: Schedule, first: int) -> Iterator[Any]:
+        ring = self._ring
         # Workers may still be reading these, so their slots are not free yet.
         finishing: deque[Step] = deque()
 
         def finishes() -> Iterator[_Call]:
-            for number, step in enumerate(self._filled(schedule, first, finishing), first):
+            for number, step in enumerate(self._filled(plan, schedule, first, finishing), first):
                 finishing.append(step)
                 indices, rows = plan.fetch.indices[step.positions], ring.rows(step.positions)
                 arguments = (indices, rows, plan.seeds, number)
-                yield _Call("finish", arguments, inline=not self._job.finish_computes)
+                yield _Call("finish", arguments, not self._job.finish_computes, self._turn(number))
 
         for batch in self._in_order(finishes()):
             ring.release(finishing.popleft().positions)
             yield batch
         ring.end()
 
-    def _filled(self, schedule: Schedule, first: int, finishing: deque[Step]) -> Iterator[Step]:
+    def _filled(
+        self, plan: Plan, schedule: Schedule, first: int, finishing: deque[Step]
+    ) -> Iterator[Step]:
         """Each step, once its samples are in the ring."""
-        plan, ring, slots = self._plan, self._ring, schedule.slots
+        ring, slots, light = self._ring, schedule.slots, self._fetches_lightly(plan)
         uses = plan.uses(first)
         # A request that a step needs must have room. Only long ones have to be cut for that.
         cuts = np.append(plan.fetch.cuts, schedule.count)
@@ -140,7 +158,7 @@ class Pipeline:
                     taken = ring.held + len(upcoming)
                     if min(upcoming[-1] - step.oldest, taken) >= schedule.capacity or taken > size:
                         break
-                    under_way.append((upcoming, self._fill(upcoming, uses[upcoming])))
+                    under_way.append((upcoming, self._fill(plan, upcoming, uses, light)))
                     upcoming = next(requests, None)
                 if not under_way:
                     break
@@ -156,11 +174,11 @@ class Pipeline:
         for _, future in under_way:
             future.exception()
 
-    def _fill(self, positions: Array, uses: Array) -> Future[Done]:
-        fetch, start = self._plan.fetch, int(positions[0])
-        rows = self._ring.reserve(positions, uses)
-        arguments = (fetch.indices[positions], rows, self._plan.seeds, start)
-        inline = self._light_fetch and self._job.dataset.cached
+    def _fill(self, plan: Plan, positions: Array, uses: Array, light: bool) -> Future[Done]:
+        fetch, start = plan.fetch, int(positions[0])
+        rows = self._ring.reserve(positions, uses[positions])
+        arguments = (fetch.indices[positions], rows, plan.seeds, start)
+        inline = light and self._job.dataset.cached
         return self._start(_Call("fill", arguments, inline, fetch.lane_at(start)))
 
     def _in_order(self, calls: Iterator[_Call]) -> Iterator[Any]:
@@ -190,6 +208,9 @@ class Pipeline:
     def _wait(self, future: Future[Done]) -> Any:
         """The wait is shared between storage and decoding as the worker's time was."""
         start = perf_counter()
+        timeout = self._config.timeout
+        if timeout and not wait([future], timeout).done:
+            raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
         done = future.result()
         worked = done.storage_seconds + done.decode_seconds
         return self._account(done, (perf_counter() - start) / worked if worked else 0.0)

@@ -54,8 +54,7 @@ class Preloaded:
         }
 
     def run(self, plan: Plan, first: int, stats: Stats) -> Generator[Any, None, None]:
-        """Yields None, and then each batch from number `first` on."""
-        yield None
+        """Each batch from number `first` on."""
         for step in plan.steps(first):
             indices = torch.from_numpy(plan.fetch.indices[step.positions]).to(self._device)
             stats.cached += len(indices)

@@ -10,6 +10,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.dataset.framing import as_tensor, pictures_of
+from fmtbench.transforms.normalize import planes_of
 
 Amount = float | Sequence[float] | None
 
@@ -74,11 +75,18 @@ def jittered(image: torch.Tensor, changes: Sequence[tuple[str, float]]) -> torch
     if channels not in (1, 3):
         raise UsageError(f"ColorJitter needs an image of 1 or 3 channels, not {channels}.")
     white, whole = _WHITE.get(image.dtype, 1), not image.is_floating_point()
-    planes = torch.empty(image.shape).copy_(image).view(channels, -1)
+    in_numpy = image.dtype == torch.uint8 and image.is_cpu
+    planes = torch.empty(image.shape).copy_(planes_of(image) if in_numpy else image)
     for name, amount in changes:
         if channels == 3 or name in ("brightness", "contrast"):
-            _CHANGES[name](planes, amount, white, whole)
-    return torch.empty_like(image).copy_(planes.view(image.shape))
+            _CHANGES[name](planes.view(channels, -1), amount, white, whole)
+    result = torch.empty_like(image)
+    if not in_numpy or image.ndim == 2:
+        return result.copy_(planes)
+    # Plane by plane, which takes a third of the time of torch's one copy.
+    for target, plane in zip(result.numpy(), planes.numpy().astype(np.uint8), strict=True):
+        target[...] = plane
+    return result
 
 
 def _clip(planes: torch.Tensor, white: int, whole: bool) -> None:

@@ -90,6 +90,13 @@ class CenterCrop(Geometric):
         return View((height, width), box, kept, None if kept == self.size else self.size)
 
 
+def placed_at_random(
+    uniforms: Sequence[float], height: int, width: int, kept: tuple[int, int]
+) -> tuple[int, int, int, int]:
+    down, across = height - kept[0] + 1, width - kept[1] + 1
+    return int(uniforms[0] * down), int(uniforms[1] * across), *kept
+
+
 class RandomResizedCrop(Geometric):
     """Cuts a random box from a picture and resizes it, with antialiasing.
 
@@ -124,17 +131,19 @@ class RandomResizedCrop(Geometric):
             ratio = narrowest * (widest / narrowest) ** for_ratio
             kept = (round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio)))
             if 0 < kept[0] <= height and 0 < kept[1] <= width:
+                box = placed_at_random(uniforms, height, width, kept)
                 break
-        else:  # The largest box of an allowed ratio.
-            kept = (
-                min(height, math.ceil(width / narrowest)),
-                min(width, math.ceil(height * widest)),
-            )
-        top, left = (
-            int(uniforms[0] * (height - kept[0] + 1)),
-            int(uniforms[1] * (width - kept[1] + 1)),
-        )
-        return View((height, width), (top, left, *kept), self.size, None, (), self.interpolation)
+        else:
+            box = self._last_resort(uniforms, height, width)
+        return View((height, width), box, self.size, None, (), self.interpolation)
+
+    def _last_resort(
+        self, uniforms: Sequence[float], height: int, width: int
+    ) -> tuple[int, int, int, int]:
+        """The largest box of an allowed ratio."""
+        narrowest, widest = self.ratio
+        kept = (min(height, math.ceil(width / narrowest)), min(width, math.ceil(height * widest)))
+        return placed_at_random(uniforms, height, width, kept)
 
 
 class _RandomFlip(Geometric):

@@ -1,20 +1,13 @@
 """The fetch order: which samples a rank reads in an epoch, and in what requests."""
 
-from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from itertools import islice, pairwise, zip_longest
-from typing import Any
+from itertools import pairwise, zip_longest
 
 import numpy as np
-import torch
 
 from fmtbench.core.columns import Array, offsets_of, runs
-from fmtbench.core.errors import UsageError
 from fmtbench.dataset.base import Mix
 from fmtbench.formats.base import STREAMS
-from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
-
-_ENDLESS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -28,9 +21,9 @@ class FetchOrder:
     def head(self, count: int) -> "FetchOrder":
         return FetchOrder(self.indices[:count], self.cuts[self.cuts < count], self.lanes)
 
-    def lane_at(self, position: int) -> int | None:
+    def lane_at(self, position: int, otherwise: int | None = None) -> int | None:
         if self.lanes is None:
-            return None
+            return otherwise
         return int(self.lanes[np.searchsorted(self.cuts, position, "right") - 1])
 
 
@@ -86,26 +79,11 @@ def in_lanes(indices: Array, streams: Array, request: int, interleave: bool) -> 
     )
 
 
-def drain(sampler: Iterable[Any], seeds: Seeds, count: int) -> list[Any]:
-    """A torch sampler's epoch. Seeded, so that it is the same on every rank and on resuming."""
-    nested: list[Any] = [sampler, getattr(sampler, "sampler", None)]
-    for each in nested:
-        if hasattr(each, "set_epoch"):
-            each.set_epoch(seeds.epoch)
-    generators = (getattr(each, "generator", None) for each in nested)
-    own = [each for each in generators if isinstance(each, torch.Generator)]
-    most = None if isinstance(sampler, Sized) else max(_ENDLESS, 10 * count)
-    if isinstance(sampler, Iterator):
-        raise UsageError("An iterator would be empty after one epoch. Give a list or a sampler.")
-    with seeded_globals(seeds.rng(Use.ORDER), *own):
-        drawn = list(islice(sampler, most))
-    if len(drawn) == most:
-        raise UsageError("This sampler seems never to end, and an epoch must. Give it a length.")
-    return drawn
-
-
-def divides_itself(sampler: Iterable[Any] | None) -> bool:
-    """Whether it gives one rank's share already, as torch's DistributedSampler does."""
-    return any(
-        hasattr(each, "num_replicas") for each in (sampler, getattr(sampler, "sampler", None))
-    )
+def without(indices: Array, used: Array) -> Array:
+    """`indices`, less one occurrence, the earliest, for each in `used`."""
+    places = np.argsort(indices, kind="stable")
+    ordered = indices[places]
+    occurrence = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    uses = np.bincount(used, minlength=indices.max(initial=0) + 1)
+    left: Array = indices[np.sort(places[occurrence >= uses[ordered]])]
+    return left

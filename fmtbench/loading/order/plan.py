@@ -1,7 +1,7 @@
 """An epoch, laid out: what is fetched in which order, and what goes into each batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
 import numpy as np
@@ -30,6 +30,8 @@ class Plan:
     # None where batches are simply slices of the fetch order.
     schedule: Schedule | None = None
     pairing: Pairing | None = None
+    # For each batch in which some rank has padding: how many samples of all ranks are not.
+    padded: dict[int, int] = field(default_factory=dict)
 
     def steps(self, first: int) -> Iterator[Step]:
         """The batches from number `first` on. With pairs, the partners follow the samples."""

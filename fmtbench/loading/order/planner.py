@@ -4,16 +4,20 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from torch.utils.data import DistributedSampler
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice, require_whole
 from fmtbench.dataset.base import Mix, Traits, checked_indices
 from fmtbench.loading.order import fetch as order
 from fmtbench.loading.order.plan import Pairing, Plan
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.loading.order.seeds import Seeds, Use
+from fmtbench.loading.order.user_sampler import as_distributed, drain, replicas_of
 from fmtbench.loading.reuse.settings import Reuse
 
 BatchSize = int | Callable[[int, int], int]
@@ -38,6 +42,10 @@ class Planner:
     held_bytes: float = 0
     pairing: Pairing | None = None
     limit: int | None = None
+    # Set once the user has called the sampler's `set_epoch`, which then decides its order.
+    sampler_epoch: int | None = None
+    # The numbers of ranks that this epoch ran on before, and the batches that each rank took.
+    earlier: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         require_whole("seed", self.seed, 0)
@@ -65,15 +73,79 @@ class Planner:
                 "has byte ranges, as `fmtbench convert` makes."
             )
 
+    @property
+    def has_sampler(self) -> bool:
+        return self.sampler is not None or self.batch_sampler is not None
+
+    @property
+    def scattered(self) -> bool:
+        return self.shuffle == "global" or self.sampler is not None
+
+    @property
+    def division(self) -> Ranks:
+        """The ranks that share an epoch, which are the sampler's if it divides the samples."""
+        if (sampler := as_distributed(self.sampler)) is not None:
+            return Ranks(sampler.rank, sampler.num_replicas, "drop" if sampler.drop_last else "pad")
+        return self.ranks
+
+    def on_rank(self, rank: int, world_size: int) -> "Planner":
+        sampler = self.sampler
+        if (given := as_distributed(sampler)) is not None:
+            settings = (given.shuffle, given.seed, given.drop_last)
+            sampler = DistributedSampler(given.dataset, world_size, rank, *settings)
+        ranks = replace(self.ranks, rank=rank, world_size=world_size)
+        return replace(self, sampler=sampler, ranks=ranks)
+
+    def require_elastic(self, world_size: int) -> None:
+        """Refuse unless an epoch that began on this many ranks can go on with another number."""
+        divides = replicas_of(self.sampler) and as_distributed(self.sampler) is None
+        obstacles = {
+            "reuse": self.reuse is not None and self.reuse.times > 1,
+            "batch_sampler": self.batch_sampler is not None,
+            "a batch_size that varies": callable(self.batch_size),
+            f"a {type(self.sampler).__name__}": divides,
+            "truncate": self.limit is not None,
+        }
+        if name := next((name for name, present in obstacles.items() if present), None):
+            raise UsageError(
+                f"The saved state is for another world_size: {world_size}, where this loader has "
+                f"{self.division.world_size}. With {name}, the rest of an epoch cannot be divided "
+                "anew. Use as many ranks as before, or begin an epoch afresh with set_epoch()."
+            )
+
     def plan(self, epoch: int) -> Plan:
         seeds = Seeds(self.seed, epoch, self.ranks.rank)
+        if self.earlier:
+            self.require_elastic(self.earlier[-1][0])
+            left = self._left(seeds)
+            return self._laid_out(left, self.division.share(left), seeds)
         if self.batch_sampler is not None:
             return self._plan_given_batches(self.batch_sampler, seeds)
-        times = self.reuse.times if self.reuse else 1
-        # To keep its length an epoch takes one part of an order, and the next epoch the next part.
-        parts = times if self.reuse and self.reuse.keep_length else 1
-        whole = self._whole_order(replace(seeds, epoch=epoch // parts))
-        share = self._share(self.sampler, whole)
+        whole = self._whole_order(replace(seeds, epoch=epoch // self._parts))
+        return self._laid_out(whole, self._share(self.sampler, whole), seeds)
+
+    def _left(self, seeds: Seeds) -> Array:
+        """The order, less what the ranks have had before their number changed."""
+        left = self.on_rank(0, 1)._whole_order(seeds)
+        for stage, (world_size, batches) in enumerate(self.earlier):
+            used = [np.empty(0, np.int64)]
+            for rank in range(world_size):
+                then = replace(self.on_rank(rank, world_size), pairing=None)
+                by_sampler = stage == 0 and replicas_of(self.sampler)
+                share = then._whole_order(seeds) if by_sampler else then.division.share(left)
+                plan = then._laid_out(share, share, replace(seeds, rank=rank))
+                steps = islice(plan.steps(0), batches)
+                used += [plan.fetch.indices[step.positions] for step in steps]
+            left = order.without(left, np.concatenate(used))
+        return left
+
+    @property
+    def _parts(self) -> int:
+        """To keep its length an epoch takes one part of an order, and the next epoch the next."""
+        return self.reuse.times if self.reuse and self.reuse.keep_length else 1
+
+    def _laid_out(self, whole: Array, share: Array, seeds: Seeds) -> Plan:
+        epoch, parts, times = seeds.epoch, self._parts, self.reuse.times if self.reuse else 1
         indices = Ranks(epoch % parts, parts, "pad").share(share)
         count = min(len(indices), self.limit or len(indices))
         sizes = self._sizes(min(count * times, len(share) * times // parts), epoch)
@@ -88,7 +160,21 @@ class Planner:
         else:
             fetch = order.in_requests(indices, request, self._block, self.traits.files)
         digest = self._digest(self.sampler, whole, sizes)
-        return Plan(seeds, fetch.head(count), sizes, digest, schedule, self.pairing)
+        padded = self._padded(len(whole), sizes) if schedule is None else {}
+        return Plan(seeds, fetch.head(count), sizes, digest, schedule, self.pairing, padded)
+
+    def _padded(self, total: int, sizes: Array) -> dict[int, int]:
+        ranks, edges = self.ranks, offsets_of(sizes)
+        if ranks.uneven != "pad" or replicas_of(self.sampler) or not total % ranks.world_size:
+            return {}
+        # There are fewer padded places than ranks, and they come last.
+        last = range(max(0, len(sizes) - ranks.world_size), len(sizes))
+        real = {number: ranks.unpadded(total, *edges[number : number + 2]) for number in last}
+        return {n: count for n, count in real.items() if count < sizes[n] * ranks.world_size}
+
+    def _drained(self, sampler: Iterable[Any], seeds: Seeds) -> list[Any]:
+        epoch = seeds.epoch if self.sampler_epoch is None else self.sampler_epoch
+        return drain(sampler, replace(seeds, epoch=epoch), self.count)
 
     @property
     def _block(self) -> int:
@@ -104,7 +190,7 @@ class Planner:
 
     def _whole_order(self, seeds: Seeds) -> Array:
         if self.sampler is not None:
-            return checked_indices(order.drain(self.sampler, seeds, self.count), self.count)
+            return checked_indices(self._drained(self.sampler, seeds), self.count)
         if self.shuffle is None or not self.count:
             return np.arange(self.count)
         rng, streams = seeds.rng(Use.ORDER), self.traits.streams
@@ -117,20 +203,20 @@ class Planner:
         return order.shuffled_runs(*order.blocks_of(mix, self._block, rng), rng)
 
     def _share(self, sampler: Iterable[object] | None, whole: Array) -> Array:
-        return whole if order.divides_itself(sampler) else self.ranks.share(whole)
+        return whole if replicas_of(sampler) else self.ranks.share(whole)
 
     def _digest(self, sampler: Iterable[object] | None, whole: Array, sizes: Array) -> int:
         capacity = self.reuse and (self.reuse.samples(self.held_bytes), self.reuse.max_age)
         digest = zlib.crc32(
             repr([capacity, self.limit, self.pairing and self.pairing.positive]).encode()
         )
-        if not order.divides_itself(sampler):
+        if not replicas_of(sampler):
             digest = zlib.crc32(whole.tobytes(), digest)
         # With an exact share, the last batches differ from rank to rank.
         return zlib.crc32((sizes[:0] if self.ranks.uneven == "exact" else sizes).tobytes(), digest)
 
     def _plan_given_batches(self, sampler: Iterable[Sequence[int]], seeds: Seeds) -> Plan:
-        drained = order.drain(sampler, seeds, self.count)
+        drained = self._drained(sampler, seeds)
         batches = [checked_indices(batch, self.count) for batch in drained]
         if not all(map(len, batches)):
             raise UsageError("batch_sampler gave an empty batch.")

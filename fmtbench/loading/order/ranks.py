@@ -9,6 +9,10 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 
 
+def in_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int
@@ -18,7 +22,7 @@ class Ranks:
     @classmethod
     def of(cls, rank: int | None, world_size: int | None, uneven: str) -> "Ranks":
         if rank is None and world_size is None:
-            grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+            grouped = in_process_group()
             rank = torch.distributed.get_rank() if grouped else 0
             world_size = torch.distributed.get_world_size() if grouped else 1
         elif rank is None and world_size == 1:
@@ -41,6 +45,11 @@ class Ranks:
         rounding = self.world_size - 1 if self.uneven == "pad" else 0
         each = (len(order) + rounding) // self.world_size
         return order.take(np.arange(self.rank * each, (self.rank + 1) * each), mode="wrap")
+
+    def unpadded(self, total: int, start: int, stop: int) -> int:
+        """How many of the places from `start` to `stop`, in all ranks' shares, are not padding."""
+        firsts = np.arange(self.world_size) * -(-total // self.world_size)
+        return int(np.clip(total - firsts - start, 0, stop - start).sum())
 
 
 ALONE = Ranks(0, 1, "pad")

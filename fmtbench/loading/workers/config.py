@@ -9,6 +9,7 @@ import torch
 from fmtbench.core import processes, resources
 from fmtbench.core.errors import require_choice, require_whole
 from fmtbench.loading.job import Job
+from fmtbench.loading.order.ranks import in_process_group
 
 # Past this, workers mostly cost memory and start-up time.
 MOST_WORKERS = 32
@@ -28,6 +29,13 @@ _LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRAN
 class WorkerConfig:
     workers: int
     executor: str
+    # For processes, where it is not the program's.
+    start_method: str | None = None
+    # How many batches each worker has in hand or ready, and the seconds to wait for one.
+    prefetch: int = 2
+    timeout: float | None = None
+    # Whether batches go to the workers in turn, as torch's do, or to whichever has least to do.
+    in_turn: bool = False
 
 
 def configure(job: Job, batch_size: int, workers: int | None, executor: str) -> WorkerConfig:
@@ -58,9 +66,8 @@ def local_ranks() -> int:
     for name in _LOCAL_SIZES:
         if environment.get(name, "").isdigit():
             return max(1, int(environment[name]))
-    grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
     launched = environment.get("WORLD_SIZE", "")
-    world = torch.distributed.get_world_size() if grouped else int(launched or 1)
+    world = torch.distributed.get_world_size() if in_process_group() else int(launched or 1)
     if (tasks := _slurm_tasks()) > 1:
         return tasks
     # Lightning's launcher and torch's spawn do not say. They start a rank for each GPU.

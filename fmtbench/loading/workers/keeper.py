@@ -24,23 +24,30 @@ class WorkerKeeper:
     """
 
     def __init__(
-        self, job: Job, configure: Callable[[], WorkerConfig], persistent: bool | None
+        self,
+        job: Job,
+        configure: Callable[[], WorkerConfig],
+        persistent: bool | None,
     ) -> None:
-        self._job, self._configure, self._persistent = job, configure, persistent
+        # What the next new processes are told their seed is.
+        self.seed = 0
+        self.job, self._configure, self._persistent = job, configure, persistent
         self.config = configure()
         self._idle: Workers | None = None
         self._snapshot: object = None
         close_listeners.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerKeeper, (self.job, self._configure, self._persistent)
 
     @contextmanager
     def workers(self, read_ahead: bool = False) -> Iterator[Workers]:
         """For one pass. A second pass that is open at the same time gets workers of its own."""
         workers, snapshot = self._current()
         try:
-            workers.job = job = self._job.for_pass(read_ahead)
+            workers.job = job = self.job.for_pass(read_ahead)
             change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
-            for done in workers.update(lambda number: change):
-                done.result()
+            workers.update(lambda number: change)
             yield workers
         except GeneratorExit:
             workers.cancel()
@@ -53,10 +60,10 @@ class WorkerKeeper:
 
     @property
     def _may_change_unseen(self) -> bool:
-        return self._job.runs_user_code and not self._persistent
+        return self.job.runs_user_code and not self._persistent
 
     def _current(self) -> tuple[Workers, object]:
-        idle, self._idle, snapshot = self._idle, None, self._job.snapshot()
+        idle, self._idle, snapshot = self._idle, None, self.job.snapshot()
         if idle is not None and idle.usable:
             fresh = snapshot == self._snapshot and not self._may_change_unseen
             try:
@@ -67,20 +74,30 @@ class WorkerKeeper:
                 raise
             idle.close()
         # Afresh, since a dataset in a bucket cannot fork once this process has read from one.
-        config = self.config = self._configure()
-        in_processes = config.executor == "process"
-        method = processes.start_method(self._job.dataset.forkable) if in_processes else None
-        return Workers(self._job, config.workers, method, self._job.runs_user_code), snapshot
+        self.config = self._configure()
+        return self._started(self.config), snapshot
+
+    def _started(self, config: WorkerConfig) -> Workers:
+        if config.executor != "process":
+            return Workers(self.job, config.workers)
+        method = processes.start_method(self.job.dataset.forkable, config.start_method)
+        workers = Workers(self.job, config.workers, method, self.job.runs_user_code)
+        try:
+            workers.update(partial(methodcaller, "in_worker", count=len(workers), seed=self.seed))
+        except BaseException:
+            workers.close()
+            raise
+        return workers
 
     def _sent_again(self, workers: Workers) -> bool:
         if workers.start_method == "fork":
             return False
         try:
-            copies = [bytes(ForkingPickler.dumps(self._job)) for _ in range(len(workers))]
+            copies = [bytes(ForkingPickler.dumps(self.job)) for _ in range(len(workers))]
         except Exception:  # Locks and shared values travel only to a process that is starting.
             return False
-        for done in workers.update(lambda number: partial(_unpickled, copies[number])):
-            done.result()
+        count, seed = len(workers), self.seed
+        workers.update(lambda number: partial(_unpickled, copies[number], number, count, seed))
         return True
 
     def _keep(self, workers: Workers, snapshot: object, finished: bool) -> None:
@@ -93,7 +110,7 @@ class WorkerKeeper:
 
     def dataset_closed(self) -> None:
         """Idle processes would keep its files open."""
-        if self._idle is not None and self._job.snapshot() != self._snapshot:
+        if self._idle is not None and self.job.snapshot() != self._snapshot:
             self.close()
 
     def close(self) -> None:
@@ -102,5 +119,5 @@ class WorkerKeeper:
             idle.close()
 
 
-def _unpickled(data: bytes, stale: Job) -> Any:
-    return pickle.loads(data)
+def _unpickled(data: bytes, number: int, count: int, seed: int, stale: Job) -> Any:
+    return pickle.loads(data).in_worker(number, count, seed)

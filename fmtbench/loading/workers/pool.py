@@ -72,9 +72,10 @@ class Workers:
         with forks.openmp_guard(), buffers.lent_by(self._memory):
             return getattr(self.job, method)(*arguments)
 
-    def update(self, changes: Callable[[int], Callable[[Any], Any]]) -> list[Future[None]]:
+    def update(self, changes: Callable[[int], Callable[[Any], Any]]) -> None:
         """Replace each worker's job with what `changes(its number)` makes of it."""
-        return [w.submit(Task("update", (changes(n),))) for n, w in enumerate(self._workers)]
+        for done in [w.submit(Task("update", (changes(n),))) for n, w in enumerate(self._workers)]:
+            done.result()
 
     def cancel(self) -> None:
         """The calls that have not begun."""

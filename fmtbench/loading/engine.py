@@ -1,0 +1,57 @@
+"""What runs a pass for any loader: its workers, its ring, and the copy to the device."""
+
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+from fmtbench.loading.device import Copier, copied
+from fmtbench.loading.order.plan import Plan
+from fmtbench.loading.pipeline import Pipeline, Stats
+from fmtbench.loading.reuse.ring import Ring
+from fmtbench.loading.workers.keeper import WorkerKeeper
+
+
+class Engine:
+    def __init__(self, keeper: WorkerKeeper, copier: Callable[[], Copier | None]) -> None:
+        self.keeper, self._copier = keeper, copier
+        self._idle_ring: Ring | None = None
+        self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
+    def run(
+        self, feed: Callable[[Pipeline], Iterator[Any]], stats: Stats, read_ahead: bool
+    ) -> Generator[Any, None, None]:
+        """The batches that `feed` asks of a pipeline, on the device."""
+        ring, self._idle_ring = self._idle_ring or Ring(), None
+        with self.keeper.workers(read_ahead) as workers:
+            batches = feed(Pipeline(workers, self.keeper.config, stats, ring))
+            if (copier := self._copier()) is None:
+                yield from batches
+            else:
+                with closing(copied(batches, copier, stats)) as on_device:
+                    yield from on_device
+        # Not after a pass that was left early, whose last reads may still write to it.
+        self._idle_ring = ring
+
+    def run_plan(
+        self, plan: Plan, first: int, stats: Stats, scattered: bool
+    ) -> Generator[Any, None, None]:
+        """From batch `first` on. A `scattered` pass reads ahead, if it takes most samples."""
+        left = 1 - first / max(1, len(plan.sizes))
+        most = left * len(plan.fetch.indices) > len(self.keeper.job.dataset) / 2
+        return self.run(lambda pipeline: pipeline.planned(plan, first), stats, scattered and most)
+
+    def opened(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """A pass that `close` will end."""
+        self._passes.add(batches)
+        return batches
+
+    def close(self) -> None:
+        for batches in list(self._passes):
+            batches.close()
+        self.keeper.close()
+        self._idle_ring = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for a rank that is spawned, has no pass and no workers yet."""
+        return Engine, (self.keeper, self._copier)

@@ -1,0 +1,263 @@
+"""Where a loader stands: which epoch the next pass takes, and which of its batches."""
+
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core.errors import UsageError, require_whole
+from fmtbench.loading.order.plan import Plan
+from fmtbench.loading.order.planner import Planner
+from fmtbench.loading.order.ranks import Ranks, in_process_group
+from fmtbench.loading.order.user_sampler import EpochWatcher
+
+STATE_VERSION = 1
+
+# Gives the batches of a plan, from one number on.
+Run = Callable[[Plan, int], Generator[Any, None, None]]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The batches of an epoch that have been handed out: all before `first`, and those `ahead`."""
+
+    first: int = 0
+    ahead: frozenset[int] = frozenset()
+
+    def after(self, number: int) -> "Progress":
+        first, ahead = self.first, self.ahead | {number}
+        while first in ahead:
+            first, ahead = first + 1, ahead - {first}
+        return Progress(first, ahead)
+
+    def left(self, total: int) -> Iterator[int]:
+        return (number for number in range(self.first, total) if number not in self.ahead)
+
+    def __len__(self) -> int:
+        return self.first + len(self.ahead)
+
+
+class Epochs:
+    """Each pass takes a new epoch, unless it resumes one, or the pass before was only a look.
+
+    A look is a pass that is left after one batch. One rank alone may have taken it, so among
+    several ranks it leaves the epoch as it is, and the next pass opens with the following batch.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        identity: Callable[[], dict[str, Any]],
+        follows_group: bool,
+        sampler: object,
+    ) -> None:
+        """`identity` is what else saved state must match. The user may set `sampler`'s epoch."""
+        self.planner, self._identity = planner, identity
+        self._awaits_group = follows_group and not in_process_group()
+        self._watcher = EpochWatcher(sampler)
+        self._planned: tuple[Planner, Plan] | None = None
+        self._begin(0)
+
+    def _begin(self, epoch: int, chosen: bool = False) -> None:
+        self._epoch, self._progress, self._resuming = epoch, Progress(), False
+        # The progress at the start of the last pass, which also stands for that pass.
+        self._opened: Progress | None = None
+        # An epoch that the user chose is not moved by the first look at it.
+        self._looks, self._looks_alone = -chosen, 0
+        if self.planner.earlier:
+            self.planner = replace(self.planner, earlier=())
+
+    @property
+    def epoch(self) -> int:
+        self._follow()
+        return self._epoch
+
+    @property
+    def plan(self) -> Plan:
+        epoch, known = self.epoch, self._planned
+        if known is None or known[0] is not self.planner or known[1].seeds.epoch != epoch:
+            known = self._planned = self.planner, self._plan(self.planner, epoch)
+        return known[1]
+
+    def _plan(self, planner: Planner, epoch: int) -> Plan:
+        try:
+            return planner.plan(epoch)
+        finally:
+            self._watcher.note(ours=planner.sampler_epoch is None)
+
+    def _follow(self) -> None:
+        """Catch up with a process group that has been made, and with the user's sampler."""
+        if self._awaits_group and in_process_group():
+            self._awaits_group, before = False, self.planner.division.world_size
+            ranks = Ranks.of(None, None, self.planner.ranks.uneven)
+            self.planner = replace(self.planner, ranks=ranks)
+            if self._resuming:
+                self._divide_rest(before)
+            elif self._looks_alone:
+                self._begin(self._epoch - self._looks_alone)
+        chosen = self._watcher.chosen()
+        if chosen is not None and not (self._resuming and chosen == self.planner.sampler_epoch):
+            self._choose(chosen)
+            if self.planner.has_sampler:
+                self.planner = replace(self.planner, sampler_epoch=chosen)
+            self._watcher.note(ours=not self.planner.has_sampler)
+
+    def set_epoch(self, epoch: int) -> None:
+        require_whole("epoch", epoch, 0)
+        self._follow()
+        if self.planner.sampler_epoch is not None and not (self._resuming and epoch == self._epoch):
+            self.planner = replace(self.planner, sampler_epoch=None)
+        self._choose(int(epoch))
+
+    def _choose(self, epoch: int) -> None:
+        if epoch != self._epoch or not self._resuming:
+            self._begin(epoch, chosen=True)
+
+    def batches(self, run: Run) -> Generator[tuple[Plan, int, Any], None, None]:
+        """One pass, with each batch's plan and number. Its epoch is settled at the first batch."""
+        self._leave_last_pass()
+        plan, self._resuming = self.plan, False
+        opened = self._opened = replace(self._progress)
+        left = opened.left(len(plan.sizes))
+        opening = next(islice(left, self._looks, None)) if self._looks > 0 else None
+        with closing(_numbered(run, plan, opened, opening)) as numbered:
+            for number, batch in numbered:
+                # An earlier pass that is still open no longer moves the position.
+                if self._opened is opened:
+                    self._progress = self._progress.after(number)
+                yield plan, number, batch
+        if self._opened is opened:
+            self._begin(self._epoch + 1)
+
+    def _leave_last_pass(self) -> None:
+        epoch, opened = self.epoch, self._opened
+        if opened is None or len(self._progress) == len(opened):
+            return
+        left = len(self.plan.sizes) - len(opened)
+        if len(self._progress) > len(opened) + 1 or max(self._looks, 0) + 1 >= left:
+            self._begin(epoch + 1)
+        elif self._looks == 0 and not opened and self.planner.division.world_size == 1:
+            looks_alone = self._looks_alone + 1
+            self._begin(epoch + 1)
+            self._looks_alone = looks_alone
+        else:
+            self._progress = opened
+            self._looks += self._looks < 0 or self._is_shuffled()
+
+    def _is_shuffled(self) -> bool:
+        if not self.planner.has_sampler:
+            return self.planner.shuffle is not None
+        ours = self.plan.fetch.indices
+        return not np.array_equal(ours, self._plan(self.planner, self._epoch + 1).fetch.indices)
+
+    def state_dict(self) -> dict[str, Any]:
+        plan, planner = self.plan, self.planner
+        return {
+            "epoch": self._epoch,
+            "batch": self._progress.first,
+            "ahead": sorted(self._progress.ahead),
+            "sampler_epoch": planner.sampler_epoch,
+            "world_size": planner.ranks.world_size,
+            "divided_among": planner.division.world_size,
+            "earlier": [*map(list, planner.earlier)],
+        } | self._settings(plan)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not isinstance(state, dict) or not {"epoch", "batch", "world_size"} <= state.keys():
+            raise UsageError("This is not the result of a loader's state_dict().")
+        for name in ("epoch", "batch", "world_size"):
+            require_whole(f"The saved {name}", state[name], int(name == "world_size"))
+        self._follow()
+        earlier = tuple((int(world), int(batches)) for world, batches in state.get("earlier", ()))
+        planner = replace(self.planner, earlier=earlier, sampler_epoch=state.get("sampler_epoch"))
+        now = planner.division.world_size
+        same_group = state["world_size"] == planner.ranks.world_size
+        then = int(state.get("divided_among") or (now if same_group else state["world_size"]))
+        # A launcher has said that there are ranks, so their number may yet be the saved one.
+        if then != now and not (self._awaits_group and "WORLD_SIZE" in os.environ):
+            planner.require_elastic(then)
+        saved = self._plan(planner if then == now else planner.on_rank(0, then), state["epoch"])
+        require_same(state, self._settings(saved))
+        self._begin(state["epoch"], chosen=True)
+        self.planner, self._resuming = planner, True
+        self._progress = Progress(state["batch"], frozenset(state.get("ahead", ())))
+        self._divide_rest(then)
+
+    def _divide_rest(self, world_size: int) -> None:
+        """Of an epoch whose progress was counted on this many ranks."""
+        earlier, now = self.planner.earlier, self.planner.division.world_size
+        if world_size == now:
+            return
+        if self._progress.first:
+            earlier, self._progress = (*earlier, (world_size, self._progress.first)), Progress()
+        elif earlier and earlier[-1][0] == now:
+            earlier, self._progress = earlier[:-1], Progress(earlier[-1][1])
+        self.planner = replace(self.planner, earlier=earlier)
+
+    def _settings(self, plan: Plan) -> dict[str, Any]:
+        planner = self.planner
+        return {
+            "version": STATE_VERSION,
+            **self._identity(),
+            "seed": int(planner.seed),
+            "shuffle": planner.shuffle,
+            "batch_size": "varying" if callable(planner.batch_size) else int(planner.batch_size),
+            "reuse": int(planner.reuse.times) if planner.reuse else 1,
+            "drop_last": bool(planner.drop_last),
+            "uneven": planner.ranks.uneven,
+            "keep_length": bool(planner.reuse and planner.reuse.keep_length),
+            "order (sampler, weights, pairs, batch sizes or capacity)": plan.digest,
+        }
+
+
+def require_same(state: dict[str, Any], settings: dict[str, Any]) -> None:
+    for name, ours in settings.items():
+        if state.get(name) != ours:
+            raise UsageError(
+                f"The saved state is for another {name}: {state.get(name)!r}, where this loader "
+                f"has {ours!r}. Build the loader as it was, or begin an epoch afresh with "
+                "set_epoch()."
+            )
+
+
+def _numbered(
+    run: Run, plan: Plan, done: Progress, opening: int | None
+) -> Generator[tuple[int, Any], None, None]:
+    if opening is not None:
+        with closing(run(plan, opening)) as batches:
+            batch = next(batches)
+        yield opening, batch
+    with closing(run(plan, done.first)) as batches:
+        for number, batch in enumerate(batches, done.first):
+            if number != opening and number not in done.ahead:
+                yield number, batch
+
+
+class EpochSampler:
+    """`loader.sampler`, where frameworks look for `set_epoch`. It stands for any given sampler."""
+
+    def __init__(self, epochs: Epochs) -> None:
+        self._epochs = epochs
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epochs.set_epoch(epoch)
+
+    @property
+    def epoch(self) -> int:
+        return self._epochs.epoch
+
+    def __len__(self) -> int:
+        return len(self._epochs.plan.fetch.indices)
+
+    def __iter__(self) -> Iterator[int]:
+        """This rank's samples, in the order in which they are read."""
+        return map(int, self._epochs.plan.fetch.indices)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._epochs.planner.sampler, name)

@@ -211,7 +211,8 @@ def test_spawned_workers():
 
 def test_what_it_cannot_honour_is_refused_by_name():
     class Stream(data.IterableDataset):
-        pass
+        def __iter__(self):
+            yield 1
 
     with pytest.raises(fmtbench.UnsupportedError, match="Stream is an IterableDataset"):
         DataLoader(Stream())
@@ -251,7 +252,7 @@ def test_a_resumed_pass_is_the_rest(order, workers):
         assert values_of(resumed) == batches[done:]
     assert len(values_of(resumed)) == len(batches)
     with pytest.raises(fmtbench.UsageError, match=r"another samples|kind of order"):
-        DataLoader(range(12), 2).load_state_dict(states[0])
+        DataLoader(range(12), loader.batch_size or 1).load_state_dict(states[0])
 
 
 def as_tensor(image):

@@ -2,23 +2,13 @@
 
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from fmtbench.cli.options import (
-    Charset,
-    Classes,
-    Columns,
-    Fields,
-    Fit,
-    Masks,
-    Mode,
-    PickleProtocol,
-    Root,
-    Size,
-    listed,
-)
+from fmtbench.cli import options
+from fmtbench.cli.options import listed
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.formats import EVERY_FORMAT, FORMATS
@@ -35,8 +25,8 @@ def convert(
     format: Annotated[
         list[str] | None, listed(f"Of {', '.join(EVERY_FORMAT)}. Default: the first five.")
     ] = None,
-    size: Size = None,
-    fit: Fit = "stretch",
+    size: options.Size = None,
+    fit: options.Fit = "stretch",
     encoding: Annotated[
         str | None,
         Option(
@@ -44,14 +34,14 @@ def convert(
             help="raw, original, jpeg or png. Default: raw with --size, else original.",
         ),
     ] = None,
-    mode: Mode = None,
-    classes: Classes = None,
-    columns: Columns = None,
-    masks: Masks = None,
-    root: Root = None,
-    charset: Charset = None,
-    fields: Fields = None,
-    pickle_protocol: PickleProtocol = None,
+    mode: options.Mode = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    masks: options.Masks = None,
+    root: options.Root = None,
+    charset: options.Charset = None,
+    fields: options.Fields = None,
+    pickle_protocol: options.PickleProtocol = None,
     keep_order: Annotated[
         bool, Option("--keep-order", help="Store in the source's order.")
     ] = False,
@@ -72,36 +62,15 @@ def convert(
     Example:
       fmtbench convert photos data --format hdf5,lmdb --size 64
     """
+    # Each flag is the function's argument of the same name.
+    arguments: dict[str, Any] = locals() | {"formats": format or FORMATS}
+    del arguments["format"]
     from fmtbench.cli.progress import Progress
     from fmtbench.conversion.convert import convert
 
     try:
         with Progress() as progress:
-            result = convert(
-                source,
-                out,
-                formats=format or FORMATS,
-                size=size,
-                fit=fit,
-                encoding=encoding,
-                mode=mode,
-                classes=classes,
-                columns=columns,
-                masks=masks,
-                root=root,
-                charset=charset,
-                keep_order=keep_order,
-                seed=seed,
-                shards=shards,
-                on_error=on_error,
-                resume=resume,
-                overwrite=overwrite,
-                workers=workers,
-                fields=fields,
-                pickle_protocol=pickle_protocol,
-                scheduler=scheduler,
-                progress=lambda done, total: progress("Converting", done, total),
-            )
+            result = convert(**arguments, progress=partial(progress, "Converting"))
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to finish.", file=sys.stderr)
         raise Exit(130) from None
@@ -109,7 +78,6 @@ def convert(
 
 
 def _summary(result: "Conversion") -> list[str]:
-
     classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
     samples = counted(result.count, "sample")
     lines = [f"Converted {samples} ({classes}) in {show_seconds(result.seconds)}."]

@@ -5,20 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.cli.options import (
-    Charset,
-    Classes,
-    Columns,
-    Fields,
-    Fit,
-    Masks,
-    Mode,
-    PickleProtocol,
-    Root,
-    Size,
-    listed,
-    whole_numbers,
-)
+from fmtbench.cli import options
+from fmtbench.cli.options import listed, whole_numbers
 from fmtbench.core.text import names_in
 from fmtbench.core.units import parse_seconds
 from fmtbench.formats import EVERY_FORMAT
@@ -52,16 +40,16 @@ def run(
         Listed,
         listed("Across epochs, of none, ram, disk, preload; ram:65% limits it. Default: none."),
     ] = None,
-    size: Size = None,
-    fit: Fit = "stretch",
-    mode: Mode = None,
-    classes: Classes = None,
-    columns: Columns = None,
-    masks: Masks = None,
-    root: Root = None,
-    charset: Charset = None,
-    fields: Fields = None,
-    pickle_protocol: PickleProtocol = None,
+    size: options.Size = None,
+    fit: options.Fit = "stretch",
+    mode: options.Mode = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    masks: options.Masks = None,
+    root: options.Root = None,
+    charset: options.Charset = None,
+    fields: options.Fields = None,
+    pickle_protocol: options.PickleProtocol = None,
     encoding: Annotated[
         Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
     ] = None,
@@ -114,7 +102,7 @@ def run(
         storages=tuple(storage or default.storages),
         formats=names_in(format or ()),
         readers=names_in(reader or default.readers),
-        reuse=whole_numbers("--reuse", names_in(reuse)) if reuse else default.reuse,
+        reuse=whole_numbers("--reuse", reuse) if reuse else default.reuse,
         shuffles=names_in(shuffle or ()),
         page_caches=names_in(page_cache or default.page_caches),
         caches=names_in(cache or default.caches),
@@ -129,7 +117,7 @@ def run(
         device=device,
         step_time=None if step_time is None else parse_seconds(step_time),
         budget=None if budget is None else parse_seconds(budget),
-        clients=whole_numbers("--clients", names_in(clients)) if clients else default.clients,
+        clients=whole_numbers("--clients", clients) if clients else default.clients,
         pickle_protocol=pickle_protocol,
     )
     from fmtbench.cli.running import carry_out

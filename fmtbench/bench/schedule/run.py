@@ -1,0 +1,161 @@
+"""`fmtbench run`: from settings to a results file."""
+
+import json
+import math
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from fmtbench.bench.data.copies import Data, size_of
+from fmtbench.bench.data.origin import origin_of
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.file import NOT_RUN, OK, RESULTS, CaseResult, DataInfo, Results
+from fmtbench.bench.results.machine import describe_machine, library_versions, machines
+from fmtbench.bench.schedule.budget import Forecast, within_budget
+from fmtbench.bench.schedule.cases import plan_cases, sizing_for
+from fmtbench.bench.schedule.scheduler import TIMEOUT_SECONDS, Progress, Scheduler
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
+from fmtbench.bench.schedule.utilisation import measure_utilisation
+from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.storage.deploy import deploy, why_unavailable, with_fallback
+from fmtbench.bench.storage.probe import describe_storage
+from fmtbench.bench.storage.scratch import local_home
+from fmtbench.bench.storage.spec import Storage, parse_storages
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.spec import Case, Sizing
+from fmtbench.bench.trial.stages import copy_rate
+from fmtbench.core.errors import Error, UsageError
+from fmtbench.core.urls import Url
+from fmtbench.loading.device import resolve
+
+
+class Run:
+    """Building one checks the arguments and lists the source. `measure` does the work."""
+
+    def __init__(self, settings: RunSettings, earlier: Results | None = None) -> None:
+        """With `earlier`, it goes on from those results."""
+        self._deadline = time.monotonic() + (settings.budget or math.inf)
+        self.storages = [*map(with_fallback, parse_storages(settings.storages))]
+        self.device = resolve(settings.device)
+        for storage in (each for each in self.storages if each.path is None and machines() > 1):
+            raise UsageError(
+                f"Ranks on other machines cannot read {storage.name}. Give --storage a bucket, or "
+                "a path that they all have mounted."
+            )
+        self.results: Results | None = None
+        self._origin, self._earlier = origin_of(settings), earlier
+        outline = self._origin.outline
+        if earlier is not None:
+            if earlier.settings.get("budget"):
+                settings = replace(settings, seconds=earlier.settings["seconds"])
+                outline = outline.with_count(min(outline.count, earlier.data.count))
+            then = asdict(RunSettings()) | earlier.settings | {"budget": settings.budget}
+            _require_same("setting", then, asdict(settings))
+        elif settings.budget:
+            left = self._deadline - time.monotonic()
+            settings, outline = within_budget(settings, self.storages, outline, left)
+        self.settings, self._origin.outline = settings, outline
+        self.forecast = Forecast.of(settings, self.storages, outline)
+
+    @property
+    def succeeded(self) -> bool:
+        """Something was measured, and whatever was not was impossible rather than wrong."""
+        cases = self.results.all_cases if self.results else []
+        statuses = {case.outcome for case in cases}
+        return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
+
+    def measure(self, out: Path, progress: Progress, group: TorchrunGroup | None = None) -> None:
+        with ExitStack() as stack:
+            data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
+            sizing, local = sizing_for(self.settings, data), local_home(data.folder, out)
+            cases = [
+                (case, CaseResult(**case.describe()))
+                for case in plan_cases(self.settings, self.storages, data.copies)
+            ]
+            results, folders = self._begin(data, sizing, cases), {}
+            for storage in self.storages:
+                progress(f"Preparing {storage.name}", 0, 0)
+                results.storages.append(describe_storage(storage, data.folder, local))
+                if reason := _why_unsupported(storage, data) or why_unavailable(storage):
+                    for result in (r for c, r in cases if c.storage is storage and not r.trials):
+                        result.status = f"unavailable: {reason}"
+                else:
+                    size = size_of(data.copies)
+                    folders[storage.name] = deploy(data.folder, data.files(), size, storage, stack)
+            self.results = results
+            results.write(out / RESULTS)
+            scheduler = Scheduler(
+                self.settings, data, sizing, folders, local, self._deadline, group
+            )
+            cases = [pair for pair in cases if pair[0].storage.name in folders]
+            scheduler.run(cases, progress, lambda: results.write(out / RESULTS))
+            if self.settings.step_time and time.monotonic() < self._deadline:
+                progress("Feeding a simulated accelerator", 0, 0)
+                _add_utilisation(results, scheduler, cases)
+
+    def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
+        facts = vars(data) | vars(sizing) | {"shape": data.shape or None}
+        facts |= {"name": self._origin.name, "split": self._origin.split}
+        results = Results(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=asdict(self.settings),
+            machine=describe_machine(self.device),
+            versions=library_versions(),
+            data=msgspec.convert(facts, DataInfo),
+            storages=[],
+            copies=[copy.describe() for copy in data.copies],
+            cases=[result for case, result in cases if not (case.extra or result.control)],
+            controls=[result for _, result in cases if result.control],
+            extras=[result for case, result in cases if case.extra],
+        )
+        if self._earlier is not None:
+            _take_over(self._earlier, results)
+        if self.device.type != "cpu":
+            batch = (self.settings.device, sizing.batch_size, data.decoded_bytes)
+            with suppress(TrialError):
+                results.copy_rate = in_fresh_process(copy_rate, batch, TIMEOUT_SECONDS)
+        return results
+
+
+def _why_unsupported(storage: Storage, data: Data) -> str | None:
+    over_http = storage.over_http or isinstance(storage.path, Url)
+    if over_http and any(copy.catalog for copy in data.copies):
+        return "another tool's dataset cannot be read over HTTP; convert it"
+    return None
+
+
+def _require_same(what: str, earlier: dict[str, object], now: dict[str, object]) -> None:
+    earlier, now = json.loads(json.dumps([earlier, now]))  # Tuples become lists, as in the file.
+    for name, value in now.items():
+        if earlier.get(name) != value:
+            raise Error(
+                f"Cannot resume: the {what} {name!r} was {earlier.get(name)}, and is now {value}. "
+                "Put it back, or pass --overwrite to start again."
+            )
+
+
+def _take_over(earlier: Results, results: Results) -> None:
+    """Cases that failed are tried afresh."""
+    for what, parts in (("machine's", "machine"), ("version of", "versions")):
+        _require_same(what, getattr(earlier, parts), getattr(results, parts))
+    then, now = (
+        asdict(r.data) | {"sizes": [c.sample_bytes for c in r.copies]} for r in (earlier, results)
+    )
+    _require_same("data's", then, now)
+    for old, new in zip(earlier.all_cases, results.all_cases, strict=True):
+        if old.status == OK:
+            vars(new).update(vars(old))
+
+
+def _add_utilisation(
+    results: Results, scheduler: Scheduler, cases: list[tuple[Case, CaseResult]]
+) -> None:
+    for advice in advise(results):
+        for case, result in cases:
+            chosen = result is advice.choice.case
+            if chosen or (advice.baseline and result is advice.baseline.case):
+                results.feeding += measure_utilisation(scheduler, case, result, climb=chosen)

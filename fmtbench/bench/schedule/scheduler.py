@@ -1,0 +1,126 @@
+"""Running the cases: check each reader, search for its settings, and interleave the trials."""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fmtbench.bench.data.copies import Data
+from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
+from fmtbench.bench.schedule.clients import attempt
+from fmtbench.bench.schedule.search import Search
+from fmtbench.bench.schedule.torchrun import TorchrunGroup
+from fmtbench.bench.settings import NO_CACHE, RunSettings
+from fmtbench.bench.trial.client import verify
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
+from fmtbench.core.urls import Place
+
+# A trial counts as hung after this long, plus the time that its samples would take at a crawl.
+TIMEOUT_SECONDS = 60.0
+CRAWL_SAMPLES_PER_SECOND = 20
+# The first trial of a case, with its check and its search, takes about this many later ones.
+_FIRST_TRIAL_WEIGHT = 2
+
+# Called with what is being done, the steps done and the steps in all.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass
+class Scheduler:
+    settings: RunSettings
+    data: Data
+    sizing: Sizing
+    # The data folder on each storage that can be used.
+    folders: dict[str, Place]
+    # On a local disk, for caches that are files.
+    local: Path
+    # On the monotonic clock. No trial begins after it.
+    deadline: float = math.inf
+    group: TorchrunGroup | None = None
+    _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
+    _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
+
+    def run(
+        self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]
+    ) -> None:
+        """Brings each case up to its number of trials, so it also finishes an earlier run."""
+        done, total = 0, len(cases) * (self.settings.repeats + _FIRST_TRIAL_WEIGHT - 1)
+        for repeat in range(self.settings.repeats):
+            for case, result in cases:
+                if time.monotonic() > self.deadline:
+                    return
+                progress("Measuring", done, total)
+                done += 1 if repeat else _FIRST_TRIAL_WEIGHT
+                if result.status in (OK, NOT_RUN) and len(result.trials) == repeat:
+                    try:
+                        result.trials.append(self._next_trial(case, result))
+                        result.status = OK
+                    except TrialError as error:
+                        result.status = str(error)
+                    save()
+            # A new order each time, so that drift in the machine lands on no case in particular.
+            cases = random.Random(repeat).sample(cases, len(cases))
+
+    def _next_trial(self, case: Case, result: CaseResult) -> Trial:
+        if not result.trials:
+            result.decode_rate, search = self._verify(case), self._search(case)
+            setup, rate = search.best
+            result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
+            result.setup = asdict(setup)
+            result.samples = search.samples_for(setup, rate * self.settings.seconds)
+        spec = self.spec(case, Setup(**result.setup), result.samples)
+        return self.attempt(replace(spec, seed=len(result.trials) + 1))
+
+    def spec(self, case: Case, setup: Setup, samples: int) -> TrialSpec:
+        return TrialSpec(
+            case,
+            setup,
+            self.sizing,
+            data=self.folders[case.storage.name],
+            loader_size=self.data.loader_size,
+            device=self.settings.device,
+            samples=samples,
+            seconds=self.settings.seconds,
+            seed=0,
+            local=self.local,
+        )
+
+    def attempt(self, spec: TrialSpec) -> Trial:
+        return attempt(spec, _timeout(spec), self.group)
+
+    def _verify(self, case: Case) -> float | None:
+        key = (case.copy.folder, case.reader)
+        if key not in self._verified:
+            spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
+            try:
+                self._verified[key] = in_fresh_process(verify, spec, _timeout(spec))
+            except TrialError as error:
+                self._verified[key] = error
+        if isinstance(outcome := self._verified[key], TrialError):
+            raise outcome
+        return outcome
+
+    def _search(self, case: Case) -> Search:
+        """Cases that differ only in reuse or cache share one, so that it is all that differs."""
+        case = replace(case, cache=NO_CACHE)
+        key = (*replace(case, reuse=1).describe().values(),)
+
+        def briefly(setup: Setup, samples: int) -> Trial:
+            spec = self.spec(case, setup, samples)
+            return self.attempt(replace(spec, seconds=spec.seconds / 3))
+
+        if key not in self._searches:
+            search = Search(case, self.sizing, self.settings.seconds, briefly)
+            search.run()
+            self._searches[key] = search
+        return self._searches[key]
+
+
+def _timeout(spec: TrialSpec) -> float:
+    steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
+    crawl = spec.samples / CRAWL_SAMPLES_PER_SECOND
+    return TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)

@@ -1,0 +1,86 @@
+"""A short search for each library reader's best settings, and for the length of its trials."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fmtbench import formats
+from fmtbench.bench.results.file import Trial
+from fmtbench.bench.trial.launcher import TrialError
+from fmtbench.bench.trial.spec import Case, Setup, Sizing
+from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
+from fmtbench.core.resources import usable_cores
+from fmtbench.formats.base import STREAMS, StreamReader
+from fmtbench.formats.streams import FrameworkReader
+from fmtbench.loading.workers.config import MOST_WORKERS
+
+
+class Search:
+    """`attempt` runs a trial with some settings and some number of samples."""
+
+    def __init__(
+        self, case: Case, sizing: Sizing, seconds: float, attempt: Callable[[Setup, int], Trial]
+    ) -> None:
+        self._case, self._sizing, self._attempt = case, sizing, attempt
+        self._seconds = seconds
+        self.tried: list[tuple[Setup, float]] = []
+        loose = case.reader == "direct" or case.copy.format == formats.FOLDER
+        self._reader = None if loose else formats.load(case.copy.format).reader
+        self._variants = self._reader.variants if self._reader and not case.copy.catalog else ()
+
+    @property
+    def best(self) -> tuple[Setup, float]:
+        return max(self.tried, key=lambda each: each[1])
+
+    def run(self) -> None:
+        if self._case.reader == "direct":
+            # As users get it. Only the library readers are helped.
+            self._try(Setup())
+            return
+        cores = min(usable_cores(), MOST_WORKERS)
+        many = cores if self._case.warm else min(4 * cores, MOST_WORKERS)
+        setups = [Setup(cores, "process"), Setup(many, "process"), Setup(0, "thread")]
+        if self._reader is not None:
+            setups.append(Setup(many, "thread"))
+        if self._reader is not None and issubclass(self._reader, FrameworkReader):
+            # It has threads of its own, and each process would take seconds to import it.
+            setups = [Setup(cores, "thread"), Setup(STREAMS, "thread"), Setup(0, "thread")]
+        for setup in setups:
+            self._try(setup)
+        for options in self._variants[1:]:
+            # Without readahead, say, more workers may be needed to keep storage busy.
+            for setup in (self.best[0], Setup(many, "process")):
+                self._try(replace(setup, options=dict(options)))
+        # While latency is the limit, more workers keep paying.
+        before = self.tried[0][1]
+        while self.best[0].workers == many < MOST_WORKERS and self.best[1] > 1.5 * before:
+            before, many = self.best[1], min(2 * many, MOST_WORKERS)
+            self._try(replace(self.best[0], workers=many))
+
+    def _try(self, setup: Setup) -> None:
+        if any(setup == tried for tried, _ in self.tried):
+            return
+        wanted = self._seconds / 3
+        samples = self.samples_for(setup, self.best[1] * wanted / 2 if self.tried else 0)
+        try:
+            trial = self._attempt(setup, samples)
+            longer = self.samples_for(setup, trial.fresh_rate * wanted)
+            if trial.seconds < wanted / 2 and longer > samples:
+                trial = self._attempt(setup, longer)
+        except TrialError as error:
+            # One setting may run out of memory. Wrong data is wrong under any.
+            if not self.tried or str(error).startswith("failed check"):
+                raise
+            self.tried.append((setup, 0.0))
+        else:
+            self.tried.append((setup, trial.fresh_rate))
+
+    def samples_for(self, setup: Setup, wanted: float) -> int:
+        """Whole rounds of work for every worker, and at least two, or the tail would weigh."""
+        workers = max(2, usable_cores() if setup.workers is None else setup.workers)
+        unit, least = workers * self._sizing.batch_size, 2
+        if self._reader is not None and issubclass(self._reader, StreamReader):
+            # A part that is read whole should be used whole.
+            part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.copy.sample_bytes) + 1)
+            unit, least = STREAMS * max(part, self._sizing.batch_size), 1
+        unit, count = unit * self._case.clients, len(self._case.copy.checksums)
+        return min(count - count % self._case.clients, unit * max(least, round(wanted / unit)))

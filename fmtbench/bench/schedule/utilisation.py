@@ -1,0 +1,43 @@
+"""How busy a simulated accelerator stays, and the least reuse that keeps it busy enough."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fmtbench.bench.results.file import CaseResult, Utilisation
+from fmtbench.bench.schedule.scheduler import Scheduler
+from fmtbench.bench.settings import BUSY_ENOUGH
+from fmtbench.bench.trial.launcher import TrialError
+from fmtbench.bench.trial.spec import Case, Setup, Sizing
+
+MOST_REUSE = 32
+# Long against the time that the ring takes to fill and to drain.
+_FETCHED_BATCHES, _MOST_SECONDS = 48, 15.0
+
+
+def measure_utilisation(
+    scheduler: Scheduler, case: Case, result: CaseResult, climb: bool
+) -> Iterator[Utilisation]:
+    """With no reuse, and if `climb`, with more and more until the mark is reached."""
+    step, batch = scheduler.settings.step_time, scheduler.sizing.batch_size
+    count = scheduler.data.count // case.clients
+    assert step is not None
+    reuse = 1
+    while reuse <= (MOST_REUSE if climb else 1):
+        batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / (step * reuse))))
+        samples = case.clients * min(count, batches * batch)
+        spec = scheduler.spec(replace(case, reuse=reuse), Setup(**result.setup), samples)
+        # The least ring that works, because a short trial would spend its time filling a large one.
+        sizing = Sizing(batch, min(count, 2 * (reuse + 1) * batch)) if reuse > 1 else spec.sizing
+        try:
+            trial = scheduler.attempt(replace(spec, sizing=sizing, step_time=step, seconds=0))
+        except TrialError:
+            return
+        busy = trial.utilisation or 0.0
+        yield Utilisation(
+            case.storage.name, result.format, result.encoding, result.reader, reuse, busy
+        )
+        if busy >= BUSY_ENOUGH:
+            return
+        # Reuse multiplies utilisation at best, so any amount below this one would fail too.
+        reuse = max(reuse + 1, math.floor(BUSY_ENOUGH / busy) if reuse == 1 else 0)

@@ -1,0 +1,132 @@
+"""Timing one epoch of a loader."""
+
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Protocol
+
+import psutil
+import torch
+
+from fmtbench.core.columns import Array
+from fmtbench.loading.device import synchronize
+
+_MEMORY_CHECKS = 6
+
+
+class TimedLoader(Protocol):
+    """All that a trial needs of a loader. A batch is a dict of tensors, with the key "index"."""
+
+    device: torch.device
+
+    @property
+    def workers(self) -> int: ...
+
+    @property
+    def executor(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def epoch_batches(self, ready: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        """One epoch. It calls `ready` when its workers are up, and before it reads anything."""
+
+
+@dataclass
+class Epoch:
+    # How long it waited for the other clients, and when the clock then started.
+    waited: float = 0.0
+    start: float = 0.0
+    # When each batch came, and when the step on the last one ended.
+    arrivals: list[float] = field(default_factory=list)
+    end: float = 0.0
+    step_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    memory_bytes: int = 0
+    indices: list[Array] = field(default_factory=list)
+    # A few whole batches. More would change how memory is allocated, and with it the speed.
+    kept: list[Any] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+def time_epoch(loader: TimedLoader, step_time: float | None, wait: Callable[[], None]) -> Epoch:
+    """`step_time` puts a simulated accelerator behind the loader. `wait` precedes any read."""
+    epoch, indices, last, keep = Epoch(), [], len(loader) - 1, 0
+    # What this function holds is not the loader's memory. From processes it is shared memory.
+    workers, ours, held = list[psutil.Process](), psutil.Process(), 0
+    every = max(1, last // _MEMORY_CHECKS)
+
+    def start_clock() -> None:
+        workers.extend(_workers())
+        arrived = perf_counter()
+        wait()
+        epoch.start = perf_counter()
+        epoch.waited = epoch.start - arrived
+
+    synchronize(loader.device)
+    cpu, forked_at = _usage()[0], private_bytes(ours)
+    for number, batch in enumerate(loader.epoch_batches(start_clock)):
+        if number >= last:
+            synchronize(loader.device)
+        epoch.arrivals.append(perf_counter())
+        if step_time:
+            time.sleep(step_time)
+            epoch.step_seconds += perf_counter() - epoch.arrivals[-1]
+        epoch.end = perf_counter()
+        indices.append(batch["index"])
+        if number % every == 0:
+            grown = sum(max(0, private_bytes(worker) - forked_at) for worker in workers)
+            private = private_bytes(ours) + grown - (0 if workers else held)
+            epoch.memory_bytes = max(epoch.memory_bytes, private)
+        if number in (keep, last):
+            epoch.kept.append(batch)
+            held += sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu)
+            keep = 4 * keep + 3
+        if number == last and workers:  # Slow to ask, so only once the clock has stopped.
+            epoch.memory_bytes += max(0, sum(map(_shared_bytes, [ours, *workers])) - held)
+    epoch.cpu_seconds = _usage()[0] - cpu
+    epoch.indices = [index.cpu().numpy() for index in indices]
+    return epoch
+
+
+def private_bytes(process: psutil.Process) -> int:
+    """Resident memory, less mapped files, which belong to the page cache."""
+    with suppress(psutil.Error):
+        memory = process.memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+    return 0
+
+
+def _shared_bytes(process: psutil.Process) -> int:
+    """Its share of the shared memory that it maps, where Linux tells."""
+    with suppress(OSError, IndexError):
+        summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        return 1024 * int(summary.partition("Pss_Shmem:")[2].split()[0])
+    return 0
+
+
+def _workers() -> list[psutil.Process]:
+    return [psutil.Process(child.pid) for child in multiprocessing.active_children()]
+
+
+def _usage() -> tuple[float, int]:
+    """CPU seconds and bytes from storage, of this process and its workers, finished or not."""
+    seconds, read = 0.0, 0
+    for worker in _workers():
+        with suppress(psutil.Error, AttributeError):  # macOS does not count a process's reads.
+            seconds += sum(worker.cpu_times()[:2])
+            read += worker.io_counters().read_bytes
+    for usage in map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)):
+        seconds, read = seconds + usage.ru_utime + usage.ru_stime, read + 512 * usage.ru_inblock
+    return seconds, read
+
+
+def bytes_read() -> int:
+    return _usage()[1]

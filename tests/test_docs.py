@@ -3,6 +3,7 @@
 import re
 import shlex
 from importlib.util import find_spec
+from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,14 @@ def test_the_api_page_names_all_that_is_public():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+PUBLIC = [getattr(home, name) for home in (fmtbench, fmtbench.transforms) for name in home.__all__]
+
+
+@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
+def test_docstrings_explain_every_argument(public):
+    assert public.__doc__
+    is_error = isinstance(public, type) and issubclass(public, Exception)
+    for name in () if is_error or public is fmtbench.Dataset else signature(public).parameters:
+        assert re.search(rf"^ +\**{name}: \S", public.__doc__, re.MULTILINE), name

@@ -36,8 +36,10 @@ _RUN_SAMPLES = 1024
 def concat(datasets: Sequence[Any], weights: Sequence[float] | None = None) -> Dataset:
     """Datasets of any formats and encodings, end to end, with their classes merged by name.
 
-    With `weights`, a shuffled epoch keeps its length and takes that share from each dataset,
-    repeating samples or leaving some out.
+    Args:
+        datasets: The members, which must have the same fields.
+        weights: One for each member. A shuffled epoch then keeps its length and takes that share
+            from each, repeating samples or leaving some out.
     """
     members = [*map(as_dataset, datasets)]
     if not members:

@@ -16,6 +16,9 @@ class Pairs:
 
     The partner's fields come as `image2`, `label2` and `index2`, and `match` is 1 or 0. Under
     reuse or block shuffle, partners come from the samples being held, and cost no reading.
+
+    Args:
+        positive: The share of pairs whose two samples are of one class, from 0 to 1.
     """
 
     positive: float = 0.5

@@ -24,7 +24,12 @@ def _classes_of(dataset: Any) -> tuple[Array, Array]:
 
 
 class WeightedSampler(torch.utils.data.Sampler[int]):
-    """`count` draws with replacement, in proportion to a weight for each sample."""
+    """Draws samples with replacement.
+
+    Args:
+        weights: One for each sample, which is drawn in proportion to it.
+        count: How many draws make an epoch. The default is the number of samples.
+    """
 
     def __init__(self, weights: Sequence[float] | Array, count: int | None = None) -> None:
         self.weights = np.asarray(weights, np.float64)
@@ -43,7 +48,12 @@ class WeightedSampler(torch.utils.data.Sampler[int]):
 
 
 class ClassBalancedSampler(WeightedSampler):
-    """Draws every class equally often."""
+    """Draws every class equally often, with replacement.
+
+    Args:
+        dataset: Its labels are the classes.
+        count: How many draws make an epoch. The default is the number of samples.
+    """
 
     def __init__(self, dataset: Any, count: int | None = None) -> None:
         classes, sizes = _classes_of(dataset)
@@ -51,7 +61,14 @@ class ClassBalancedSampler(WeightedSampler):
 
 
 class PKSampler(torch.utils.data.Sampler[list[int]]):
-    """A batch sampler: `p` classes with `k` samples of each, repeated only if a class has fewer."""
+    """A batch sampler that takes a few samples from each of a few classes.
+
+    Args:
+        dataset: Its labels are the classes.
+        p: How many classes a batch has.
+        k: How many samples of each. They repeat only if a class has fewer.
+        batches: How many make an epoch. By default it has about as many samples as the dataset.
+    """
 
     def __init__(self, dataset: Any, p: int, k: int, batches: int | None = None) -> None:
         require_whole("p", p, 1)

@@ -27,9 +27,10 @@ _LENGTH_BYTES = 4
 class Cache:
     """Keep samples as they are first read, until full, and never evict. The order is unchanged.
 
-    `capacity` is a number of samples or a size such as "2GB", and None is the whole dataset. The
-    cache is in memory, for one loader. With `folder` it is a file there, which should be on a
-    local disk, and which ranks and later runs share.
+    Args:
+        capacity: A number of samples, or a size such as "2GB". None is the whole dataset.
+        folder: Where to keep the cache as a file, which ranks and later runs share. It should be
+            on a local disk. Without it the cache is in memory, for one loader.
     """
 
     capacity: int | str | None = None

@@ -23,11 +23,15 @@ def check_capacity(capacity: int | str | None) -> None:
 class Reuse:
     """Deliver each sample `times` times for one read from storage, never twice in a batch.
 
-    `capacity` is how much each rank may hold: a number of samples, or a size such as "2GB". The
-    default is 256 MB, or the least that works if that is more. `cache` holds "decoded" pixels,
-    which saves decoding too, or "encoded" bytes, of which more fit. `max_age` is the most batches
-    between a sample's first and last use. With `keep_length` an epoch is as long as without reuse,
-    and `times` epochs in a row cover the dataset.
+    Args:
+        times: How often each sample is delivered in an epoch.
+        capacity: How much each rank may hold: a number of samples, or a size such as "2GB". The
+            default is 256 MB, or the least that works if that is more.
+        cache: "decoded" holds pixels, which saves decoding too. "encoded" holds stored bytes, of
+            which more fit.
+        max_age: The most batches between a sample's first and last use.
+        keep_length: Whether an epoch is as long as without reuse, so that `times` epochs in a row
+            cover the dataset.
     """
 
     times: int = 4

@@ -230,7 +230,7 @@ def test_a_used_loader_can_be_sent_to_a_spawned_rank(many):
 
 def second_view(sample, rng):
     extra = {"view2": sample["image"].clone(), "valid_mask": sample["image"].clone()}
-    return sample | extra | {"weights": torch.ones(3, 2, 2)}
+    return sample | extra | {"weights": torch.ones(2, 2, 2)}
 
 
 @pytest.mark.parametrize("where", ["transform", "batch_transform"])
@@ -242,7 +242,7 @@ def test_every_image_is_flipped_padded_and_normalised(many, where):
     assert torch.equal(batch["view2"], batch["image"])
     assert torch.equal(batch["view2_size"], batch["image_size"])
     assert batch["valid_mask"].dtype == torch.uint8
-    assert torch.equal(batch["weights"], torch.ones(128, 3, 2, 2))
+    assert torch.equal(batch["weights"], torch.ones(128, 2, 2, 2))
 
 
 def test_fields_are_scaled_by_their_kind(tmp_path):

@@ -73,7 +73,7 @@ class _Connection(socketserver.StreamRequestHandler):
         path = os.path.join(self.server.root, *steps)
         allowed = method == b"GET" and secret.decode() == self.server.secret and b".." not in steps
         if not (allowed and os.path.isfile(path)):
-            self.wfile.write(b"HTTP/1.1 404 Not ForeignFiles\r\nContent-Length: 0\r\n\r\n")
+            self.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             return
         self.server.open(path)
         with open(path, "rb", buffering=0) as file:

@@ -214,7 +214,7 @@ def test_awkward_values(tmp_path, name, encoding):
 @pytest.mark.parametrize("encoding", ["raw", "original"])
 def test_many_chunks_and_files_in_one_shard(photos, tmp_path, monkeypatch, name, encoding):
     monkeypatch.setattr("fmtbench.conversion.shard.CHUNK_SAMPLES", 7)
-    monkeypatch.setattr("fmtbench.formats.spool.SLAB_BYTES", 5000)
+    monkeypatch.setattr("fmtbench.formats.arrays.SLAB_BYTES", 5000)
     monkeypatch.setattr("fmtbench.formats.mindrecord.write.PAGE_BYTES", 32768)
     monkeypatch.setattr("fmtbench.formats.zarr.write.CHUNK_BYTES", 5000)
     monkeypatch.setattr("fmtbench.formats.zarr.write.FILE_BYTES", 14000)

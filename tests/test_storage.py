@@ -9,15 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fmtbench
+from fmtbench.core.buffers import gather
 from fmtbench.core.index import RANGE
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
 from fmtbench.storage import pagecache
-from fmtbench.storage.disk import Disk
+from fmtbench.storage.disk import Disk, mount_of
 from fmtbench.storage.files import RangedFiles
-from fmtbench.storage.gather import gather
 from fmtbench.storage.handles import LIMIT
-from fmtbench.storage.mounts import mount_of
 
 
 def ranged(folder, contents, warm):

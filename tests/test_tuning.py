@@ -5,7 +5,7 @@ import torch
 
 import fmtbench
 from fmtbench.core import processes, resources
-from fmtbench.storage.mounts import Mount
+from fmtbench.storage.disk import Mount
 
 
 @pytest.mark.parametrize(

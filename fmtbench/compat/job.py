@@ -16,16 +16,11 @@ from torch.utils.data._utils.worker import _generate_state
 from fmtbench.compat.folder import ImageFolder, StackedItems
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.dataset.base import Dataset, wrapped_indices
-from fmtbench.dataset.wrapped import WrappedDataset
+from fmtbench.dataset.wrapped import WrappedDataset, items_of
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.reuse.ring import Rows
 from fmtbench.loading.workers.info import describe_worker
-
-
-def _items_of(dataset: Any, keys: Any) -> Any:
-    together = getattr(dataset, "__getitems__", None)
-    return together(keys) if together else [dataset[key] for key in keys]
 
 
 class Items(WrappedDataset):
@@ -35,7 +30,7 @@ class Items(WrappedDataset):
         self.inner, self.fields, self.classes = inner, {}, []
 
     def read(self, indices: Array) -> Columns:
-        return {"item": objects(_items_of(self.inner, indices.tolist()))}
+        return {"item": objects(items_of(self.inner, indices.tolist()))}
 
 
 def source_of(dataset: Any) -> Dataset:
@@ -98,9 +93,7 @@ class TorchJob(Job):
                 indices = wrapped_indices(keys, len(self.dataset))
                 return super().load(indices, seeds, number)
             start, keys = perf_counter(), keys.tolist() if self.planned else keys
-            batch = self._collated(
-                _items_of(self.items, keys) if self.batched else self.items[keys]
-            )
+            batch = self._collated(items_of(self.items, keys) if self.batched else self.items[keys])
             return Done(batch, decode_seconds=perf_counter() - start)
         except Exception as error:
             return Done(Failure(error))

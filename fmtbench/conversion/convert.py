@@ -18,11 +18,10 @@ from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import FITS, Resize, Size
 from fmtbench.core.text import names_in
 from fmtbench.core.urls import place_of
-from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
-from fmtbench.dataset.stored import ContainerDataset
+from fmtbench.dataset.converted import ContainerDataset, ConvertedDataset, ForeignDataset
 from fmtbench.formats import FORMATS
-from fmtbench.formats.discovery.identify import identify
+from fmtbench.formats.discovery.catalog import catalogs_of
+from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource

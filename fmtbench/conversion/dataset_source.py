@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.dataset.base import Dataset
-from fmtbench.dataset.stored import ContainerDataset
+from fmtbench.dataset.converted import ContainerDataset
 from fmtbench.dataset.subset import Subset
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.sources.objects import ObjectSource

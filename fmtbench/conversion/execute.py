@@ -23,14 +23,14 @@ from fmtbench.storage.stores import store_at
 Progress = Callable[[int, int], None]
 
 
-def write_shard(shard: Shard, progress: Callable[[int], None] | None = None) -> Finished:
+def write_shard(shard: Shard, progress: Callable[[int], None] = lambda count: None) -> Finished:
     """The task, wherever it runs."""
     try:
-        return shard.write(progress or (lambda count: None))
+        return shard.write(progress)
     except Error:
         raise
     except Exception as error:  # Each library reports a full disk in its own way.
-        raise write_failed(shard.out, error) from error
+        raise write_failed(shard.plan.out, error) from error
 
 
 def write_failed(out: Place, error: Exception) -> StorageError:
@@ -59,8 +59,7 @@ class _Job:
         self.done = np.frombuffer(mmap.mmap(-1, 8 * len(self.tasks)), np.int64)
 
     def shard(self, task: int) -> Shard:
-        plan, number = self.tasks[task]
-        return plan.shard(number, self.skip_errors, self.threads)
+        return Shard(*self.tasks[task], self.skip_errors, self.threads)
 
     def write(self, task: int) -> Finished:
         def progress(count: int) -> None:
@@ -120,7 +119,7 @@ def execute(
                     running[start(task)] = task
                 for future in wait(running, 0.1, FIRST_COMPLETED).done:
                     plan, number = tasks[task := running.pop(future)]
-                    plan.accept(number, _result(future))
+                    plan.accept(number, *_result(future))
                     job.done[task] = len(plan.shards[number])
                 progress(earlier + int(job.done.sum()), total)
         finally:

@@ -1,17 +1,21 @@
-"""How one source is divided into shards, and how much room they will take."""
+"""How one source is divided into shards, how much room they take, and which are finished."""
 
+import json
 import math
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from fmtbench import formats
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.shard import ATTEMPT, Finished, Receipt, Shard
 from fmtbench.conversion.staging import Staging, remove
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
@@ -19,8 +23,7 @@ from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
-from fmtbench.sources.base import Source
-from fmtbench.sources.fields import fields_of, require_pictures
+from fmtbench.sources.base import Source, fields_of, require_pictures
 
 SHARD_BYTES = 256 << 20
 # Bounds a worker's bookkeeping, and the work that an interruption loses.
@@ -28,6 +31,47 @@ SHARD_SAMPLES = 32_768
 # Readers that stream need several shards to shuffle and to use their workers.
 SMALLEST_SHARD = 256
 _WEIGHED = 24
+ATTEMPT = "attempt-"
+
+
+@dataclass
+class ShardStats:
+    """What became of a shard's samples."""
+
+    payload: int = 0
+    # For each field, up to two of the shapes seen: enough to tell whether they vary.
+    shapes: dict[str, list[list[int]]] = field(default_factory=dict)
+    recoloured: Counter[str] = field(default_factory=Counter)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    # All the work, and the part of it that only each format needed.
+    seconds: float = 0.0
+    own_seconds: dict[str, float] = field(default_factory=dict)
+    # For each format.
+    parts: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    files: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The formats whose values have no ranges.
+    unranged: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.own_seconds[name] = self.own_seconds.get(name, 0.0) + perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Written last and in one step, so a shard that has one is finished."""
+
+    path: Path
+
+    def stats(self) -> ShardStats:
+        return ShardStats(**json.loads(self.array("tally").tobytes()))
+
+    def array(self, name: str) -> Array:
+        with np.load(self.path) as archive:
+            array: Array = archive[name]
+        return array
 
 
 @dataclass(frozen=True)
@@ -78,7 +122,7 @@ class Plan:
             for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
                 with suppress(BadSampleError):
                     values = prepare(self.source, int(index), self.found, loose).values
-                    for name in (name for name, field in self.stored.items() if not field.dense):
+                    for name in (n for n, each in self.stored.items() if not each.dense):
                         sizes.setdefault(name, []).append(len(values[name]))
         return [float(np.mean(each)) for each in sizes.values()]
 
@@ -97,7 +141,7 @@ class Plan:
         return np.array_split(order, min(number, count))
 
     def receipt(self, number: int) -> Receipt:
-        return Receipt(self.staged / f"{self._stem(number)}.npz")
+        return Receipt(self.staged / f"{self.stem(number)}.npz")
 
     def unfinished(self) -> list[int]:
         return [n for n in range(len(self.shards)) if not self.receipt(n).path.exists()]
@@ -106,7 +150,7 @@ class Plan:
         """Clear away what shards that were cut short had written."""
         for attempt in self.staged.glob(f"{ATTEMPT}*"):
             remove(attempt)
-        stems = {self._stem(number) for number in self.unfinished()}
+        stems = {self.stem(number) for number in self.unfinished()}
         for name in self.settings.formats if stems else ():
             for path in (self.staged / name).iterdir():
                 if "-".join(path.name.partition(".")[0].split("-")[:2]) in stems:
@@ -117,30 +161,15 @@ class Plan:
         sample = sum(footprint(size) for footprint in footprints for size in self.value_bytes)
         return sample * sum(len(self.shards[number]) for number in self.unfinished())
 
-    def shard(self, number: int, skip_errors: bool, threads: int) -> Shard:
-        return Shard(
-            self.source.take(self.shards[number]),
-            self.found,
-            self.stored,
-            self.settings.writer_options(),
-            self.staged.absolute(),
-            self.out,
-            self.uploads,
-            self.split,
-            self._stem(number),
-            skip_errors,
-            threads,
-        )
-
-    def accept(self, number: int, finished: Finished) -> None:
+    def accept(self, number: int, receipt: bytes, folder: str | None) -> None:
         """Only here does a shard come to count, however many workers have had a try at it."""
-        if finished.attempt is not None:
-            attempt = self.staged / finished.attempt
+        if folder is not None:
+            attempt = self.staged / folder
             for name in self.settings.formats:
                 for path in (attempt / name).iterdir():
                     path.rename(self.staged / name / path.name)
             remove(attempt)
-        write_atomically(self.receipt(number).path, finished.receipt)
+        write_atomically(self.receipt(number).path, receipt)
 
-    def _stem(self, number: int) -> str:
+    def stem(self, number: int) -> str:
         return f"shard-{self.first + number:05d}"

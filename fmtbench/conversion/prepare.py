@@ -1,7 +1,5 @@
 """One sample, from the source to the values that every format stores."""
 
-import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,15 +66,6 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
     except SourceError as error:
         raise BadSampleError(str(error)) from error
     return prepared
-
-
-def values_checksum(values: Iterable[Any]) -> int:
-    total = 0
-    for value in values:
-        total = zlib.crc32(
-            value if isinstance(value, bytes) else np.ascontiguousarray(value).data, total
-        )
-    return total
 
 
 def _decoded(value: Any, field: Field) -> Any:

@@ -15,10 +15,10 @@ from fmtbench.conversion.staging import SKIPPED, STAGING, Staging, is_our_name
 from fmtbench.core.errors import DatasetError, StorageError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest
+from fmtbench.core.resources import cache_home
 from fmtbench.core.urls import Place, Url
 from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.engine import in_subprocess
-from fmtbench.storage.home import cache_home
 from fmtbench.storage.stores import store_at
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.conversion.prepare import BadSampleError, prepare, values_checksum
+from fmtbench.conversion.prepare import BadSampleError, prepare
+from fmtbench.core.columns import checksum
 from fmtbench.core.errors import DatasetError, cause
 from fmtbench.core.manifest import MANIFEST, File, is_intact
 from fmtbench.core.resources import usable_cores
@@ -75,7 +76,7 @@ def differences(folder: Place, source: Source) -> list[str]:
     extra, lacking = (
         {key for key, _ in one - other} for one, other in ((stored, wanted), (wanted, stored))
     )
-    unreadable = {key for key, checksum in wanted if checksum is None}
+    unreadable = {key for key, found in wanted if found is None}
     return [
         *(f"{key} differs from the source" for key in sorted(extra & lacking)),
         *(f"{key} is no longer in the source" for key in sorted(extra - lacking)),
@@ -86,12 +87,13 @@ def differences(folder: Place, source: Source) -> list[str]:
 
 def _checksum(dataset: ConvertedDataset, values: dict[str, Any]) -> int:
     """Of the pixels where we chose the encoder, since another version may write other bytes."""
-    return values_checksum(
+    compared = (
         values[name]
         if field.encoding == "original" or not isinstance(values[name], bytes)
         else codec.decode(values[name], field)
         for name, field in dataset.fields.items()
     )
+    return checksum(*compared)
 
 
 def _stored_checksums(dataset: ConvertedDataset) -> Iterator[int]:

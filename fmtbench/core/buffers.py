@@ -14,7 +14,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -51,18 +51,18 @@ class Slot:
     def __init__(self, size: int, descriptor: int | None = None) -> None:
         self.size, self.descriptor, self.number = size, descriptor, next(_numbers)
         # Called in reverse when the slot goes. It must hold nothing that refers to the slot.
-        self.cleanups: list[Callable[[], object]] = []
+        self.cleanups = ExitStack()
         self.page_locked = False
         if descriptor is None:
             pages = np.empty(size + mmap.PAGESIZE, np.uint8)
             self.address: int = pages.ctypes.data + -pages.ctypes.data % mmap.PAGESIZE
-            self.cleanups.append(lambda: pages)
+            self.cleanups.callback(lambda: pages)
         else:
             # Python's mmap would keep a descriptor open for each.
             protection = mmap.PROT_READ | mmap.PROT_WRITE
             self.address = address = libc.mmap(None, size, protection, mmap.MAP_SHARED, descriptor)
-            self.cleanups.append(lambda: libc.munmap(address, size))
-        weakref.finalize(self, _clean_up, self.cleanups).atexit = False
+            self.cleanups.callback(libc.munmap, address, size)
+        weakref.finalize(self, self.cleanups.close).atexit = False
         self.state = ctypes.c_uint8.from_address(self.address + size - 1)
         self.lease: Callable[[], Lease | None] = lambda: None
         self.last_request = 0
@@ -78,7 +78,7 @@ class Slot:
         else:
             descriptor = _sized_file(size)
             slot = cls(size, descriptor)
-            slot.cleanups.append(lambda: os.close(descriptor))
+            slot.cleanups.callback(os.close, descriptor)
             _shareable[slot.number] = slot
         slot.state.value = RETURNED
         return slot
@@ -92,11 +92,6 @@ class Slot:
 # Every slot of this process, and the shared ones that it made itself.
 _slots: "weakref.WeakValueDictionary[int, Slot]" = weakref.WeakValueDictionary()
 _shareable: "weakref.WeakValueDictionary[int, Slot]" = weakref.WeakValueDictionary()
-
-
-def _clean_up(cleanups: list[Callable[[], object]]) -> None:
-    for cleanup in reversed(cleanups):
-        cleanup()
 
 
 def _sized_file(size: int) -> int:
@@ -197,3 +192,21 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike, otherwise: Pool | None = Non
     if pool is None or nbytes < LEAST_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, pool.lend(nbytes))
+
+
+def gather(buffer: NDArray[Any], starts: NDArray[Any], length: int) -> NDArray[Any]:
+    """Rows from anywhere in a buffer, copied into one array."""
+    windows = np.ndarray((len(buffer) - length + 1, length), np.uint8, buffer, 0, (1, 1))
+    if len(starts) * length < LEAST_BYTES or not buffer.flags.writeable:
+        small: NDArray[Any] = windows[starts]
+        return small
+    import torch
+
+    # numpy cannot gather from such windows into given memory. In the main thread torch also
+    # spreads the copy over the cores, since one cannot fill the memory bus.
+    rows = empty((len(starts), length), np.uint8)
+    in_main = threading.current_thread() is threading.main_thread()
+    with forks.openmp_guard() if in_main else forks.single_threaded():
+        source, chosen = torch.from_numpy(windows), torch.from_numpy(starts)
+        torch.index_select(source, 0, chosen, out=torch.from_numpy(rows))
+    return rows

@@ -30,23 +30,17 @@ def plain(array: Array) -> Array:
     return array if usable else array.copy()
 
 
-def checksum(array: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).data)
+def checksum(*values: Any) -> int:
+    """Of some arrays and bytes, end to end."""
+    total = 0
+    for value in values:
+        data = value if isinstance(value, bytes) else np.ascontiguousarray(value).data
+        total = zlib.crc32(data, total)
+    return total
 
 
 def take(columns: Columns, rows: Array | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
-
-
-def _put(target: Columns, capacity: int, rows: Array, columns: Columns) -> None:
-    """Scatter into `target`, whose columns are made on first use and stay dense while they can."""
-    for name, column in columns.items():
-        if name not in target:
-            target[name] = buffers.empty((capacity, *column.shape[1:]), column.dtype)
-        held = target[name]
-        if (held.shape[1:], held.dtype) != (column.shape[1:], column.dtype):
-            target[name], column = as_objects(held), as_objects(column)
-        target[name][rows] = column
 
 
 def as_objects(column: Array) -> Array:
@@ -55,10 +49,16 @@ def as_objects(column: Array) -> Array:
 
 
 def merge(count: int, pieces: Iterable[tuple[Array, Columns]]) -> Columns:
-    """Join pieces, each given with the rows that it fills in the result."""
+    """Join pieces, each given with the rows that it fills. Columns stay dense while they can."""
     merged: Columns = {}
     for rows, columns in pieces:
-        _put(merged, count, rows, columns)
+        for name, column in columns.items():
+            if name not in merged:
+                merged[name] = buffers.empty((count, *column.shape[1:]), column.dtype)
+            held = merged[name]
+            if (held.shape[1:], held.dtype) != (column.shape[1:], column.dtype):
+                merged[name], column = as_objects(held), as_objects(column)
+            merged[name][rows] = column
     return merged
 
 

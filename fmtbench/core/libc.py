@@ -10,6 +10,7 @@ _libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64]
 _libc.munmap.argtypes = [c_void_p, c_size_t]
 _libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 _libc.mincore.argtypes = [c_void_p, c_size_t, c_void_p]
+munmap, madvise = _libc.munmap, _libc.madvise
 
 MAP_FIXED = 0x10
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -24,14 +25,6 @@ def mmap(address: int | None, size: int, protection: int, flags: int, descriptor
     if mapped == c_void_p(-1).value:
         raise _failure()
     return mapped
-
-
-def munmap(address: int, size: int) -> None:
-    _libc.munmap(address, size)
-
-
-def madvise(address: int, size: int, advice: int) -> None:
-    _libc.madvise(address, size, advice)
 
 
 def mincore(address: int, size: int, pages: int) -> bytes:

@@ -1,10 +1,11 @@
-"""The cores and the memory that this process may really use."""
+"""The cores, the memory and the cache folder that this process may use, and letting go."""
 
 import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 import psutil
 
@@ -12,6 +13,16 @@ MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The names in cgroup version 2, and then in version 1.
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 _UNRECLAIMABLE = ("anon", "shmem", "total_rss", "total_shmem")
+
+
+class Closing:
+    """Has its `close` called at the end of a `with` block."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self: Any, *_: object) -> None:
+        self.close()
 
 
 def usable_cores() -> int:
@@ -36,6 +47,11 @@ def spare_memory() -> int:
             kinds = _UNRECLAIMABLE[2:] if "total_rss" in usage else _UNRECLAIMABLE[:2]
             spare.append(min(limits) - sum(int(usage.get(kind, 0)) for kind in kinds))
     return max(0, min(spare))
+
+
+def cache_home() -> Path:
+    """Where fmtbench keeps what it can make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fmtbench")
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """What the loader needs of a dataset."""
 
+import copy
 import operator
 import weakref
 from abc import ABC, abstractmethod
@@ -13,6 +14,8 @@ import torch
 from fmtbench.core import forks
 from fmtbench.core.columns import Array, Columns, plain
 from fmtbench.core.errors import UsageError
+from fmtbench.core.resources import Closing
+from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
 from fmtbench.images.codec import Framing
 from fmtbench.storage.base import Store
@@ -56,7 +59,7 @@ class Traits:
     files: Array | None = None
 
 
-class Dataset(torch.utils.data.Dataset[Sample], ABC):
+class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
     """A map-style torch Dataset whose samples are dicts, with an image as a C x H x W tensor."""
 
     fields: Fields
@@ -77,8 +80,8 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
         return f"{self.fingerprint} {self.classes!a}"
 
     @property
-    @abstractmethod
-    def traits(self) -> Traits: ...
+    def traits(self) -> Traits:
+        return Traits()
 
     @property
     @abstractmethod
@@ -128,12 +131,6 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     def close(self) -> None:
         """Let go of open files. The dataset stays usable, and opens them again when it must."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __getitem__(self, index: int) -> Sample:
         return self.__getitems__([index])[0]
 
@@ -148,6 +145,39 @@ class Dataset(torch.utils.data.Dataset[Sample], ABC):
     def __iter__(self) -> Iterator[Sample]:
         for first in range(0, len(self), 64):
             yield from self.__getitems__(range(first, min(first + 64, len(self))))
+
+
+class Composite(Dataset):
+    """Made of the samples of other datasets."""
+
+    members: list[Dataset]
+
+    def version(self) -> str:
+        return " ".join(member.version() for member in self.members)
+
+    @property
+    def cached(self) -> bool:
+        return all(member.cached for member in self.members)
+
+    @property
+    def forkable(self) -> bool:
+        return all(member.forkable for member in self.members)
+
+    @property
+    def builtin(self) -> bool:
+        return is_builtin(self) and all(member.builtin for member in self.members)
+
+    def snapshot(self) -> object:
+        return [(id(member), member.snapshot()) for member in self.members]
+
+    def reading_ahead(self) -> Self:
+        ahead = copy.copy(self)
+        ahead.members = [member.reading_ahead() for member in self.members]
+        return ahead
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
 
 
 def wrapped_indices(indices: Iterable[int], count: int) -> Array:

@@ -1,13 +1,12 @@
 """`fmtbench.concat`."""
 
-import copy
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +21,9 @@ from fmtbench.core.columns import (
     take,
 )
 from fmtbench.core.errors import UnsupportedError, UsageError
-from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Dataset, Mix, Traits, apportion
+from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion
 from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.images import codec
 from fmtbench.sources.classes import positions
@@ -75,7 +73,7 @@ def _common(fields: Sequence[Field]) -> Field:
     return replace(fields[0], shape=shape, encoding="original", resize=None)
 
 
-class Concat(Dataset):
+class Concat(Composite):
     """Where members store a field differently, all of it travels as bytes until it is decoded."""
 
     def __init__(self, members: list[Dataset], weights: Sequence[float] | None) -> None:
@@ -108,9 +106,6 @@ class Concat(Dataset):
     def fingerprint(self) -> str:
         return hashlib.sha256(" ".join(m.fingerprint for m in self.members).encode()).hexdigest()
 
-    def version(self) -> str:
-        return " ".join(member.version() for member in self.members)
-
     @cached_property
     def traits(self) -> Traits:
         each, streams = [member.traits for member in self.members], None
@@ -133,26 +128,6 @@ class Concat(Dataset):
             if self._weights is None
             else Mix(self._starts, apportion(self._weights, len(self))),
         )
-
-    @property
-    def cached(self) -> bool:
-        return all(member.cached for member in self.members)
-
-    @property
-    def forkable(self) -> bool:
-        return all(member.forkable for member in self.members)
-
-    @property
-    def builtin(self) -> bool:
-        return is_builtin(self) and all(member.builtin for member in self.members)
-
-    def snapshot(self) -> object:
-        return [(id(member), member.snapshot()) for member in self.members]
-
-    def reading_ahead(self) -> Self:
-        ahead = copy.copy(self)
-        ahead.members = [member.reading_ahead() for member in self.members]
-        return ahead
 
     def read(self, indices: Array) -> Columns:
         pieces = [*split_by_part(self._starts, indices)]
@@ -186,7 +161,3 @@ class Concat(Dataset):
                 decoded["label"] = self._renumbered(number, decoded["label"])
             pieces.append((rows, decoded))
         return merge(len(indices), pieces)
-
-    def close(self) -> None:
-        for member in self.members:
-            member.close()

@@ -1,23 +1,64 @@
-"""What `convert` wrote, on a disk or in a bucket."""
+"""Samples packed into the files of some format, by `convert` or by another tool."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, offsets_of
-from fmtbench.core.errors import DatasetError, UsageError
+from fmtbench.core.columns import Array, Columns, checksum, offsets_of
+from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.index import is_inline
-from fmtbench.core.manifest import MANIFEST, damaged
+from fmtbench.core.manifest import MANIFEST, Manifest, damaged
+from fmtbench.core.text import pattern_for
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Traits, no_labels
-from fmtbench.dataset.stored import ContainerDataset
+from fmtbench.dataset.stored import StoredDataset
 from fmtbench.formats.direct import DirectReader
+from fmtbench.formats.discovery.catalog import Catalog
+from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.storage.stores import store_at
 
 
+class ContainerDataset(StoredDataset):
+    def _describe(self, manifest: Manifest, reader: str) -> None:
+        self.manifest, self.reader = manifest, reader if manifest.ranged else "library"
+        self.format, self.fields, self.classes = manifest.format, manifest.fields, manifest.classes
+        if not manifest.ranged:
+            self.notes = [
+                "Its samples are compressed or spelled out and have no byte ranges, so it is read "
+                "as the library reads it. Convert it for the direct reader's speed and a global "
+                "shuffle."
+            ]
+
+    def __len__(self) -> int:
+        return self.manifest.count
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @abstractmethod
+    def _inline(self, name: str) -> Array:
+        """The values of a field that the index holds whole."""
+
+    @cached_property
+    def labels(self) -> Array:
+        if "label" not in self.fields or not is_inline(self.fields["label"]):
+            raise no_labels(self)
+        return self._inline("label")
+
+    def borrow(self, indices: Array) -> Columns:
+        return self._reader.borrow(indices)
+
+    def _stored_bytes(self) -> float:
+        return self.manifest.payload / len(self)
+
+
 class ConvertedDataset(ContainerDataset):
+    """What `convert` wrote, on a disk or in a bucket."""
+
     def __init__(
         self, place: Place, reader: str = "direct", options: Mapping[str, Any] = {}
     ) -> None:
@@ -51,11 +92,40 @@ class ConvertedDataset(ContainerDataset):
     def keys(self) -> Sequence[str]:
         return self._index.keys()
 
-    @cached_property
-    def labels(self) -> Array:
-        if "label" not in self.fields or not is_inline(self.fields["label"]):
-            raise no_labels(self)
-        return self._index.columns(self.manifest, ["label"])["label"]
+    def _inline(self, name: str) -> Array:
+        return self._index.columns(self.manifest, [name])[name]
 
     def _undecodable(self, name: str, index: int, reason: str) -> DatasetError:
         return damaged(self.path, f"the {name} of {self.keys[index]!r} does not decode ({reason})")
+
+
+class ForeignDataset(ContainerDataset):
+    def __init__(self, catalog: Catalog, reader: str = "direct") -> None:
+        self.catalog, parts = catalog, catalog.manifest.parts
+        self.path = catalog.root / pattern_for([part.name for part in parts])
+        self._describe(catalog.manifest, reader)
+        self.notes, store = [*self.notes, *catalog.notes], store_at(catalog.root)
+        if self.reader == "direct":
+            self._reader = ForeignDirectReader(catalog, store)
+        else:
+            self._reader = ForeignLibraryReader(catalog, store, library=reader == "library")
+
+    @property
+    def keys(self) -> Sequence[str]:
+        return self.catalog.keys
+
+    def _inline(self, name: str) -> Array:
+        return self.catalog.index[name]
+
+    def snapshot(self) -> object:
+        # `labels` hands out the very array that is read.
+        return super().snapshot(), "label" in self.fields and checksum(self.catalog.index["label"])
+
+    def version(self) -> str:
+        return f"{super().version()} {self.manifest.settings['stamp']} {self.fields}"
+
+    def _undecodable(self, name: str, index: int, reason: str) -> SourceError:
+        return SourceError(
+            f"Cannot decode the {name} of {self.keys[index]!r} in {self.path}: {reason}. Convert "
+            "the dataset with --on-error skip to go on without it."
+        )

@@ -2,20 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
 from fmtbench.core.schema import Resize, Size
-from fmtbench.core.urls import place_of
-from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.dataset.foreign import ForeignDataset, catalogs_of
+from fmtbench.core.urls import Place, place_of
+from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats import READERS
-from fmtbench.formats.discovery.find import ForeignFiles
-from fmtbench.formats.discovery.identify import identify
+from fmtbench.formats.discovery.catalog import catalogs_of
+from fmtbench.formats.discovery.find import identify
+from fmtbench.sources.base import fields_of
 from fmtbench.sources.classes import Classes
-from fmtbench.sources.fields import fields_of
 from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
 
 
@@ -58,10 +56,17 @@ def open(
     elif contents.foreign:
         if size is not None:
             raise UsageError(f"To resize the images of {place}, give size= to the Loader.")
-        dataset = _foreign(Path(place), contents.foreign, source, mode, reader)
+        _require_no_splits(place, {n: n and files.pattern for n, files in contents.foreign.items()})
+        dataset = ForeignDataset(catalogs_of(contents.foreign, source, mode)[""], reader)
+        if mode is not None and mode not in (field.mode for field in dataset.fields.values()):
+            raise UsageError(
+                f"{place} has no image files to decode as {mode}. Convert it with --mode."
+            )
     else:
         resize = None if size is None else Resize.of(size, fit)
-        dataset = _folder(Path(place), source, mode, resize, reader)
+        tables = tables_of([place], source)
+        _require_no_splits(place, {name: place / name for name in tables})
+        dataset = FolderDataset(tables[""], fields_of(tables[""], mode or "rgb", resize), reader)
     if dataset.reader != reader:
         warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=2)
     return dataset
@@ -78,29 +83,9 @@ def open_all(path: PathLike, source: SourceOptions) -> Sequence[StoredDataset]:
     return [FolderDataset(table, fields_of(table, "rgb", None), "direct") for table in tables]
 
 
-def _several_splits(folder: Path, splits: dict[str, Any], first: object) -> SourceError:
-    return SourceError(f"{folder} holds the splits {', '.join(splits)}. Open one, such as {first}.")
-
-
-def _foreign(
-    path: Path,
-    splits: dict[str, ForeignFiles],
-    source: SourceOptions,
-    mode: str | None,
-    reader: str,
-) -> ForeignDataset:
-    if "" not in splits:
-        raise _several_splits(path, splits, next(iter(splits.values())).pattern)
-    dataset = ForeignDataset(catalogs_of(splits, source, mode)[""], reader)
-    if mode is not None and mode not in (field.mode for field in dataset.fields.values()):
-        raise UsageError(f"{path} has no image files to decode as {mode}. Convert it with --mode.")
-    return dataset
-
-
-def _folder(
-    path: Path, source: SourceOptions, mode: str | None, resize: Resize | None, reader: str
-) -> FolderDataset:
-    tables = tables_of([path], source)
-    if "" not in tables:
-        raise _several_splits(path, tables, path / next(iter(tables)))
-    return FolderDataset(tables[""], fields_of(tables[""], mode or "rgb", resize), reader)
+def _require_no_splits(folder: Place, paths: dict[str, object]) -> None:
+    if "" not in paths:
+        first = next(iter(paths.values()))
+        raise SourceError(
+            f"{folder} holds the splits {', '.join(paths)}. Open one, such as {first}."
+        )

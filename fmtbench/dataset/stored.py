@@ -6,22 +6,21 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, Columns, build, checksum
+from fmtbench.core.columns import Array, Columns, build, checksum, objects, take
 from fmtbench.core.errors import Error, SourceError
-from fmtbench.core.manifest import Manifest
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, close_listeners, no_labels
 from fmtbench.formats.base import Reader
-from fmtbench.formats.folder import FolderDirectReader, FolderLibraryReader
 from fmtbench.images import codec, jpeg
 from fmtbench.sources.table import Table
+from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
 
 
@@ -74,39 +73,29 @@ class StoredDataset(Dataset):
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
     ) -> Columns:
-        decoded = {}
-        for name, field in self.fields.items():
-            column = columns[name]
-            if field.dense and (framings is None or not field.picture):
-                decoded[name] = column
-            elif framings is None and (alike := self._decode_alike(field, column)) is not None:
-                decoded[name] = alike
-            else:
-                make = partial(self._decode, field, indices, column, framings)
-                decoded[name] = build(make, len(column))
-        return decoded
+        fields = self.fields.items()
+        return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
 
     def _decode(
-        self,
-        field: Field,
-        indices: Array,
-        column: Array,
-        framings: Sequence[codec.Framing] | None,
-        row: int,
-        out: Array | None,
+        self, field: Field, indices: Array, column: Array, framings: Sequence[codec.Framing] | None
     ) -> Array:
-        framing = framings[row] if framings else None
-        if field.dense:
-            return codec.frame(column[row], field, framing, out)
-        try:
-            return codec.decode(column[row], field, framing, self._reader.fast_decoding, out)
-        except codec.DecodeError as error:
-            raise self._undecodable(field.name, indices[row], str(error)) from error
+        fast = self._reader.fast_decoding
+        if field.dense and (framings is None or not field.picture):
+            return column
+        shape = field.shape if framings is None and field.mode == "rgb" and fast else None
+        if shape and (alike := jpeg.decode_alike(column, shape)) is not None:
+            return alike
 
-    def _decode_alike(self, field: Field, column: Array) -> Array | None:
-        if field.mode == "rgb" and field.shape and self._reader.fast_decoding:
-            return jpeg.decode_alike(column, field.shape)
-        return None
+        def one(row: int, out: Array | None) -> Array:
+            framing = framings[row] if framings else None
+            if field.dense:
+                return codec.frame(column[row], field, framing, out)
+            try:
+                return codec.decode(column[row], field, framing, fast, out)
+            except codec.DecodeError as error:
+                raise self._undecodable(field.name, indices[row], str(error)) from error
+
+        return build(one, len(column))
 
     def reading_ahead(self) -> Self:
         ahead = copy.copy(self)
@@ -123,31 +112,26 @@ class StoredDataset(Dataset):
         return f"<{self.format} dataset of {len(self):,} samples at {self.path}>"
 
 
-class ContainerDataset(StoredDataset):
-    """Samples packed into the files of some format."""
+class _FolderReader(Reader):
+    """`direct` opens many files at once. Otherwise they come in turn, as in a torch Dataset."""
 
-    def _describe(self, manifest: Manifest, reader: str) -> None:
-        self.manifest, self.reader = manifest, reader if manifest.ranged else "library"
-        self.format, self.fields, self.classes = manifest.format, manifest.fields, manifest.classes
-        if not manifest.ranged:
-            self.notes = [
-                "Its samples are compressed or spelled out and have no byte ranges, so it is read "
-                "as the library reads it. Convert it for the direct reader's speed and a global "
-                "shuffle."
-            ]
+    contiguous = False
 
-    def __len__(self) -> int:
-        return self.manifest.count
+    def __init__(self, table: Table, store: Store, direct: bool) -> None:
+        self.store, self._table = store, table
+        self.fast_decoding = self._direct = direct
 
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest.fingerprint
+    def read(self, indices: Array) -> Columns:
+        columns = take(self._table.values, indices)
+        for name, paths in self._table.paths.items():
+            columns[name] = objects(self._files([paths[index] for index in indices.tolist()]))
+        return columns
 
-    def borrow(self, indices: Array) -> Columns:
-        return self._reader.borrow(indices)
-
-    def _stored_bytes(self) -> float:
-        return self.manifest.payload / len(self)
+    def _files(self, paths: list[str]) -> list[bytes]:
+        if not self._direct:
+            return [*map(self.store.read, paths)]
+        with self.store.watching():
+            return self.store.each(self.store.read, paths)
 
 
 class FolderDataset(StoredDataset):
@@ -163,8 +147,7 @@ class FolderDataset(StoredDataset):
         self.table = replace(table, root=store.folder or Path()) if place else table
         self.path, self.reader = self.table.root, reader
         self.fields, self.classes = fields, table.classes
-        kind = FolderDirectReader if reader == "direct" else FolderLibraryReader
-        self._reader = kind(table, store)
+        self._reader = _FolderReader(table, store, direct=reader == "direct")
 
     def __len__(self) -> int:
         return len(self.table)

@@ -1,6 +1,5 @@
 """`fmtbench.subset` and `fmtbench.split`."""
 
-import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +11,8 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns, checksum
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
-from fmtbench.core.samples import is_builtin
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Dataset, Traits, apportion, checked_indices
+from fmtbench.dataset.base import Composite, Dataset, Traits, apportion, checked_indices
 from fmtbench.dataset.wrapped import Facade, WrappedDataset, as_dataset
 from fmtbench.images.codec import Framing
 
@@ -97,9 +95,9 @@ def _stratified(order: Array, labels: Array, counts: Array) -> Array:
     return dealt
 
 
-class Subset(Dataset):
+class Subset(Composite):
     def __init__(self, whole: Dataset, indices: Array) -> None:
-        self.whole, self.indices = whole, indices
+        self.members, self.indices = [whole], indices
         self.fields, self.classes = whole.fields, whole.classes
         self._ascending = bool((np.diff(indices) >= 0).all())
         if whole.traits.mix is not None:
@@ -109,6 +107,10 @@ class Subset(Dataset):
                 "This reader can only stream, so a subset of it must ascend. Sort the indices, or "
                 "open the dataset with reader='direct'."
             )
+
+    @property
+    def whole(self) -> Dataset:
+        return self.members[0]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -136,27 +138,12 @@ class Subset(Dataset):
             return replace(traits, streams=np.unique(np.searchsorted(self.indices, traits.streams)))
         return replace(traits, contiguous=traits.contiguous and self._ascending)
 
-    @property
-    def cached(self) -> bool:
-        return self.whole.cached
-
-    @property
-    def forkable(self) -> bool:
-        return self.whole.forkable
-
-    @property
-    def builtin(self) -> bool:
-        return is_builtin(self) and self.whole.builtin
-
     def snapshot(self) -> object:
-        return id(self.whole), self.whole.snapshot(), checksum(self.indices)
+        return super().snapshot(), checksum(self.indices)
 
     def reading_ahead(self) -> Self:
-        ahead = copy.copy(self)
         # A few samples of a large dataset are not worth all its blocks.
-        if len(self) * LEAST_AHEAD >= len(self.whole):
-            ahead.whole = self.whole.reading_ahead()
-        return ahead
+        return super().reading_ahead() if len(self) * LEAST_AHEAD >= len(self.whole) else self
 
     def borrow(self, indices: Array) -> Columns:
         return self.whole.borrow(self.indices[indices])
@@ -168,6 +155,3 @@ class Subset(Dataset):
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
         return self.whole.decode(self.indices[indices], columns, framings)
-
-    def close(self) -> None:
-        self.whole.close()

@@ -11,7 +11,7 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import classes_of, is_map_style, named
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Dataset, Traits, no_labels
+from fmtbench.dataset.base import Dataset, no_labels
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.images.codec import Framing
 
@@ -30,6 +30,11 @@ class Facade:
 
 def as_dataset(dataset: Any) -> Dataset:
     return dataset if isinstance(dataset, Dataset) else WrappedDataset(dataset)
+
+
+def items_of(dataset: Any, keys: Any) -> Any:
+    together = getattr(dataset, "__getitems__", None)
+    return together(keys) if together else [dataset[key] for key in keys]
 
 
 class WrappedDataset(Dataset):
@@ -65,19 +70,12 @@ class WrappedDataset(Dataset):
     def fingerprint(self) -> str:
         return f"{type(self.inner).__qualname__} of {len(self)}"
 
-    @cached_property
-    def traits(self) -> Traits:
-        return Traits()
-
     @property
     def forkable(self) -> bool:
         return self.inner.source.forkable if isinstance(self.inner, Facade) else True
 
     def read(self, indices: Array) -> Columns:
-        together = getattr(self.inner, "__getitems__", None)
-        chosen = indices.tolist()
-        items = together(chosen) if together else [self.inner[index] for index in chosen]
-        samples = [named(item) for item in items]
+        samples = [named(item) for item in items_of(self.inner, indices.tolist())]
         return {name: objects([sample[name] for sample in samples]) for name in samples[0]}
 
     def decode(

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
 
 from fmtbench.core.errors import StorageError
+from fmtbench.core.resources import Closing
 from fmtbench.core.urls import Place, Url
 from fmtbench.emulator.profiles import Profile
 from fmtbench.emulator.shaper import Counters
@@ -23,7 +23,7 @@ _REMEDY = (
 )
 
 
-class Emulated:
+class Emulated(Closing):
     """Shows a folder at `path` with the delays of a profile. A new one has nothing cached."""
 
     path: Place
@@ -68,12 +68,6 @@ class Emulated:
         # Forked workers may hold the pipe open, so the end of input cannot be the only signal.
         if self._server.returncode is None:
             self._server.communicate("q")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class EmulatedDisk(Emulated):

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from enum import IntEnum
 
-from fmtbench.storage.handles import Handles
+from fmtbench.storage.handles import Handles, KeptFile
 
 
 class Op(IntEnum):
@@ -38,23 +38,13 @@ _CACHE_SECONDS = 3600
 _IN_FLIGHT = _PAGES_IN_A_READ = 256
 
 
-class _Descriptor:
-    def __init__(self, path: bytes) -> None:
-        self.number = -1
-        self.number = os.open(path, os.O_RDONLY)
-
-    def __del__(self) -> None:
-        if self.number >= 0:
-            os.close(self.number)
-
-
 class Filesystem:
     def __init__(self, root: str) -> None:
         # A node's number is its place here, and the root's is 1.
         self._paths = [b"", os.fsencode(os.path.realpath(root))]
         self._sizes = [0, 0]
         self._nodes: dict[bytes, int] = {}
-        self._files: Handles[_Descriptor] = Handles(512)
+        self._files: Handles[KeptFile] = Handles(512)
         self._listings: dict[int, list[tuple[bytes, int]]] = {}
         self._handlers: dict[int, Callable[[int, bytes], bytes]] = {
             Op.INIT: self._init,
@@ -105,8 +95,8 @@ class Filesystem:
 
     def _read(self, node: int, body: bytes) -> bytes:
         offset, size = READ_ARGUMENTS.unpack_from(body)
-        file = self._files.get(node, lambda: _Descriptor(self._paths[node]))
-        return os.pread(file.number, size, offset)
+        file = self._files.get(node, lambda: KeptFile(self._paths[node]))
+        return os.pread(file.fileno(), size, offset)
 
     def _readdir(self, node: int, body: bytes) -> bytes:
         offset, size = READ_ARGUMENTS.unpack_from(body)

@@ -27,8 +27,7 @@ from fmtbench.core.index import ranges_of
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
 from fmtbench.formats.layout import Layout
-from fmtbench.formats.scanning import Scanner
-from fmtbench.formats.streams import Cursor, framework
+from fmtbench.formats.scanning import Cursor, Scanner
 from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.handles import LIMIT, Handles
 
@@ -168,7 +167,7 @@ class LibraryReader(Reader, Generic[Handle]):
         self.starts = offsets_of([part.count for part in manifest.parts])
         self._handles: Handles[Handle] = Handles(self.open_parts)
         package = formats.load(manifest.format).framework if use_framework else None
-        self._has_framework = bool(package and framework(package))
+        self._has_framework = bool(package and formats.framework(package))
 
     @property
     def forkable(self) -> bool:
@@ -213,11 +212,11 @@ class LibraryReader(Reader, Generic[Handle]):
 class StreamReader(LibraryReader[Handle]):
     """For a library that reads a part only from its start. It is quick in ascending order alone."""
 
-    # A handle may hold its whole part in memory.
+    # A handle may hold its whole part in memory, or decoded chunks of it.
     open_parts = 2 * STREAMS
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        super().__init__(store, manifest)
+    def __init__(self, store: Store, manifest: Manifest, use_framework: bool = True) -> None:
+        super().__init__(store, manifest, use_framework)
         self.streams = self.starts
 
 

@@ -56,8 +56,8 @@ class DirectReader(Reader):
         if not field.dense:
             return objects(self._files.read_bytes(ranges))
         rows = self._files.read_rows(ranges, field.nbytes)
-        if field.name in self._layouts:
-            return self._layouts[field.name].of_bytes(rows)
+        if layout := self._layouts.get(field.name):
+            return layout.applied(rows.view(layout.dtype).reshape(len(rows), *layout.shape))
         return np.ndarray((len(rows), *(field.shape or ())), field.dtype, rows)
 
     def reading_ahead(self) -> Self:

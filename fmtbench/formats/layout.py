@@ -18,9 +18,6 @@ class Layout:
     shape: tuple[int, ...]
     reorder: str = AS_IS
 
-    def of_bytes(self, rows: Array) -> Array:
-        return self.applied(rows.view(self.dtype).reshape(len(rows), *self.shape))
-
     def applied(self, samples: Array) -> Array:
         if not samples.dtype.isnative:
             samples = samples.astype(samples.dtype.newbyteorder("="))

@@ -1,14 +1,15 @@
 """The contract for reading files that another tool wrote, and a start for files of records."""
 
 import gzip
+import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, cast
 
+from fmtbench.core import forks
 from fmtbench.core.columns import Array
-from fmtbench.formats.streams import Cursor, Record
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 from fmtbench.storage.base import STREAM_BUFFER
 from fmtbench.storage.files import MAX_FILE_BYTES
@@ -17,10 +18,39 @@ from fmtbench.storage.files import MAX_FILE_BYTES
 KEY = "__key__"
 GZIP = b"\x1f\x8b\x08"
 
+Record = dict[str, Any]
 # The wanted names, each with its dtype, which is empty for the bytes of a file.
 Wanted = Mapping[str, str]
 # Gives the values of ascending rows, by name.
 Rows = Callable[[Array], Mapping[str, Sequence[Any] | Array]]
+
+
+class Cursor:
+    """A place in a file that its library reads only from the start. Going back starts again."""
+
+    def __init__(self, start: Callable[[], Iterator[Record]]) -> None:
+        self._start = start
+        self._lock = threading.Lock()
+        self._record: Record | None = None
+        self._row = -1
+        # A framework's iterator crashes or hangs if it is destroyed in a fork.
+        forks.keep_in_forks(self)
+
+    def __call__(self, rows: Array) -> list[Record]:
+        with self._lock:
+            return [self._at(row) for row in rows.tolist()]
+
+    def _at(self, row: int) -> Record:
+        if row < self._row or self._record is None:
+            self._records, self._row = self._start(), -1
+        while self._row < row:
+            self._record = None  # Should the read fail, the next one starts afresh.
+            self._record = next(self._records, None)
+            if self._record is None:
+                raise EOFError("it ends before its last sample")
+            self._row += 1
+        assert self._record is not None
+        return self._record
 
 
 class Scanner(ABC):
@@ -84,9 +114,10 @@ def by_name(records: Sequence[Record], wanted: Wanted) -> dict[str, list[Any]]:
     return {name: [record[name] for record in records] for name in wanted}
 
 
-def is_gzip(path: Path) -> bool:
+def is_gzip(path: Path, plain: Callable[[bytes], object] = lambda head: False) -> bool:
+    """`plain` knows the format's own first bytes, where they can look like gzip's signature."""
     with open(path, "rb") as file:
-        return file.read(len(GZIP)) == GZIP
+        return (head := file.read(12)).startswith(GZIP) and not plain(head)
 
 
 def open_stream(path: Path, compressed: bool) -> BinaryIO:

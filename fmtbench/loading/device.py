@@ -146,7 +146,7 @@ class CudaCopier(Copier):
         cuda, address, owner = self._cuda, slot.address, os.getpid()
         slot.page_locked = self._may_lock = cuda.page_lock(address, slot.size)
         if slot.page_locked:
-            slot.cleanups.append(
+            slot.cleanups.callback(
                 lambda: cuda.page_unlock(address) if os.getpid() == owner else None
             )
         else:

@@ -12,6 +12,7 @@ import torch
 
 from fmtbench.core import forks
 from fmtbench.core.errors import UsageError, require_whole
+from fmtbench.core.resources import Closing
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Size
 from fmtbench.dataset.wrapped import as_dataset
@@ -52,7 +53,7 @@ class BatchInfo:
     rng: np.random.Generator
 
 
-class Loader:
+class Loader(Closing):
     """Batches of a dataset, as dicts of tensors on the device.
 
     An epoch depends on `seed`, the epoch number, the rank and the settings, and never on the
@@ -262,12 +263,6 @@ class Loader:
     def close(self) -> None:
         """End any open pass and the workers, and free their memory. A later pass starts anew."""
         self._engine.close()
-
-    def __enter__(self) -> "Loader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def require_kinds(*arguments: tuple[object, type]) -> None:

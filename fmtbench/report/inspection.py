@@ -13,7 +13,8 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes
-from fmtbench.dataset.stored import ContainerDataset, StoredDataset
+from fmtbench.dataset.converted import ContainerDataset
+from fmtbench.dataset.stored import StoredDataset
 from fmtbench.report.document import Cell, Heading, Part, Table, Text, number
 
 SHEET_SAMPLES = 96

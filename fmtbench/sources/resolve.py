@@ -12,11 +12,10 @@ from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.classes import Classes, class_names, renumbered, union
 from fmtbench.sources.folder import scan_folder, splits_in
-from fmtbench.sources.lists.cells import named_as_file
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.masks import with_masks
 from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk
+from fmtbench.sources.walk import Walk, named_as_file
 
 PathLike = str | os.PathLike[str]
 # For another tool's dataset: our name of each field, and theirs.

@@ -1,6 +1,5 @@
 """Generated images that compress like photographs, so that no demo needs a download."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,9 +38,7 @@ def generate(recipe: Recipe, folder: Path) -> None:
         first, second = (_shot(own, scenes, recipe) for _ in range(2))
         tint = Image.new("RGB", first.size, tuple(tints[label]))
         picture = Image.blend(Image.blend(first, second, 0.25), tint, 0.2)
-        stream = io.BytesIO()
-        picture.save(stream, "JPEG", quality=recipe.quality)
-        (folder / f"class{label:02d}" / f"{number:07d}.jpg").write_bytes(stream.getvalue())
+        picture.save(folder / f"class{label:02d}" / f"{number:07d}.jpg", quality=recipe.quality)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         for first in range(0, recipe.count, 1024):

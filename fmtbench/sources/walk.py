@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = frozenset(
     | {".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"}
 )
 ARRAY_SUFFIX = ".npy"
+_SUFFIXES = (*IMAGE_SUFFIXES, ARRAY_SUFFIX)
 _LITTER_PREFIXES = ("._", ".DS_Store", ".ipynb_checkpoints", ".fmtbench")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 
@@ -29,6 +30,10 @@ def is_empty(folder: Path) -> bool:
 
 def is_array(path: str) -> bool:
     return path.lower().endswith(ARRAY_SUFFIX)
+
+
+def named_as_file(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 class Walk:

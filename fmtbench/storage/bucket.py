@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -16,11 +17,8 @@ from fmtbench.core.index import INDEX, IndexFile
 from fmtbench.core.manifest import MANIFEST, File, Manifest, damaged
 from fmtbench.core.urls import WRITABLE, Url
 from fmtbench.storage import engine
-from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
-from fmtbench.storage.filelike import ChunkStream, SeekableObject
+from fmtbench.storage.base import STREAM_BUFFER, Meter, R, Ranged, Span, Store, T
 from fmtbench.storage.handles import Handles
-from fmtbench.storage.meter import received
-from fmtbench.storage.ranges import Ranged, Span
 
 # Requests under way in one process. At 20 ms each, these make 3,200 a second.
 REQUESTS = 64
@@ -36,7 +34,7 @@ class NoSuchObjectError(StorageError):
 
 class Bucket(Store):
     place: Url
-    meter = received
+    meter: Meter = Meter()
     transfers = REQUESTS
     # Stores keep objects in parts of 5 to 8 MB, and some read a whole one for each end of a range.
     block_bytes = 24 << 20
@@ -125,7 +123,7 @@ class Bucket(Store):
                     raise damaged(self.name_of(name), f"it has {found:,} bytes, not {size:,}")
                 with suppress(Exception):
                     if len(data := answer.bytes()) == (span[1] - span[0] if span else found):
-                        received.add(len(data))
+                        self.meter.add(len(data))
                         return data
             raise EOFError("short body")
 
@@ -139,21 +137,21 @@ class Bucket(Store):
         def chunks() -> Iterator[Any]:
             with self.failing(name):
                 for chunk in self._get(name).stream(STREAM_BUFFER):
-                    received.add(len(chunk))
+                    self.meter.add(len(chunk))
                     yield chunk
 
-        return io.BufferedReader(ChunkStream(chunks()), STREAM_BUFFER)
+        return io.BufferedReader(_ChunkStream(chunks()), STREAM_BUFFER)
 
     def ranged(self, names: Sequence[str], sizes: Sequence[int]) -> Ranged:
         return _RangedObjects(self, names, sizes)
 
     def seekable(self, name: str, size: int) -> Any:
-        return SeekableObject(lambda start, stop: self.fetch(name, (start, stop), size), size)
+        return _SeekableObject(lambda start, stop: self.fetch(name, (start, stop), size), size)
 
     def zarr_store(self) -> Any:
         from fmtbench.storage.zarr import BucketStore
 
-        return BucketStore(self.client, self.failing, self.place)
+        return BucketStore(self.client, self.failing, self.place, self.meter)
 
     def require_writable(self) -> None:
         if self.place.scheme not in WRITABLE:
@@ -190,12 +188,48 @@ def _tag(metadata: Any) -> str | None:
     return (metadata["e_tag"] or "").strip('"') or None
 
 
+class _ChunkStream(io.RawIOBase):
+    """A Python file over one request, for a library that wants a file.
+
+    obstore's own reader has no `readinto`, which h5py calls, and does not show each answer's tag
+    and size, by which a replaced object is noticed.
+    """
+
+    def __init__(self, chunks: Iterator[Any]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, target: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(target), len(self._rest))
+        target[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+class _SeekableObject(io.RawIOBase):
+    """Each read is a call of `fetch(start, stop)`."""
+
+    def __init__(self, fetch: Callable[[int, int], Any], size: int) -> None:
+        self._fetch, self._size, self._at = fetch, size, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, target: Any) -> int:
+        start, self._at = self._at, max(self._at, min(self._at + len(target), self._size))
+        if self._at > start:
+            memoryview(target)[: self._at - start] = self._fetch(start, self._at)
+        return self._at - start
+
+
 class _RangedObjects(Ranged):
     # A request takes about as long as this many bytes do, even from a store nearby.
     merge_gap = 64 << 10
 
-    def __init__(self, bucket: Bucket, names: Sequence[str], sizes: Sequence[int]) -> None:
-        self._bucket, self._names, self._sizes = bucket, names, sizes
+    _store: Bucket
 
     def _joined(self, spans: list[Span]) -> Array:
         requests = [
@@ -203,13 +237,13 @@ class _RangedObjects(Ranged):
             for file, offset, length in spans
             for done in range(0, length, REQUEST_BYTES)
         ]
-        pieces = self._bucket.each(self._fetch, requests)
+        pieces = self._store.each(self._fetch, requests)
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.uint8), *pieces])
 
     def _fetch(self, span: Span) -> Array:
         file, offset, length = span
-        data = self._bucket.fetch(self._names[file], (offset, offset + length), self._sizes[file])
+        data = self._store.fetch(self._names[file], (offset, offset + length), self._sizes[file])
         return np.frombuffer(data, np.uint8)
 
     def close(self) -> None:
-        self._bucket.close()
+        self._store.close()

@@ -6,22 +6,66 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import psutil
+
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX, IndexFile
 from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, sha256_of
-from fmtbench.storage.base import STREAM_BUFFER, R, Store, T
+from fmtbench.storage.base import STREAM_BUFFER, R, Ranged, Store, T
 from fmtbench.storage.files import RangedFiles, check_size, read_whole
-from fmtbench.storage.mounts import mount_of
-from fmtbench.storage.ranges import Ranged
 
 # Opening a file cannot be hinted, so opens overlap on this many threads.
 OPEN_THREADS = 32
 # Treating cold data as cached is slow, so it takes this many reads in a row that touch no disk.
 QUIET_READS = 6
+_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "overlay", "apfs", "hfs"}
+_MEMORY = {"tmpfs", "ramfs"}
+
+
+@dataclass(frozen=True)
+class Mount:
+    """What kind of storage lies under a path."""
+
+    device: str
+    filesystem: str
+
+    @property
+    def in_memory(self) -> bool:
+        return self.filesystem in _MEMORY
+
+    @property
+    def local(self) -> bool:
+        """Known to be local. Anything else is treated as slow and liable to fail."""
+        return self.filesystem in _DISKS or self.in_memory
+
+    def describe(self) -> str:
+        if self.in_memory:
+            return f"{self.filesystem}, which is memory and not a disk"
+        name = Path(os.path.realpath(self.device)).name
+        if name.startswith(("vd", "xvd")):
+            return f"{self.filesystem} on a virtual disk"
+        block = Path(os.path.realpath(f"/sys/class/block/{name}"))
+        # A partition keeps its queue in the folder above.
+        for flag in (block / "queue/rotational", block.parent / "queue/rotational"):
+            if self.device.startswith("/dev/") and flag.exists():
+                spins = flag.read_text().strip() == "1"
+                return f"{self.filesystem} on {'a spinning disk' if spins else 'an SSD'}"
+        return self.filesystem
+
+
+def mount_of(path: Path | str) -> Mount:
+    real = Path(os.path.realpath(path))
+    above = [p for p in psutil.disk_partitions(all=True) if real.is_relative_to(p.mountpoint)]
+    if not above:
+        return Mount("", "unknown")
+    # Of two mounts at one place, the later covers the earlier.
+    nearest = max(reversed(above), key=lambda partition: len(partition.mountpoint))
+    return Mount(nearest.device, nearest.fstype)
 
 
 class Disk(Store):

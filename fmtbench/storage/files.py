@@ -1,10 +1,12 @@
 """Byte ranges of files, with many requests in flight, or from a mapping when they are cached."""
 
 import copy
+import ctypes
 import io
+import mmap
 import os
+import weakref
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from itertools import accumulate, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -12,15 +14,14 @@ from typing import Self
 
 import numpy as np
 
-from fmtbench.core import buffers
-from fmtbench.core.columns import Array
+from fmtbench.core import buffers, libc
+from fmtbench.core.buffers import anonymous_file
+from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import StorageError, cause
 from fmtbench.core.manifest import damaged
 from fmtbench.core.resources import spare_memory
-from fmtbench.storage.base import Store
-from fmtbench.storage.handles import Handles
-from fmtbench.storage.mapping import MAX_FILES, Mapping
-from fmtbench.storage.ranges import Ranged, Span
+from fmtbench.storage.base import Ranged, Span, Store
+from fmtbench.storage.handles import Handles, KeptFile
 
 # A file's number, an offset in it, and the memory to fill from there.
 _Read = tuple[int, int, memoryview]
@@ -30,6 +31,11 @@ HINT_BYTES = 512 * 1024
 # Reading ahead takes whole blocks of this size, if the files fit in this share of spare memory.
 AROUND_BYTES, AHEAD_SHARE = 256 * 1024, 0.25
 MAX_FILE_BYTES = 1 << 30
+# Keeps well inside the kernel's default of 65,530 mappings in a process.
+MAX_FILES = 16_000
+# Files that start on a huge-page boundary can be mapped with huge pages.
+_ALIGNMENT = 2 << 20
+_IOV_MAX = 1024
 
 
 def unreadable(path: Path | str, error: OSError) -> StorageError:
@@ -62,11 +68,59 @@ def read_whole(path: str) -> bytes:
         raise unreadable(path, error) from error
 
 
+class Mapping:
+    """Many files mapped side by side, so that one gather can take a batch from all of them.
+
+    It reserves addresses for every file at once and maps each on first use, holding none open.
+    """
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = sizes
+        self._tails: dict[int, memoryview] = {}
+        self._sink = anonymous_file()
+        weakref.finalize(self, os.close, self._sink)
+        starts = offsets_of([-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes])
+        total = int(starts[-1]) + _ALIGNMENT
+        self._address = libc.mmap(None, total, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
+        self.starts = starts + -self._address % _ALIGNMENT
+        memory = (ctypes.c_uint8 * total).from_address(self._address)
+        # Every view refers to `memory`, so the files stay mapped for as long as one is in use.
+        weakref.finalize(memory, libc.munmap, self._address, total).atexit = False
+        # For reading only, though not marked so, because torch has no read-only tensors.
+        self.bytes = np.frombuffer(memoryview(memory), np.uint8)
+
+    def is_sound(self, files: set[int]) -> bool:
+        """Whether these files are mapped and still have their last pages.
+
+        Touching a page that truncation took away raises SIGBUS, but the kernel only reports an
+        error when it is asked to copy from one. That is ten times as quick as a stat of each.
+        """
+        try:
+            tails = [self._tails[file] for file in files]
+            return all(
+                os.pwritev(self._sink, part := tails[first : first + _IOV_MAX], 0) == len(part)
+                for first in range(0, len(tails), _IOV_MAX)
+            )
+        except (KeyError, OSError):
+            return False
+
+    def include(self, file: int, path: str) -> None:
+        if file in self._tails:
+            return
+        address, size = self._address + int(self.starts[file]), self._sizes[file]
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            libc.mmap(address, size, mmap.PROT_READ, mmap.MAP_SHARED | libc.MAP_FIXED, descriptor)
+        finally:
+            os.close(descriptor)
+        libc.madvise(address, size, mmap.MADV_RANDOM)
+        end = int(self.starts[file]) + size
+        self._tails[file] = self.bytes[end - 1 : end].data
+
+
 class RangedFiles(Ranged):
     def __init__(self, disk: Store, paths: Sequence[str], sizes: Sequence[int]) -> None:
-        self._disk = disk
-        self._paths = paths
-        self._sizes = sizes
+        super().__init__(disk, paths, sizes)
         self._files: Handles[io.FileIO] = Handles()
         self._mapping: Handles[Mapping] = Handles()
         # When reading ahead: the blocks that have been asked for, by file and number.
@@ -84,21 +138,18 @@ class RangedFiles(Ranged):
         self._files.clear()
         self._mapping.clear()
 
-    def _watching(self, since_last: bool = False) -> AbstractContextManager[None]:
-        return self._disk.watching(since_last)
-
     def _mapped(self, ranges: Array) -> tuple[Array, Array] | None:
         # Only local files are ever warm: a mapped file that fails would kill the process.
-        if not self._disk.warm or len(self._paths) > MAX_FILES:
+        if not self._store.warm or len(self._names) > MAX_FILES:
             return None
         files, offsets = ranges["file"], ranges["offset"]
         mapping = self._mapping.get(None, lambda: Mapping(self._sizes))
         touched = set(files.tolist())
         if not mapping.is_sound(touched):
-            self._disk.check_unreplaced()
+            self._store.check_unreplaced()
             for file in touched:
-                check_size(self._paths[file], self._sizes[file])
-                mapping.include(file, self._paths[file])
+                check_size(self._names[file], self._sizes[file])
+                mapping.include(file, self._names[file])
         return mapping.bytes, mapping.starts[files] + offsets
 
     def _joined(self, spans: list[Span]) -> Array:
@@ -110,7 +161,7 @@ class RangedFiles(Ranged):
         if all(file in self._files for file, _ in groups):
             self._fetch(groups)
         else:
-            self._disk.each(lambda group: self._fetch([group]), groups)
+            self._store.each(lambda group: self._fetch([group]), groups)
         return buffer
 
     def _fetch(self, groups: Sequence[tuple[int, list[_Read]]]) -> None:
@@ -120,9 +171,9 @@ class RangedFiles(Ranged):
                     handle = self._open(file)
                     step(handle.fileno(), spans)
                 except EOFError:
-                    raise damaged(self._paths[file], "it was truncated") from None
+                    raise damaged(self._names[file], "it was truncated") from None
                 except OSError as error:
-                    raise unreadable(self._paths[file], error) from error
+                    raise unreadable(self._names[file], error) from error
 
     def _hint(self, descriptor: int, spans: list[_Read]) -> None:
         for file, offset, target in spans:
@@ -138,21 +189,13 @@ class RangedFiles(Ranged):
 
     def _open(self, file: int) -> io.FileIO:
         def opened() -> io.FileIO:
-            handle = _RandomAccessFile(self._paths[file])
-            self._disk.check_unreplaced()
+            handle = KeptFile(self._names[file])
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(handle.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            self._store.check_unreplaced()
             return handle
 
         return self._files.get(file, opened)
-
-
-class _RandomAccessFile(io.FileIO):
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-
-    def __del__(self) -> None:
-        self.close()
 
 
 def _fill(descriptor: int, spans: list[_Read]) -> None:

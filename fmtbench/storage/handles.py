@@ -1,5 +1,6 @@
 """Open files, kept for the next read but never beyond a limit, a fork or a pickling."""
 
+import io
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -11,6 +12,13 @@ T = TypeVar("T")
 
 # Well under the usual limit of 1,024 descriptors, even with a few datasets open.
 LIMIT = 128
+
+
+class KeptFile(io.FileIO):
+    """Closes with no warning when its last reference goes."""
+
+    def __del__(self) -> None:
+        self.close()
 
 
 class Handles(Generic[T]):

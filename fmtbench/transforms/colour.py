@@ -10,12 +10,11 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.dataset.framing import as_tensor, pictures_of
-from fmtbench.transforms.normalize import planes_of
+from fmtbench.transforms.normalize import WHITE, planes_of
 
 Amount = float | Sequence[float] | None
 
 _GRAY = (0.2989, 0.587, 0.114)
-_WHITE = {torch.uint8: 255, torch.uint16: 65535}
 
 
 class ColorJitter:
@@ -74,7 +73,7 @@ def jittered(image: torch.Tensor, changes: Sequence[tuple[str, float]]) -> torch
     channels = len(image) if image.ndim == 3 else 1
     if channels not in (1, 3):
         raise UsageError(f"ColorJitter needs an image of 1 or 3 channels, not {channels}.")
-    white, whole = _WHITE.get(image.dtype, 1), not image.is_floating_point()
+    white, whole = WHITE.get(image.dtype, 1), not image.is_floating_point()
     in_numpy = image.dtype == torch.uint8 and image.is_cpu
     planes = torch.empty(image.shape).copy_(planes_of(image) if in_numpy else image)
     for name, amount in changes:

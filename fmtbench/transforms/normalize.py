@@ -13,7 +13,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.framing import kinds_of
 
-_WHITE = {torch.uint8: 255, torch.uint16: 65535}
+WHITE = {torch.uint8: 255, torch.uint16: 65535}
 # A thread takes this many values at a time, which stay in its cache between the two steps.
 _CHUNK, _SHARED_CHUNK = 1 << 17, 1 << 20
 
@@ -78,7 +78,7 @@ def scaled(
     planar: bool = False,
 ) -> torch.Tensor:
     """N x C x H x W or C x H x W, in the memory format that it has, or if `planar`, contiguous."""
-    scale = partial(_scale, mean=mean, std=std, white=_WHITE.get(images.dtype, 1))
+    scale = partial(_scale, mean=mean, std=std, white=WHITE.get(images.dtype, 1))
     if not images.is_cpu or images.requires_grad or images.ndim != 4 or not images.numel():
         # In float32 whatever the result, since float16 cannot hold 65535.
         return scale(images.to(torch.float32, copy=True), channels_last=False).to(dtype)

@@ -13,8 +13,7 @@ from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.urls import Place
-from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.dataset.foreign import ForeignDataset
+from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.sources.table import Table

@@ -16,9 +16,8 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import MODES, Resize
 from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.dataset.foreign import catalogs_of
-from fmtbench.formats.discovery.find import ForeignFiles
-from fmtbench.formats.discovery.identify import identify
+from fmtbench.formats.discovery.catalog import catalogs_of
+from fmtbench.formats.discovery.find import ForeignFiles, identify
 from fmtbench.sources import synthetic
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of

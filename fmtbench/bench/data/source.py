@@ -12,14 +12,13 @@ from time import perf_counter
 
 import numpy as np
 
-from fmtbench.bench.data.checksums import checksum
 from fmtbench.bench.data.copies import Copy, Data, fallback_size, stored_copy
 from fmtbench.bench.data.plan import Outline, plan_copies
 from fmtbench.bench.settings import RunSettings
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, checksum
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
@@ -27,7 +26,7 @@ from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.strings import Strings
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
-from fmtbench.sources.fields import fields_of
+from fmtbench.sources.base import fields_of
 from fmtbench.sources.table import Table
 
 # Unless --limit says otherwise, a larger source is sampled.
@@ -127,7 +126,7 @@ class SourceData:
             for name in table.paths if keep else ():
                 assert keep is not None
                 keep(name, index, values[name])
-            return checksum(codec.decode(values[n], f, fast=False) for n, f in stored.items())
+            return checksum(*(codec.decode(values[n], f, fast=False) for n, f in stored.items()))
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             try:

@@ -18,8 +18,8 @@ from fmtbench.bench.storage.scratch import (
 )
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import StorageError, cause
+from fmtbench.core.resources import cache_home
 from fmtbench.core.urls import Place, Url
-from fmtbench.storage.home import cache_home
 from fmtbench.storage.stores import store_at
 
 

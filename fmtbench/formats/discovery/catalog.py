@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,10 +13,11 @@ import msgspec
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
-from fmtbench.core.errors import SourceError
+from fmtbench.core.errors import SourceError, UsageError, require_choice
 from fmtbench.core.index import IndexFile, is_inline, overrun_files, write_index
 from fmtbench.core.manifest import File, Manifest, Part
-from fmtbench.core.schema import Field
+from fmtbench.core.resources import cache_home
+from fmtbench.core.schema import MODES, Field
 from fmtbench.core.strings import Strings
 from fmtbench.formats import load
 from fmtbench.formats.discovery import naming
@@ -24,10 +26,9 @@ from fmtbench.formats.discovery.recognise import reading
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult, joined
-from fmtbench.sources.classes import numbered, renumbered
-from fmtbench.sources.resolve import FieldMap
+from fmtbench.sources.classes import class_names, numbered, renumbered
+from fmtbench.sources.resolve import FieldMap, SourceOptions
 from fmtbench.storage.files import unreadable
-from fmtbench.storage.home import cache_home
 
 # A change to what a scan finds must raise this, so that earlier catalogs are made again.
 _VERSION = 2
@@ -59,6 +60,46 @@ class Catalog:
     @property
     def bindings(self) -> dict[str, Binding]:
         return msgspec.convert(self.manifest.settings["bindings"], dict[str, Binding])
+
+
+def catalogs_of(
+    splits: Mapping[str, ForeignFiles], options: SourceOptions, mode: str | None
+) -> dict[str, Catalog]:
+    """For each split. All share one class mapping."""
+    if options.columns or options.masks or options.root:
+        raise UsageError(
+            f"--columns, --masks and --root describe image files, and this is a dataset in "
+            f"{next(iter(splits.values())).format}. Name its fields with --fields."
+        )
+    catalogs = {
+        name: _in_mode(catalog_of(found, options.fields), mode) for name, found in splits.items()
+    }
+    named = {tuple(catalog.manifest.classes) for catalog in catalogs.values()} - {()}
+    if options.classes is None and len(named) <= 1:
+        return catalogs
+    given = options.classes or sorted({name for classes in named for name in classes})
+    classes = class_names(given, options.charset)
+    # A test split often has no labels.
+    labelled = [name for name, catalog in catalogs.items() if "label" in catalog.manifest.fields]
+    return catalogs | {name: with_classes(catalogs[name], classes) for name in labelled or catalogs}
+
+
+def _in_mode(catalog: Catalog, mode: str | None) -> Catalog:
+    """Image files can be decoded to any mode. Raw pixels have theirs."""
+    if mode is None:
+        return catalog
+    require_choice("mode", mode, MODES)
+
+    def decoded(field: Field) -> Field:
+        if field.kind != "image" or field.encoding == "raw":
+            return field
+        dtype, channels = MODES[mode]
+        return replace(
+            field, mode=mode, dtype=dtype, shape=field.shape and (*field.shape[:2], channels)
+        )
+
+    fields = {name: decoded(field) for name, field in catalog.manifest.fields.items()}
+    return replace(catalog, manifest=replace(catalog.manifest, fields=fields))
 
 
 def catalog_of(found: ForeignFiles, fields: FieldMap | None) -> Catalog:

@@ -1,25 +1,26 @@
-"""From paths and patterns to the files of each split."""
+"""The one answer to "what is this path?", down to the files of each split."""
 
 import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from braceexpand import braceexpand
 
-from fmtbench.core.errors import SourceError
-from fmtbench.core.manifest import is_dataset
+from fmtbench.core.errors import SourceError, UsageError
+from fmtbench.core.manifest import Manifest, is_dataset
 from fmtbench.core.text import pattern_for
+from fmtbench.core.urls import Place, place_of
 from fmtbench.formats import load
 from fmtbench.formats.discovery.recognise import format_of, is_metadata, reading
 from fmtbench.sources.lines import at_line, read_lines
-from fmtbench.sources.lists.cells import named_as_file
 from fmtbench.sources.resolve import PathLike
-from fmtbench.sources.walk import holds_an_image, is_litter
+from fmtbench.sources.walk import Walk, holds_an_image, is_litter, named_as_file
+from fmtbench.storage.stores import store_at
 
 MOST_FILES = 100_000
 # A folder is one of images once this many have been seen, or if it has as many as other files.
@@ -47,9 +48,33 @@ class ForeignFiles:
         return "{" + ",".join(names) + "}" if any(format_of(Path(n)) for n in others) else pattern
 
 
-def foreign_splits(
-    paths: Sequence[PathLike], charset: str | None = None
-) -> dict[str, ForeignFiles]:
+@dataclass(frozen=True)
+class Contents:
+    """With neither, the paths are image folders or list files."""
+
+    converted: Sequence[Place] = ()
+    # Another tool's files, by the name of each split, or by "" where there are none.
+    foreign: dict[str, ForeignFiles] = field(default_factory=dict)
+
+
+def identify(paths: Sequence[PathLike], charset: str | None, search: bool = True) -> Contents:
+    """`search` also looks for converted datasets further down, as in the output of `convert`."""
+    for place in map(place_of, paths):
+        found = store_at(place).datasets(search)
+        if found and (found == [place] or not _is_source_of(Path(place), Path(found[0]))):
+            if len(paths) > 1:
+                raise UsageError(f"{place} is already converted, so it must be the only source.")
+            return Contents(converted=found)
+    return Contents(foreign=_foreign_splits(paths, charset))
+
+
+def _is_source_of(folder: Path, inside: Path) -> bool:
+    """Whether it is a folder of images that merely has its own output inside it."""
+    half = -(-Manifest.read(inside).count // 2)
+    return sum(1 for _ in islice(Walk(folder).files(""), half)) == half
+
+
+def _foreign_splits(paths: Sequence[PathLike], charset: str | None) -> dict[str, ForeignFiles]:
     """By the name of each split, or by "" where there are none. Empty for any other source."""
     each = [_parts(Path(path), charset) for path in paths]
     if not any(each):

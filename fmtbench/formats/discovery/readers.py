@@ -9,7 +9,7 @@ from fmtbench.core.columns import Array, Columns, objects, take
 from fmtbench.core.index import is_inline
 from fmtbench.core.schema import Field
 from fmtbench.formats import load
-from fmtbench.formats.base import STREAMS, LibraryReader
+from fmtbench.formats.base import StreamReader
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.discovery.catalog import Binding, Catalog
 from fmtbench.formats.discovery.recognise import reading
@@ -40,9 +40,6 @@ class ForeignDirectReader(DirectReader):
         self._scanner = load(manifest.format).scanner
         self.holds_gil = any(each.piece is not None for each in self._bindings.values())
 
-    def _views(self, field: Field, ranges: Array) -> Array:
-        return self._values(field, ranges)
-
     def _values(self, field: Field, ranges: Array) -> Array:
         binding, manifest = self._bindings[field.name], self._catalog.manifest
         if binding.piece is None:
@@ -53,17 +50,14 @@ class ForeignDirectReader(DirectReader):
             return _column(field, binding, values)
 
 
-class ForeignLibraryReader(LibraryReader[Rows]):
+class ForeignLibraryReader(StreamReader[Rows]):
     """Without `library` it stands in for the direct reader, and needs no framework."""
-
-    # A handle may hold a whole batch, or decoded chunks.
-    open_parts = 2 * STREAMS
 
     def __init__(self, catalog: Catalog, store: Store, library: bool) -> None:
         super().__init__(store, catalog.manifest, use_framework=library)
         self._scanner, self._library = load(catalog.manifest.format).scanner, library
         self.fast_decoding = not library
-        self.streams = self.starts if self._scanner.streams else None
+        self.streams = self.streams if self._scanner.streams else None
         self._inline = {n: c for n, c in catalog.index.items() if is_inline(self.fields[n])}
         self._bindings = {n: b for n, b in catalog.bindings.items() if n not in self._inline}
 

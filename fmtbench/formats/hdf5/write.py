@@ -4,8 +4,8 @@ import h5py
 
 from fmtbench.core.columns import offsets_of
 from fmtbench.core.manifest import Part
+from fmtbench.formats.arrays import SpooledWriter
 from fmtbench.formats.hdf5 import dataset_name
-from fmtbench.formats.spool import SpooledWriter
 
 
 class Writer(SpooledWriter):

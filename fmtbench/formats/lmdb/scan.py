@@ -11,8 +11,7 @@ from fmtbench.formats.caffe import parse_datum
 from fmtbench.formats.layout import FROM_BGR_PLANES
 from fmtbench.formats.lmdb.btree import SIGNATURE, walk
 from fmtbench.formats.lmdb.read import environments
-from fmtbench.formats.scanning import RecordScanner, Rows, Wanted, by_name
-from fmtbench.formats.streams import Record
+from fmtbench.formats.scanning import Record, RecordScanner, Rows, Wanted, by_name
 from fmtbench.formats.survey import Piece
 from fmtbench.images import codec
 

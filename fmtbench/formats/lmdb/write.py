@@ -37,13 +37,11 @@ class Writer(base.Writer):
     def append(self, columns: Columns) -> None:
         while True:
             try:
-                return self._commit(columns)
+                with self._environment.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(self.records(columns))
+                return
             except lmdb.MapFullError:
                 self._environment.set_mapsize(4 * self._environment.info()["map_size"])
-
-    def _commit(self, columns: Columns) -> None:
-        with self._environment.begin(write=True) as transaction:
-            transaction.cursor().putmulti(self.records(columns))
 
     def records(self, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
         for name, column in columns.items():

@@ -6,9 +6,10 @@ from typing import Any
 
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Field
+from fmtbench.formats import framework
 from fmtbench.formats.base import RecordReader
 from fmtbench.formats.mindrecord import spelled
-from fmtbench.formats.streams import Cursor, Record, framework
+from fmtbench.formats.scanning import Cursor, Record
 
 
 def with_mind_dataset(path: Path, names: Sequence[str]) -> Iterator[Record]:

@@ -13,8 +13,7 @@ import numpy as np
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.formats.mindrecord import NUMBERS
 from fmtbench.formats.mindrecord.read import with_mind_dataset
-from fmtbench.formats.scanning import RecordScanner, Wanted, read_exactly
-from fmtbench.formats.streams import Record
+from fmtbench.formats.scanning import Record, RecordScanner, Wanted, read_exactly
 from fmtbench.formats.survey import Piece
 
 _SCALARS, _BLOB = "scalars", "blob"

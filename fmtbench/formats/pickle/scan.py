@@ -11,8 +11,7 @@ import numpy as np
 from fmtbench.formats import scanning
 from fmtbench.formats.pickle import FORMAT
 from fmtbench.formats.pickle.unpickle import load_foreign
-from fmtbench.formats.scanning import Rows, Wanted
-from fmtbench.formats.streams import Record
+from fmtbench.formats.scanning import Record, Rows, Wanted
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Field
+from fmtbench.formats import framework
 from fmtbench.formats.base import RecordReader
-from fmtbench.formats.streams import Cursor, Record, framework
+from fmtbench.formats.scanning import Cursor, Record
 from fmtbench.formats.tfrecord import FLOATS, INTEGERS, list_of
 
 _BATCH, _READ_BUFFER = 128, 1 << 20

@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 
 from fmtbench.formats.protobuf import message, submessages, varints
-from fmtbench.formats.scanning import GZIP, RecordScanner, Wanted, open_stream, read_exactly
-from fmtbench.formats.streams import Record
+from fmtbench.formats.scanning import (
+    Record,
+    RecordScanner,
+    Wanted,
+    is_gzip,
+    open_stream,
+    read_exactly,
+)
 from fmtbench.formats.survey import Piece
 from fmtbench.formats.tfrecord import BYTES, FLOATS, FORMAT, INTEGERS, checksum
 from fmtbench.formats.tfrecord.read import with_tf_data
@@ -50,15 +56,9 @@ def _with_pixels(record: Record) -> Record:
     return record
 
 
-def _is_compressed(path: Path) -> bool:
-    """A record's length can look like gzip's signature."""
-    with open(path, "rb") as file:
-        return (head := file.read(12)).startswith(GZIP) and not FORMAT.signature(head)
-
-
 class Scanner(RecordScanner):
     def samples(self, path: Path) -> Iterator[tuple[None, list[Piece]]]:
-        compressed, offset = _is_compressed(path), 0
+        compressed, offset = is_gzip(path, FORMAT.signature), 0
         with open_stream(path, compressed) as file:
             while head := file.read(12):
                 if checksum(head[:8]) != head[8:]:
@@ -84,4 +84,4 @@ class Scanner(RecordScanner):
         sides = {name: "<i8" for name in first if name.rpartition("/")[2] in _SIDES}
         kinds = {"<i8": INTEGERS, "<f4": FLOATS}
         lists = {name: kinds.get(dtype, BYTES) for name, dtype in (sides | dict(wanted)).items()}
-        return map(_with_pixels, with_tf_data(path, lists, _is_compressed(path)))
+        return map(_with_pixels, with_tf_data(path, lists, is_gzip(path, FORMAT.signature)))

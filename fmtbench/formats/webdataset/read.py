@@ -8,12 +8,8 @@ from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from fmtbench.core.schema import Field
 from fmtbench.formats.base import RecordReader
-from fmtbench.formats.streams import Cursor, Record
+from fmtbench.formats.scanning import Cursor, Record
 from fmtbench.formats.webdataset import is_class
-
-
-def _field_name(suffix: str) -> str:
-    return "label" if suffix == "cls" else suffix.rpartition(".")[0] or "image"
 
 
 def with_webdataset(
@@ -26,7 +22,11 @@ def with_webdataset(
 
 
 def _by_field(members: Record) -> Record:
-    return {_field_name(suffix): data for suffix, data in members.items() if suffix[:2] != "__"}
+    return {
+        "label" if suffix == "cls" else suffix.rpartition(".")[0] or "image": data
+        for suffix, data in members.items()
+        if suffix[:2] != "__"
+    }
 
 
 class Reader(RecordReader):

@@ -14,8 +14,14 @@ import msgpack
 from webdataset import tenbin
 
 from fmtbench.formats.pickle.unpickle import load_foreign
-from fmtbench.formats.scanning import RecordScanner, Wanted, is_gzip, open_stream, read_exactly
-from fmtbench.formats.streams import Record
+from fmtbench.formats.scanning import (
+    Record,
+    RecordScanner,
+    Wanted,
+    is_gzip,
+    open_stream,
+    read_exactly,
+)
 from fmtbench.formats.survey import Piece
 from fmtbench.formats.webdataset.read import with_webdataset
 from fmtbench.sources.walk import IMAGE_SUFFIXES, is_litter

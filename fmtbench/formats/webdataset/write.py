@@ -3,12 +3,11 @@
 import math
 import tarfile
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import Field
 from fmtbench.formats.base import FileWriter
 from fmtbench.formats.webdataset import is_class
 from fmtbench.images.codec import encode, suffix_of
@@ -53,11 +52,6 @@ def _header(stem: str, row: int, suffix: str, size: int) -> bytearray:
 class Writer(FileWriter):
     suffix = ".tar"
 
-    def __init__(self, folder: Path, stem: str, fields: Fields) -> None:
-        super().__init__(folder, stem, fields)
-        self._offset = 0
-        self._dense_bytes = {name: f.nbytes if f.dense else 0 for name, f in fields.items()}
-
     @staticmethod
     def footprint(size: float) -> float:
         return (1 + math.ceil(size / tarfile.BLOCKSIZE)) * tarfile.BLOCKSIZE
@@ -68,12 +62,11 @@ class Writer(FileWriter):
             suffix, data = _member(self.fields[name], value)
             padding = bytes(-len(data) % tarfile.BLOCKSIZE)
             self.file.writelines([_header(self.stem, row, suffix, len(data)), data, padding])
-            self._offset += tarfile.BLOCKSIZE + len(data) + len(padding)
-            length = self._dense_bytes[name] or len(data)
-            spans[name] = (self._offset - len(padding) - length, length)
+            length = self.fields[name].nbytes if self.fields[name].dense else len(data)
+            spans[name] = (self.file.tell() - len(padding) - length, length)
         return spans
 
     def finish(self) -> None:
         end = 2 * tarfile.BLOCKSIZE
-        self.file.write(bytes(end + -(self._offset + end) % tarfile.RECORDSIZE))
+        self.file.write(bytes(end + -(self.file.tell() + end) % tarfile.RECORDSIZE))
         super().finish()

@@ -8,7 +8,7 @@ from zarr.storage import LocalStore
 
 from fmtbench.core.columns import offsets_of, runs
 from fmtbench.core.manifest import Part
-from fmtbench.formats.spool import Spool, SpooledWriter
+from fmtbench.formats.arrays import Spool, SpooledWriter
 from fmtbench.formats.zarr import shard_index
 
 # The library pays for each chunk that it touches and reads it whole, so smaller chunks slow block

@@ -8,9 +8,8 @@ from unicodedata import normalize
 import numpy as np
 
 from fmtbench.core.errors import UsageError, require_choice
-from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists.grid import Column, Grid
-from fmtbench.sources.lists.numbers import only_numbers
+from fmtbench.sources.lists.numbers import CellError, only_numbers
 from fmtbench.sources.roles import suggests
 from fmtbench.sources.walk import is_array
 
@@ -62,8 +61,8 @@ def assign(grid: Grid, spec: str | None) -> Assignment:
     files = [column for column in grid.columns if column.holds_files]
     others = [column for column in grid.columns if not column.holds_files]
     given = [each for each in wanted if each.type not in FILE_KINDS]
-    assigned = _files(grid, files, [each for each in wanted if each.type in FILE_KINDS])
-    assigned += _by_spec(grid, others, given) if given else _by_convention(grid, others)
+    assigned = _files(files, [each for each in wanted if each.type in FILE_KINDS])
+    assigned += _by_spec(others, given) if given else _by_convention(grid, others)
     assigned = [pair for pair in assigned if pair[0].type != "skip"]
     names = [each.name for each, _ in assigned]
     if len(set(names)) < len(names):
@@ -71,10 +70,10 @@ def assign(grid: Grid, spec: str | None) -> Assignment:
     return assigned
 
 
-def _files(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignment:
+def _files(columns: list[Column], wanted: list[Wanted]) -> Assignment:
     if len(wanted) > len(columns):
         problem = f"it has {len(columns)} paths, and --columns names {len(wanted)}."
-        raise at_line(grid.path, grid.lines[0], problem)
+        raise CellError(0, problem)
     by_name = {each.name.lower(): each for each in wanted if _named(columns, each)}
     # Those that match no heading describe the last columns, so `mask:mask` alone is enough.
     rest = [each for each in wanted if each.name.lower() not in by_name]
@@ -100,15 +99,14 @@ def _named(columns: Sequence[Column], wanted: Wanted) -> list[Column]:
     return []
 
 
-def _by_spec(grid: Grid, columns: list[Column], wanted: list[Wanted]) -> Assignment:
+def _by_spec(columns: list[Column], wanted: list[Wanted]) -> Assignment:
     taken = {id(column) for each in wanted for column in _named(columns, each)}
     rest = [column for column in columns if id(column) not in taken]
     needed = sum(each.count or 1 for each in wanted if not _named(columns, each))
     short = any(0 < len(_named(columns, each)) < (each.count or 1) for each in wanted)
     if short or (needed and needed != len(rest)):
-        raise at_line(
-            grid.path,
-            grid.lines[0],
+        raise CellError(
+            0,
             f"it has {len(columns)} values beside its paths, and --columns describes "
             f"{sum(each.count or 1 for each in wanted)}. Use NAME:skip for any not wanted.",
         )
@@ -128,28 +126,26 @@ def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
     rest = [c for c in useful if c is not label and not any(c is each for each in labels)]
     texts = [column for column in rest if not _mostly_numeric(column)]
     if texts and not labels and (not headed or _mostly_numeric(label)):
-        raise at_line(
-            grid.path,
-            grid.lines[0],
+        raise CellError(
+            0,
             f"the label could be {label.cells[0]!r} or {texts[0].cells[0]!r}. Say which with "
             "--columns, as in box:float32:4,label:str or label:int64,note:skip.",
         )
     numbers = [column for column in rest if _mostly_numeric(column)]
     if not _mostly_numeric(label):
-        _check_spelling(grid, label)
+        _check_spelling(label)
     assigned = [(Wanted("label", None if _mostly_numeric(label) else "str"), [label])]
     return assigned + [(Wanted("values", "float32", len(numbers)), numbers)] * bool(numbers)
 
 
-def _check_spelling(grid: Grid, label: Column) -> None:
+def _check_spelling(label: Column) -> None:
     """Typed labels drift, and "Cat" beside "cat" would silently make another class."""
     spellings: dict[str, str] = {}
     for row, cell in enumerate(label.cells):
         first = spellings.setdefault(normalize("NFKC", cell).casefold().rstrip("."), cell)
         if normalize("NFC", first) != normalize("NFC", cell):
-            raise at_line(
-                grid.path,
-                grid.lines[row],
+            raise CellError(
+                row,
                 f"is {cell!r} the same class as {first!r}? Spell them alike, or if they differ, "
                 "say so by naming the fields, as in --columns label:str.",
             )

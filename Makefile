@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up; exec "$$@"' sh
 FUZZ_SECONDS ?= 60
 
-.PHONY: setup demo test lint benchmark interop interop-frameworks interop-formats fuzz peers stacks fixtures
+.PHONY: setup demo test lint benchmark interop interop-frameworks interop-formats fixtures fuzz peers stacks
 
 setup: .venv/installed
 

@@ -15,6 +15,7 @@ from fmtbench.conversion.shard import ATTEMPT, Finished, Receipt, Shard
 from fmtbench.conversion.staging import Staging, remove
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
+from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
@@ -37,6 +38,7 @@ class Plan:
     # Where the shards are built, and where the formats' folders end up.
     staged: Path
     out: Place
+    uploads: bool
     found: Fields
     # The number in the name of the first shard.
     first: int = 0
@@ -51,7 +53,7 @@ class Plan:
             require_pictures(source, f"stored as {settings.encoding}")
         found = fields_of(source, settings.mode, settings.resize)
         staged = staging.folder / f"split-{split}"
-        return cls(source, settings, split, staged, staging.out / split, found)
+        return cls(source, settings, split, staged, staging.out / split, staging.uploads, found)
 
     @property
     def targets(self) -> list[Place]:
@@ -64,7 +66,7 @@ class Plan:
     def stored(self) -> Fields:
         stored = {name: self.settings.stored(field) for name, field in self.found.items()}
         for name in self.settings.formats:
-            formats.load(name).check(stored)
+            formats.load(name).writer.check(stored)
         return stored
 
     @cached_property
@@ -111,7 +113,7 @@ class Plan:
                     remove(path)
 
     def bytes_to_write(self) -> float:
-        footprints = [formats.load(name).footprint for name in self.settings.formats]
+        footprints = [formats.load(name).writer.footprint for name in self.settings.formats]
         sample = sum(footprint(size) for footprint in footprints for size in self.value_bytes)
         return sample * sum(len(self.shards[number]) for number in self.unfinished())
 
@@ -123,6 +125,7 @@ class Plan:
             self.settings.writer_options(),
             self.staged.absolute(),
             self.out,
+            self.uploads,
             self.split,
             self._stem(number),
             skip_errors,
@@ -137,7 +140,7 @@ class Plan:
                 for path in (attempt / name).iterdir():
                     path.rename(self.staged / name / path.name)
             remove(attempt)
-        self.receipt(number).write(finished.receipt)
+        write_atomically(self.receipt(number).path, finished.receipt)
 
     def _stem(self, number: int) -> str:
         return f"shard-{self.first + number:05d}"

@@ -5,7 +5,6 @@ import json
 import os
 import tempfile
 import uuid
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,17 +17,23 @@ from typing import Any
 import numpy as np
 
 from fmtbench import formats
-from fmtbench.conversion.prepare import BadSampleError, Prepared, ShapeVariesError, prepare
+from fmtbench.conversion.prepare import (
+    BadSampleError,
+    Prepared,
+    ShapeVariesError,
+    prepare,
+    values_checksum,
+)
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import File
 from fmtbench.core.schema import Fields
-from fmtbench.core.urls import Place, Url
+from fmtbench.core.urls import Place
 from fmtbench.formats.base import Writer
 from fmtbench.sources.base import Source
-from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.pagecache import files_under
+from fmtbench.storage.stores import store_at
 
 # Samples go to the writers in chunks, which bounds memory. A chunk is also one pickle batch.
 CHUNK_SAMPLES = 1024
@@ -37,7 +42,7 @@ ATTEMPT = "attempt-"
 
 
 @dataclass
-class Tally:
+class ShardStats:
     """What became of a shard's samples."""
 
     payload: int = 0
@@ -67,16 +72,8 @@ class Receipt:
 
     path: Path
 
-    def write(self, content: bytes) -> None:
-        unfinished = self.path.with_suffix(".tmp")
-        with open(unfinished, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.rename(self.path)
-
-    def tally(self) -> Tally:
-        return Tally(**json.loads(self.array("tally").tobytes()))
+    def stats(self) -> ShardStats:
+        return ShardStats(**json.loads(self.array("tally").tobytes()))
 
     def array(self, name: str) -> Array:
         with np.load(self.path) as archive:
@@ -101,6 +98,8 @@ class Shard:
     # The staging folder, and the folder that the formats end up in.
     staged: Path
     out: Place
+    # Whether its files go straight to `out`, and do not wait in the staging folder.
+    uploads: bool
     split: str
     stem: str
     skip_errors: bool
@@ -108,12 +107,13 @@ class Shard:
 
     def write(self, progress: Callable[[int], None]) -> Finished:
         """Each try has a folder of its own, since a worker that was given up may write on."""
-        if isinstance(self.out, Url):
+        if self.uploads:
             with tempfile.TemporaryDirectory(prefix="fmtbench-") as folder:
                 receipt = self._write(Path(folder), progress)
                 for name in self.formats:
-                    files = files_under(own := Path(folder, name))
-                    Bucket(self.out / name).put_files(own, [os.path.relpath(f, own) for f in files])
+                    own = Path(folder, name)
+                    files = [os.path.relpath(file, own) for file in files_under(own)]
+                    store_at(self.out / name).put_files(own, files)
             return Finished(receipt, None)
         if not self.staged.is_dir():
             raise StorageError(
@@ -128,11 +128,11 @@ class Shard:
         for name in self.formats:
             (folder / name).mkdir()
         start = perf_counter()
-        tally, kept, checksums = Tally(), list[int](), list[int]()
+        stats, kept, checksums = ShardStats(), list[int](), list[int]()
         inline: dict[str, list[Array]] = {n: [] for n, f in self.stored.items() if is_inline(f)}
         with ExitStack() as stack:
             writers: dict[str, Writer] = {}
-            for chunk in _chunks(self._samples(tally, kept, checksums, progress)):
+            for chunk in _chunks(self._samples(stats, kept, checksums, progress)):
                 columns = {name: self._column(name, chunk) for name in self.stored}
                 for name, pieces in inline.items():
                     pieces.append(columns[name])
@@ -143,45 +143,49 @@ class Shard:
                         )
                         writers[name] = writer
                         stack.callback(_close_quietly, writer)
-                    with tally.timing(name):
+                    with stats.timing(name):
                         writers[name].add(columns)
             for name, writer in writers.items():
-                with tally.timing(name):
+                with stats.timing(name):
                     writer.finish()
         arrays: Columns = {
             "kept": np.array(kept, np.int64),
             "checksums": np.array(checksums, np.uint32),
         }
         for name, writer in writers.items():
-            with tally.timing(name):
-                files = self._seal(name, writer, tally)
+            with stats.timing(name):
+                files = self._record_files(name, writer, stats)
             for key in self.stored:
                 if key in inline:
                     arrays[f"{name}.{key}"] = np.concatenate(inline[key])
-                elif writer.written.places:
-                    arrays[f"{name}.{key}"] = writer.written.ranges(key, files)
+                elif writer.places:
+                    arrays[f"{name}.{key}"] = writer.ranges(key, files)
                 else:
-                    tally.unranged.append(name)
-        tally.seconds = perf_counter() - start
-        receipt, text = io.BytesIO(), np.frombuffer(json.dumps(vars(tally)).encode(), np.uint8)
+                    stats.unranged.append(name)
+        stats.seconds = perf_counter() - start
+        receipt, text = io.BytesIO(), np.frombuffer(json.dumps(vars(stats)).encode(), np.uint8)
         np.savez(receipt, tally=text, **arrays)  # type: ignore[arg-type]
         return receipt.getvalue()
 
     def _samples(
-        self, tally: Tally, kept: list[int], checksums: list[int], progress: Callable[[int], None]
+        self,
+        stats: ShardStats,
+        kept: list[int],
+        checksums: list[int],
+        progress: Callable[[int], None],
     ) -> Iterator[Prepared]:
         for index, prepared in enumerate(self._prepare_all(progress)):
             if isinstance(prepared, BadSampleError):
                 if not self.skip_errors:
                     raise prepared
-                tally.skipped.append((self.source.keys[index], str(prepared)))
+                stats.skipped.append((self.source.keys[index], str(prepared)))
                 continue
             kept.append(index)
-            checksums.append(_checksum(prepared))
-            tally.payload += prepared.nbytes
-            tally.recoloured.update(prepared.recoloured)
+            checksums.append(values_checksum(prepared.values.values()))
+            stats.payload += prepared.nbytes
+            stats.recoloured.update(prepared.recoloured)
             for name, shape in prepared.shapes.items():
-                seen = tally.shapes.setdefault(name, [])
+                seen = stats.shapes.setdefault(name, [])
                 if len(seen) < 2 and list(shape) not in seen:
                     seen.append(list(shape))
             yield prepared
@@ -206,14 +210,14 @@ class Shard:
         values = [prepared.values[name] for prepared in chunk]
         return np.array(values) if self.stored[name].dense else objects(values)
 
-    def _seal(self, name: str, writer: Writer, tally: Tally) -> list[str]:
+    def _record_files(self, name: str, writer: Writer, stats: ShardStats) -> list[str]:
         folder, files = writer.folder, list[str]()
-        for part in writer.written.parts:
+        for part in writer.parts:
             inside = [os.path.relpath(path, folder) for path in files_under(folder / part.name)]
             files += sorted(inside) or [part.name]
-        files += writer.written.companions
-        tally.parts[name] = [asdict(part) for part in writer.written.parts]
-        tally.files[name] = [asdict(File.seal(folder, file)) for file in files]
+        files += writer.companions
+        stats.parts[name] = [asdict(part) for part in writer.parts]
+        stats.files[name] = [asdict(File.of(folder, file)) for file in files]
         return files
 
 
@@ -227,14 +231,6 @@ def _chunks(samples: Iterator[Prepared]) -> Iterator[list[Prepared]]:
             chunk, size = [], 0
     if chunk:
         yield chunk
-
-
-def _checksum(prepared: Prepared) -> int:
-    checksum = 0
-    for value in prepared.values.values():
-        data = value if isinstance(value, bytes) else np.ascontiguousarray(value).data
-        checksum = zlib.crc32(data, checksum)
-    return checksum
 
 
 def _close_quietly(writer: Writer) -> None:

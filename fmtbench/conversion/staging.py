@@ -19,8 +19,8 @@ from typing import Any
 from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
-from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset
-from fmtbench.core.urls import Place, Url
+from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset, write_atomically
+from fmtbench.core.urls import Place
 from fmtbench.sources.walk import is_litter
 
 STAGING = ".fmtbench-partial"
@@ -32,6 +32,9 @@ _LOCK_WAIT_SECONDS = 1.0
 
 
 class Staging:
+    # Whether each shard goes to `out` as soon as it is written.
+    uploads = False
+
     def __init__(self, out: Path) -> None:
         self.out: Place = out
         self.folder = out / STAGING
@@ -54,6 +57,7 @@ class Staging:
             os.close(descriptor)
 
     def _lock(self) -> int:
+        # Not filelock, which fails on ENOLCK: NFS gives that where it has no lock service.
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +92,7 @@ class Staging:
         return json.loads((self.folder / _PLAN).read_bytes())
 
     def write_plan(self, plan: Any) -> None:
-        _write_whole(self.folder / _PLAN, json.dumps(plan))
+        write_atomically(self.folder / _PLAN, json.dumps(plan).encode())
 
     def manifest_at(self, target: Place) -> Manifest | None:
         return Manifest.read(Path(target)) if is_dataset(Path(target)) else None
@@ -98,7 +102,22 @@ class Staging:
             raise DatasetError(
                 f"{target} exists and is not a folder. Choose another output folder."
             )
-        check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+        self.check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+
+    def check_names(self, target: Place, found: Collection[str], overwrite: bool) -> None:
+        """Whether a folder that holds these may be replaced."""
+        names = sorted(name for name in found if not is_litter(name))
+        is_ours = MANIFEST in names or INDEX in names or (self.uploads and STAGING in found)
+        for name in (name for name in names if not (is_ours and is_our_name(name))):
+            raise DatasetError(
+                f"{target} already exists and holds {name!r}, which fmtbench did not make and "
+                "will not replace. Move it away, or choose another output folder."
+            )
+        if names and not overwrite:
+            raise DatasetError(
+                f"{target} already exists. "
+                "Pass --overwrite to replace it, or choose another folder."
+            )
 
     def first_shard(self, targets: Sequence[Place]) -> int:
         return 0
@@ -115,7 +134,7 @@ class Staging:
     def publish(self, staged: Path, target: Place) -> None:
         """An earlier dataset ends up in the staging folder, and goes with it."""
         target = Path(target)
-        _write_whole(staged.with_suffix(".inode"), str(staged.stat().st_ino))
+        write_atomically(staged.with_suffix(".inode"), b"%d" % staged.stat().st_ino)
         target.parent.mkdir(exist_ok=True)
         _sync(staged)
         if not (target.exists() and libc.exchange(staged, target)):
@@ -136,31 +155,8 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def _write_whole(path: Path, text: str) -> None:
-    with open(path.with_suffix(".tmp"), "w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    path.with_suffix(".tmp").rename(path)
-
-
 def is_our_name(name: str) -> bool:
     return name in (MANIFEST, INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
-
-
-def check_names(target: Place, found: Collection[str], overwrite: bool) -> None:
-    """Whether a folder that holds these may be replaced."""
-    names = sorted(name for name in found if not is_litter(name))
-    is_ours = MANIFEST in names or INDEX in names or (isinstance(target, Url) and STAGING in found)
-    for name in (name for name in names if not (is_ours and is_our_name(name))):
-        raise DatasetError(
-            f"{target} already exists and holds {name!r}, which fmtbench did not make and "
-            "will not replace. Move it away, or choose another output folder."
-        )
-    if names and not overwrite:
-        raise DatasetError(
-            f"{target} already exists. Pass --overwrite to replace it, or choose another folder."
-        )
 
 
 def _sync(folder: Path) -> None:

@@ -2,14 +2,14 @@
 
 import json
 import os
-import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from fmtbench.conversion.assemble import Assembly, recorded
 from fmtbench.conversion.execute import Progress, execute, write_failed
@@ -17,16 +17,11 @@ from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import SKIPPED, Staging
-from fmtbench.core.errors import (
-    DatasetError,
-    SourceError,
-    StorageError,
-    cause,
-)
+from fmtbench.core.errors import DatasetError, SourceError, StorageError, cause
 from fmtbench.core.schema import Field
-from fmtbench.core.units import show_bytes
 from fmtbench.core.urls import Place
 from fmtbench.sources.base import Source
+from fmtbench.storage.stores import store_at
 
 # After a bad sample, less work than this is not worth leaving a hidden folder behind for.
 _WORTH_KEEPING_SECONDS = 60
@@ -142,12 +137,11 @@ class Transaction:
                     "Put it back, or pass --overwrite without --resume to start again."
                 )
         self.overwrite = self.overwrite or earlier["overwrite"]
+        found = msgspec.convert(earlier["found"], list[list[Field]])
         firsts = earlier.get("first", [0] * len(plans))
         return [
-            replace(
-                plan, found={each["name"]: Field.from_json(each) for each in found}, first=first
-            )
-            for plan, found, first in zip(plans, earlier["found"], firsts, strict=True)
+            replace(plan, found={field.name: field for field in fields}, first=first)
+            for plan, fields, first in zip(plans, found, firsts, strict=True)
         ]
 
     def _start_afresh(self, plans: Sequence[Plan]) -> None:
@@ -169,7 +163,7 @@ class Transaction:
             except ShapeVariesError as error:
                 name, split = error.args
                 plans = [p.with_varying(name) if p.split == split else p for p in plans]
-                if not isinstance(self.staging.out, Path):
+                if self.staging.uploads:
                     # New names, since a task that was given up may yet upload under the old ones.
                     plans = [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
                 self._start_afresh(plans)
@@ -177,14 +171,9 @@ class Transaction:
     def _check_space(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
             plan.remove_unfinished()
-        needed = sum(plan.bytes_to_write() for plan in plans if isinstance(plan.out, Path))
-        free = shutil.disk_usage(self.staging.folder).free
-        if needed > free:
-            raise StorageError(
-                f"{self.staging.out} has {show_bytes(free)} of free space, and this needs about "
-                f"{show_bytes(needed)}. Free some, or ask for fewer formats, a smaller --size or "
-                "--encoding jpeg."
-            )
+        needed = sum(plan.bytes_to_write() for plan in plans if not plan.uploads)
+        advice = ", or ask for fewer formats, a smaller --size or --encoding jpeg"
+        store_at(self.staging.folder).require_space(needed, "this", advice, self.staging.out)
 
     def _publish(self, plans: Sequence[Plan]) -> Conversion:
         result, moves = Conversion(classes=plans[0].source.classes), []

@@ -55,3 +55,8 @@ def cause(error: BaseException) -> str:
     """The reason alone, for a message that names the file itself."""
     reason = error.strerror if isinstance(error, OSError) else None
     return (reason or str(error) or type(error).__name__).rstrip(".")
+
+
+def parse_failure(error: BaseException) -> str:
+    """As `cause`, for a parser, whose KeyError means that the file lacks something."""
+    return f"it lacks {error}" if isinstance(error, KeyError) else cause(error)

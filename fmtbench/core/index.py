@@ -5,12 +5,13 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import cause
-from fmtbench.core.manifest import Manifest, damaged
+from fmtbench.core.manifest import File, Manifest, damaged
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 
@@ -26,11 +27,17 @@ def is_inline(field: Field) -> bool:
     return field.dense and field.nbytes <= INLINE_BYTES
 
 
-def write_index(path: Path, columns: Columns, keys: Strings) -> None:
+def ranges_of(files: Any, offsets: Any, lengths: Any) -> Array:
+    ranges = np.empty(len(offsets), RANGE)
+    ranges["file"], ranges["offset"], ranges["length"] = files, offsets, lengths
+    return ranges
+
+
+def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> None:
     """`columns` holds the values of each inline field and the ranges of every other."""
     arrays = {f"field.{name}": column for name, column in columns.items()}
     arrays |= {"keys.text": np.frombuffer(keys.text, np.uint8), "keys.offsets": keys.offsets}
-    np.savez(path, **arrays)  # type: ignore[arg-type]
+    np.savez(path, **arrays, **more)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class IndexFile:
     # Of one that is not on a disk.
     content: bytes | None = None
 
-    def _arrays(self, names: Sequence[str]) -> list[Array]:
+    def arrays(self, names: Sequence[str]) -> list[Array]:
         try:
             with (
                 open(self.path, "rb") if self.content is None else io.BytesIO(self.content) as file,
@@ -53,12 +60,12 @@ class IndexFile:
             raise damaged(self.path, cause(error)) from error
 
     def keys(self) -> Strings:
-        text, offsets = self._arrays(["keys.text", "keys.offsets"])
+        text, offsets = self.arrays(["keys.text", "keys.offsets"])
         return Strings(text.tobytes(), offsets)
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:
         """Checked, since the direct reader trusts these ranges with raw memory."""
-        columns = dict(zip(names, self._arrays([f"field.{name}" for name in names]), strict=True))
+        columns = dict(zip(names, self.arrays([f"field.{name}" for name in names]), strict=True))
         for name, column in columns.items():
             if not _agrees(column, manifest.fields[name], manifest):
                 raise damaged(self.path, f"its field {name!r} does not agree with the manifest")
@@ -69,11 +76,16 @@ def _agrees(column: Array, field: Field, manifest: Manifest) -> bool:
     if is_inline(field):
         shape = (manifest.count, *(field.shape or ()))
         return (column.dtype, column.shape) == (np.dtype(field.dtype), shape)
-    sizes = np.array([file.size for file in manifest.files])
     return bool(
         (column.dtype, column.shape) == (RANGE, (manifest.count,))
-        and column["file"].max() < len(sizes)
-        and column["offset"].min() >= 0
-        and (column["offset"] <= sizes[column["file"]] - column["length"]).all()
+        and column["file"].max() < len(manifest.files)
+        and not len(overrun_files(column, manifest.files))
         and (not field.dense or (column["length"] == field.nbytes).all())
     )
+
+
+def overrun_files(ranges: Array, files: Sequence[File]) -> Array:
+    """The file of each range that is not inside it."""
+    room = np.array([file.size for file in files])[ranges["file"]] - ranges["length"]
+    numbers: Array = ranges["file"][(ranges["offset"] < 0) | (ranges["offset"] > room)]
+    return numbers

@@ -20,12 +20,6 @@ class Url(str):
     def scheme(self) -> str:
         return self.partition(":")[0]
 
-    def require_writable(self) -> None:
-        if self.scheme not in WRITABLE:
-            raise UsageError(
-                f"{self} can only be read. To write, give an s3://, gs:// or az:// URL."
-            )
-
 
 Place = Path | Url
 

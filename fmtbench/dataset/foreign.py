@@ -10,16 +10,16 @@ from fmtbench.core.schema import MODES, Field
 from fmtbench.core.text import pattern_for
 from fmtbench.dataset.base import no_labels
 from fmtbench.dataset.stored import ContainerDataset
-from fmtbench.foreign.catalog import Catalog, catalog_of, with_classes
-from fmtbench.foreign.find import Found
-from fmtbench.foreign.readers import ForeignDirectReader, ForeignLibraryReader
+from fmtbench.formats.discovery.catalog import Catalog, catalog_of, with_classes
+from fmtbench.formats.discovery.find import ForeignFiles
+from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.resolve import SourceOptions
-from fmtbench.storage.files import Disk
+from fmtbench.storage.stores import store_at
 
 
 def catalogs_of(
-    splits: Mapping[str, Found], options: SourceOptions, mode: str | None
+    splits: Mapping[str, ForeignFiles], options: SourceOptions, mode: str | None
 ) -> dict[str, Catalog]:
     """For each split. All share one class mapping."""
     if options.columns or options.masks or options.root:
@@ -59,15 +59,15 @@ def _in_mode(catalog: Catalog, mode: str | None) -> Catalog:
 
 
 class ForeignDataset(ContainerDataset):
-    def __init__(self, catalog: Catalog, reader: str) -> None:
+    def __init__(self, catalog: Catalog, reader: str = "direct") -> None:
         self.catalog, parts = catalog, catalog.manifest.parts
         self.path = catalog.root / pattern_for([part.name for part in parts])
         self._describe(catalog.manifest, reader)
-        self.notes, disk = [*self.notes, *catalog.notes], Disk(catalog.root)
+        self.notes, store = [*self.notes, *catalog.notes], store_at(catalog.root)
         if self.reader == "direct":
-            self._reader = ForeignDirectReader(catalog, disk)
+            self._reader = ForeignDirectReader(catalog, store)
         else:
-            self._reader = ForeignLibraryReader(catalog, disk, library=reader == "library")
+            self._reader = ForeignLibraryReader(catalog, store, library=reader == "library")
 
     @property
     def keys(self) -> Sequence[str]:

@@ -1,5 +1,11 @@
 """The contract of a format.
 
+A format is a package that defines `FORMAT`, a `Format`, and has three modules:
+
+    write.py  `Writer` writes a shard, and says where the bytes of each value lie.
+    read.py   `Reader` reads such shards with the format's own library.
+    scan.py   `Scanner` indexes and reads files that another tool wrote. See `scanning`.
+
 A format stores two kinds of column: dense numbers (`Field.dense`) and byte strings. It knows
 nothing of images. Readers must be safe to share between threads, to fork and to pickle, which
 they are if they keep what they open in `Handles`.
@@ -7,50 +13,29 @@ they are if they keep what they open in `Handles`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns, merge, offsets_of, split_by_part
-from fmtbench.core.errors import DatasetError, Error, cause
-from fmtbench.core.index import RANGE
+from fmtbench import formats
+from fmtbench.core.columns import Array, Columns, merge, objects, offsets_of, split_by_part
+from fmtbench.core.errors import DatasetError, Error, UnsupportedError, cause
+from fmtbench.core.index import ranges_of
 from fmtbench.core.manifest import Manifest, Part
 from fmtbench.core.schema import Field, Fields
-from fmtbench.formats.arrangement import Arrangement
-from fmtbench.storage.files import Disk
+from fmtbench.formats.layout import Layout
+from fmtbench.formats.scanning import Scanner
+from fmtbench.formats.streams import Cursor, framework
+from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.handles import LIMIT, Handles
 
 Handle = TypeVar("Handle")
 
 # How many parts a loader streams side by side. It shapes the order, so workers cannot change it.
 STREAMS = 8
-
-
-@dataclass
-class Written:
-    """What a writer made of one shard, and where in it each value lies."""
-
-    parts: list[Part] = field(default_factory=list)
-    # Files that the library needs beside the parts.
-    companions: list[str] = field(default_factory=list)
-    # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
-    # values do not lie in the files as they are, and only the library can read them.
-    places: dict[str, list[tuple[str, Array, Array]]] = field(default_factory=dict)
-
-    def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
-        run = np.broadcast_arrays(np.asarray(offsets, np.int64), np.asarray(lengths, np.int64))
-        self.places.setdefault(name, []).append((file, run[0], run[1]))
-
-    def ranges(self, name: str, files: Sequence[str]) -> Array:
-        numbers = {file: number for number, file in enumerate(files)}
-        pieces = []
-        for file, offsets, lengths in self.places[name]:
-            piece = np.empty(len(offsets), RANGE)
-            piece["file"], piece["offset"], piece["length"] = numbers[file], offsets, lengths
-            pieces.append(piece)
-        return np.concatenate(pieces)
 
 
 class Writer(ABC):
@@ -61,7 +46,28 @@ class Writer(ABC):
         self.stem = stem
         self.fields = fields
         self.count = 0
-        self.written = Written()
+        self.parts: list[Part] = []
+        # Files that the library needs beside the parts.
+        self.companions: list[str] = []
+        # For each field, runs of consecutive samples: (file name, offsets, lengths). None at all if
+        # values do not lie in the files as they are, and only the library can read them.
+        self.places: dict[str, list[tuple[str, Any, Any]]] = {}
+
+    def place(self, name: str, file: str, offsets: Any, lengths: Any) -> None:
+        self.places.setdefault(name, []).append((file, offsets, lengths))
+
+    def ranges(self, name: str, files: Sequence[str]) -> Array:
+        numbers = {file: number for number, file in enumerate(files)}
+        return np.concatenate([ranges_of(numbers[file], *run) for file, *run in self.places[name]])
+
+    @staticmethod
+    def footprint(size: float) -> float:
+        """About how much disk a value of this size takes."""
+        return size
+
+    @staticmethod  # noqa: B027
+    def check(fields: Fields) -> None:
+        """Refuses fields that the format cannot hold."""
 
     def add(self, columns: Columns) -> None:
         self.append(columns)
@@ -71,13 +77,43 @@ class Writer(ABC):
     def append(self, columns: Columns) -> None:
         """Store samples, of which the first is number `self.count` of this shard."""
 
-    @abstractmethod
-    def finish(self) -> None:
-        """Complete the files and `self.written`."""
+    def finish(self) -> None:  # noqa: B027
+        """Complete the files, `parts` and `places`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of what is open. Called after `finish`, or instead of it."""
+
+
+class FileWriter(Writer):
+    """Writes a shard as one file, a sample at a time."""
+
+    suffix: ClassVar[str]
+
+    def __init__(self, folder: Path, stem: str, fields: Fields) -> None:
+        super().__init__(folder, stem, fields)
+        self.name = stem + self.suffix
+        self.file = open(folder / self.name, "wb", buffering=STREAM_BUFFER)  # noqa: SIM115
+
+    @staticmethod
+    def footprint(size: float) -> float:
+        return size + 40
 
     @abstractmethod
+    def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
+        """Returns the offset and the length of each value, but for any that are inline."""
+
+    def append(self, columns: Columns) -> None:
+        samples = enumerate(zip(*columns.values(), strict=True), self.count)
+        spans = [self.write(row, dict(zip(columns, each, strict=True))) for row, each in samples]
+        for name in spans[0]:
+            self.place(name, self.name, *np.transpose([each[name] for each in spans]))
+
+    def finish(self) -> None:
+        self.file.close()
+        self.parts.append(Part(self.name, self.count))
+
     def close(self) -> None:
-        """Let go of what is open. Called after `finish`, or instead of it."""
+        self.file.close()
 
 
 class Reader(ABC):
@@ -90,14 +126,14 @@ class Reader(ABC):
     # Options that suit some storages and not others. The benchmark tries each.
     variants: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
 
-    disk: Disk
+    store: Store
     # For a reader that can only stream: the first sample of each stream, then the end.
     streams: Array | None = None
 
     @property
     def forkable(self) -> bool:
         """Whether a fork made just now could read."""
-        return self.disk.forkable
+        return self.store.forkable
 
     @abstractmethod
     def read(self, indices: Array) -> Columns:
@@ -118,18 +154,32 @@ class LibraryReader(Reader, Generic[Handle]):
     """Reads each part of a dataset with the format's own library."""
 
     open_parts: ClassVar[int] = LIMIT
-    # Whether `disk` may be a Bucket, in which paths start from its URL.
-    reads_buckets: ClassVar[bool] = False
+    # Whether the library takes only paths, so that it must use `path` and cannot read a bucket.
+    needs_paths: ClassVar[bool] = True
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        self.disk = disk
+    def __init__(self, store: Store, manifest: Manifest, use_framework: bool = True) -> None:
+        if self.needs_paths and store.folder is None:
+            raise UnsupportedError(
+                f"The library of {manifest.format} cannot read from a bucket. "
+                "Use the direct reader."
+            )
+        self.store = store
         self.fields, self.manifest = manifest.fields, manifest
-        self.paths = [folder / part.name for part in manifest.parts]
         self.starts = offsets_of([part.count for part in manifest.parts])
         self._handles: Handles[Handle] = Handles(self.open_parts)
+        package = formats.load(manifest.format).framework if use_framework else None
+        self._has_framework = bool(package and framework(package))
+
+    @property
+    def forkable(self) -> bool:
+        # A framework's thread pools do not survive a fork.
+        return self.store.forkable and not self._has_framework
+
+    def path(self, part: str) -> Path:
+        return Path(self.store.name_of(part))
 
     @abstractmethod
-    def open(self, path: Path) -> Handle: ...
+    def open(self, part: str) -> Handle: ...
 
     @abstractmethod
     def read_part(self, handle: Handle, rows: Array) -> Columns:
@@ -140,11 +190,11 @@ class LibraryReader(Reader, Generic[Handle]):
         return merge(len(indices), ((to, self._read(part, rows)) for part, to, rows in pieces))
 
     def _read(self, part: int, rows: Array) -> Columns:
-        path = self.paths[part]
+        name = self.manifest.parts[part].name
 
         def opened() -> Handle:
-            self.disk.check_unreplaced()
-            return self.open(path)
+            self.store.check_unreplaced()
+            return self.open(name)
 
         try:
             return self.read_part(self._handles.get(part, opened), rows)
@@ -152,7 +202,7 @@ class LibraryReader(Reader, Generic[Handle]):
             raise
         except Exception as error:  # Each library has its own ways to fail.
             raise DatasetError(
-                f"Cannot read {self.disk.name_of(path)}: {cause(error)}. If its storage is "
+                f"Cannot read {self.store.name_of(name)}: {cause(error)}. If its storage is "
                 "sound, the file is damaged: restore it, or convert again with --overwrite."
             ) from error
 
@@ -166,25 +216,70 @@ class StreamReader(LibraryReader[Handle]):
     # A handle may hold its whole part in memory.
     open_parts = 2 * STREAMS
 
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        super().__init__(folder, manifest, disk)
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(store, manifest)
         self.streams = self.starts
+
+
+class RecordReader(StreamReader[Cursor]):
+    """For a library that gives one sample after another, as a dict by the names of the fields."""
+
+    @abstractmethod
+    def stored(self, field: Field, value: Any) -> Any:
+        """The bytes that the writer was given, from the library's value."""
+
+    def read_part(self, handle: Cursor, rows: Array) -> Columns:
+        records = handle(rows)
+        return {
+            name: column_of(field, [self.stored(field, record[name]) for record in records])
+            for name, field in self.fields.items()
+        }
 
 
 @dataclass(frozen=True)
 class Format:
-    # Called as `Writer` is, and with any of the conversion's options for this format.
-    writer: Callable[..., Writer]
-    reader: type[LibraryReader[Any]]
-    # About how much disk a value of a given size takes.
-    footprint: Callable[[float], float] = float
-    # Refuses fields that the format cannot hold.
-    check: Callable[[Fields], None] = lambda fields: None
+    """What is known of a format without importing its library, and the way to the rest."""
+
+    name: str
+    # The settings of a conversion that its writer takes, by keyword.
+    options: tuple[str, ...] = ()
     # Of the fields whose numbers it does not store as they are delivered.
-    arrangements: Callable[[Fields], Mapping[str, Arrangement]] = lambda fields: {}
+    layouts: Callable[[Fields], Mapping[str, Layout]] = lambda fields: {}
+    # The framework that its library reader needs, which fmtbench does not depend on.
+    framework: str | None = None
+
+    # The rest tells its files from others. With no signature or marker, it needs no scanner.
+    # True of the first bytes of a file. Where several formats match, the highest priority wins.
+    signature: Callable[[bytes], object] = lambda head: False
+    priority: int = 0
+    may_be_gzipped: bool = False
+    # A folder that holds any marker is one part. One that holds `inner_file` stands for that file.
+    markers: tuple[str, ...] = ()
+    inner_file: str | None = None
+    # Files beside the parts that have the signature, and no samples.
+    metadata_files: tuple[str, ...] = ()
+    # Whether a file with no signature is as a writer leaves a shard that got no samples.
+    is_empty_shard: Callable[[Path], bool] = lambda path: False
+
+    @property
+    def writer(self) -> type[Writer]:
+        return cast(type[Writer], self._module("write").Writer)
+
+    @property
+    def reader(self) -> type[LibraryReader[Any]]:
+        return cast(type[LibraryReader[Any]], self._module("read").Reader)
+
+    @property
+    def scanner(self) -> Scanner:
+        return cast(Scanner, self._module("scan").Scanner())
+
+    def _module(self, name: str) -> Any:
+        return import_module(f"fmtbench.formats.{self.name}.{name}")
 
 
-def dense_column(field: Field, values: Sequence[Any]) -> Array:
-    """A column from the bare bytes of each value."""
+def column_of(field: Field, values: Sequence[Any]) -> Array:
+    """A column from the stored bytes of each value."""
+    if not field.dense:
+        return objects([*map(bytes, values)])
     flat = np.frombuffer(bytearray().join(values), field.dtype)
     return flat.reshape(len(values), *(field.shape or ()))

@@ -8,10 +8,11 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import is_inline
-from fmtbench.core.schema import Field, Fields
-from fmtbench.formats.arrangement import Arrangement
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Field
 from fmtbench.formats.base import Reader
-from fmtbench.storage.ranges import Ranged
+from fmtbench.formats.layout import Layout
+from fmtbench.storage.base import Store
 
 
 class DirectReader(Reader):
@@ -19,12 +20,17 @@ class DirectReader(Reader):
     fast_decoding = True
 
     def __init__(
-        self, fields: Fields, index: Columns, files: Ranged, arrangements: Mapping[str, Arrangement]
+        self,
+        store: Store,
+        manifest: Manifest,
+        index: Columns,
+        layouts: Mapping[str, Layout],
     ) -> None:
-        """`arrangements` are of the fields whose numbers are not stored as they are delivered."""
-        self.disk, self._index, self._files = files.disk, index, files
-        self._ranged = [field for field in fields.values() if not is_inline(field)]
-        self._arrangements = arrangements
+        """`layouts` are of the fields whose numbers are not stored as they are delivered."""
+        self.store, self._index, files = store, index, manifest.files
+        self._files = store.ranged([file.name for file in files], [file.size for file in files])
+        self._ranged = [field for field in manifest.fields.values() if not is_inline(field)]
+        self._layouts = layouts
 
     def read(self, indices: Array) -> Columns:
         return self._columns(indices, self._values)
@@ -39,7 +45,7 @@ class DirectReader(Reader):
         return columns
 
     def _views(self, field: Field, ranges: Array) -> Array:
-        if not (field.picture and field.encoding == "raw") or field.name in self._arrangements:
+        if not (field.picture and field.encoding == "raw") or field.name in self._layouts:
             return self._values(field, ranges)
         views = self._files.read_views(ranges)
         if field.shape is None:
@@ -50,8 +56,8 @@ class DirectReader(Reader):
         if not field.dense:
             return objects(self._files.read_bytes(ranges))
         rows = self._files.read_rows(ranges, field.nbytes)
-        if field.name in self._arrangements:
-            return self._arrangements[field.name].of_bytes(rows)
+        if field.name in self._layouts:
+            return self._layouts[field.name].of_bytes(rows)
         return np.ndarray((len(rows), *(field.shape or ())), field.dtype, rows)
 
     def reading_ahead(self) -> Self:

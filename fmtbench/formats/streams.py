@@ -1,20 +1,14 @@
-"""Library readers for files that can be read only from their start."""
+"""Libraries that read a file only from its start, and the frameworks among them."""
 
 import os
 import threading
-from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from fmtbench.core import forks
-from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
-from fmtbench.core.manifest import Manifest
-from fmtbench.core.schema import Field
-from fmtbench.formats.base import StreamReader, dense_column
-from fmtbench.storage.files import Disk
 
 Record = dict[str, Any]
 
@@ -65,29 +59,3 @@ def framework(module: str) -> Any:
         ) from error
     _started_in[module] = os.getpid()
     return imported
-
-
-class FrameworkReader(StreamReader[Cursor]):
-    """Through a framework that fmtbench does not depend on, and that has threads of its own."""
-
-    package: ClassVar[str]
-
-    def __init__(self, folder: Path, manifest: Manifest, disk: Disk) -> None:
-        super().__init__(folder, manifest, disk)
-        framework(self.package)
-
-    @property
-    def forkable(self) -> bool:
-        """Their thread pools do not survive a fork."""
-        return False
-
-    @abstractmethod
-    def stored(self, field: Field, value: Any) -> Any:
-        """The bytes that fmtbench stored, from the framework's value."""
-
-    def read_part(self, handle: Cursor, rows: Array) -> Columns:
-        records, columns = handle(rows), {}
-        for name, field in self.fields.items():
-            values = [self.stored(field, record[name]) for record in records]
-            columns[name] = dense_column(field, values) if field.dense else objects(values)
-        return columns

@@ -10,6 +10,7 @@ from fmtbench.bench.results.file import Results, Utilisation
 from fmtbench.bench.settings import BUSY_ENOUGH
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
+from fmtbench.formats import with_option
 from fmtbench.report.document import Code, Heading, Part, Section, Text
 from fmtbench.report.wording import copy_name, rate, storage_name, times
 
@@ -158,7 +159,9 @@ def convert_command(advice: Advice, results: Results) -> str | None:
     if advice.choice.copy.conversion_seconds is None:
         return None
     flags = {"format": case.format, "encoding": case.encoding} | _image_settings(results)
-    if case.format == "pickle" and results.settings.get("pickle_protocol") is not None:
+    if results.settings.get("pickle_protocol") is not None and case.format in with_option(
+        "pickle_protocol"
+    ):
         flags["pickle-protocol"] = results.settings["pickle_protocol"]
     words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
     return shlex.join(["fmtbench", "convert", _source(results), "data", *words])

@@ -47,7 +47,7 @@ def require_obstore(purpose: str) -> None:
         raise StorageError(f"{purpose} needs obstore. Install fmtbench with its extra: .[s3]")
 
 
-def store_at(url: Url) -> Any:
+def client_for(url: Url) -> Any:
     from obstore.store import from_url
 
     if forks.inherited("obstore"):
@@ -60,8 +60,8 @@ def store_at(url: Url) -> Any:
     return from_url(str(url), **settings)
 
 
-def aside(action: Callable[..., T], *arguments: Any) -> T:
-    """In a short-lived process where that keeps this one free to fork workers later."""
+def in_subprocess(action: Callable[..., T], *arguments: Any) -> T:
+    """Call it in a short-lived process, where that keeps this one free to fork workers later."""
     if not is_unused() or not processes.can_fork():
         return action(*arguments)
     forking = multiprocessing.get_context("fork")
@@ -70,7 +70,10 @@ def aside(action: Callable[..., T], *arguments: Any) -> T:
 
 
 def _aws_settings(url: Url) -> dict[str, str]:
-    """obstore reads the environment, but not the files that `aws configure` writes."""
+    """obstore reads the environment, but not the files that `aws configure` writes.
+
+    Its provider for those needs boto3, and leaves out a profile's `endpoint_url`.
+    """
     environment, files = os.environ, configparser.RawConfigParser(strict=False)
     name = environment.get("AWS_PROFILE", "default")
     places = {

@@ -14,14 +14,15 @@ from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import MODES, Resize
-from fmtbench.core.urls import Url, place_of
+from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import catalogs_of
-from fmtbench.foreign.find import Found, foreign_splits
+from fmtbench.formats.discovery.find import ForeignFiles
+from fmtbench.formats.discovery.identify import identify
 from fmtbench.sources import synthetic
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
-from fmtbench.sources.walk import converted_in
+from fmtbench.storage.stores import store_at
 
 SAMPLE = synthetic.Recipe(count=5120, height=96, width=128)
 SAMPLE_SIZE = "64"
@@ -45,14 +46,16 @@ class Origin(ABC):
 def origin_of(settings: RunSettings) -> Origin:
     if settings.source is None:
         return _Generated(settings)
-    if isinstance(source := place_of(settings.source), Url):
+    if store_at(place_of(settings.source)).folder is None:
         raise UsageError(
             "The data to measure must be on a disk. To measure a bucket, give it as --storage."
         )
-    if found := converted_in(source):
-        return _converted(found, settings)
-    splits = foreign_splits([source], settings.source_options.get("charset"))
-    return _foreign(splits, settings) if splits else _Files(source, settings)
+    contents = identify([settings.source], settings.source_options.get("charset"))
+    if contents.converted:
+        return _converted([*map(Path, contents.converted)], settings)
+    if contents.foreign:
+        return _foreign(contents.foreign, settings)
+    return _Files(Path(settings.source), settings)
 
 
 def _main_split(names: list[str]) -> str:
@@ -110,12 +113,12 @@ def _converted(paths: list[Path], settings: RunSettings) -> Origin:
     copies = []
     for path, manifest in found.items():
         real = Path(os.path.abspath(path))
-        ConvertedDataset(real, "direct", {})  # So that a damaged one is named before the run.
+        ConvertedDataset(real)  # So that a damaged one is named before the run.
         copies.append(replace(stored_copy(manifest, real.name), path=str(path)))
     return _Existing(real.parent, manifest.count, copies, settings)
 
 
-def _foreign(splits: dict[str, Found], settings: RunSettings) -> Origin:
+def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
     refuse_conversion_options(settings)
     split, options = _main_split([*splits]), SourceOptions(**settings.source_options)
     catalog = catalogs_of({split: splits[split]}, options, settings.mode)[split]

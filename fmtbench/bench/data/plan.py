@@ -50,7 +50,7 @@ class Outline:
         def sized(copy: Copy) -> Copy:
             size = raw_bytes * _SHARE_OF_RAW.get(copy.encoding, 0) or file_bytes
             loose = copy.format == FOLDER
-            on_disk = -(-size // 4096) * 4096 if loose else load(copy.format).footprint(size)
+            on_disk = -(-size // 4096) * 4096 if loose else load(copy.format).writer.footprint(size)
             return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
 
         return cls(count, [*map(sized, copies)], decode)

@@ -25,7 +25,7 @@ from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Fields, Resize
 from fmtbench.core.strings import Strings
-from fmtbench.formats import FOLDER, FORMATS
+from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
 from fmtbench.sources.fields import fields_of
 from fmtbench.sources.table import Table
@@ -140,6 +140,7 @@ class SourceData:
     def _converted(
         self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]
     ) -> list[Copy]:
+        takes_protocol = with_option("pickle_protocol").intersection(names)
         result = convert(
             table,
             folder / encoding,
@@ -149,7 +150,7 @@ class SourceData:
             mode=self.settings.mode,
             encoding=encoding,
             keep_order=True,
-            pickle_protocol=self.settings.pickle_protocol if "pickle" in names else None,
+            pickle_protocol=self.settings.pickle_protocol if takes_protocol else None,
         )
         return [
             replace(

@@ -29,7 +29,6 @@ from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.bench.trial.stages import copy_rate
 from fmtbench.core.errors import Error, UsageError
-from fmtbench.core.urls import Url
 from fmtbench.loading.device import resolve
 
 
@@ -122,8 +121,7 @@ class Run:
 
 
 def _why_unsupported(storage: Storage, data: Data) -> str | None:
-    over_http = storage.over_http or isinstance(storage.path, Url)
-    if over_http and any(copy.catalog for copy in data.copies):
+    if not storage.mounted and any(copy.catalog for copy in data.copies):
         return "another tool's dataset cannot be read over HTTP; convert it"
     return None
 

@@ -1,7 +1,6 @@
 """Getting a run's data onto each storage."""
 
 import secrets
-import shutil
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
@@ -20,8 +19,8 @@ from fmtbench.bench.storage.scratch import (
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import StorageError, cause
 from fmtbench.core.urls import Place, Url
-from fmtbench.storage.bucket import Bucket
 from fmtbench.storage.home import cache_home
+from fmtbench.storage.stores import store_at
 
 
 def why_unavailable(storage: Storage) -> str | None:
@@ -47,16 +46,14 @@ def deploy(
     if storage.path is None:
         return folder
     names = [str(Path(file).relative_to(folder)) for file in files]
-    if isinstance(storage.path, Url):
-        bucket = stack.enter_context(_scratch_bucket(storage.path))
-        bucket.put_files(folder, names)
-        return bucket.url
-    copy = stack.enter_context(scratch_folder(storage.path))
-    require_space(copy, size)
+    copy: Place
+    if storage.mounted:
+        copy = stack.enter_context(scratch_folder(Path(storage.path)))
+        require_space(copy, size)
+    else:
+        copy = stack.enter_context(_scratch_bucket(Url(storage.path)))
     try:
-        for name in names:
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / name, copy / name)
+        store_at(copy).put_files(folder, names)
     except OSError as error:
         raise StorageError(
             f"Cannot copy the data to {storage.path}: {cause(error)}. "
@@ -66,17 +63,17 @@ def deploy(
 
 
 @contextmanager
-def _scratch_bucket(parent: Url) -> Iterator[Bucket]:
+def _scratch_bucket(parent: Url) -> Iterator[Url]:
     """A bucket has no locks, so a locked folder here tells a later run what was abandoned."""
-    bucket = Bucket(parent / f"{PREFIX}{secrets.token_hex(8)}")
+    url = parent / f"{PREFIX}{secrets.token_hex(8)}"
     cache_home().mkdir(parents=True, exist_ok=True)
     with scratch_folder(cache_home()) as folder:
-        (folder / BUCKET_NOTE).write_text(bucket.url)
+        (folder / BUCKET_NOTE).write_text(url)
         try:
-            yield bucket
+            yield url
         finally:
             try:
-                empty_bucket(bucket.url)
+                empty_bucket(url)
             except StorageError as error:
                 leave_for_later(folder)
                 warnings.warn(f"{error} The next run on a bucket will try again.", stacklevel=1)

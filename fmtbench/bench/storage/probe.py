@@ -8,19 +8,18 @@ from fmtbench.bench.results.file import StorageInfo
 from fmtbench.bench.storage.scratch import scratch_folder
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.errors import Error, UsageError
-from fmtbench.core.urls import Url
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
-from fmtbench.storage.mounts import mount_of
 from fmtbench.storage.probe import SMALL_READ, Probe, probe, write_probe_files
+from fmtbench.storage.stores import store_at
 
 _PROBE_SECONDS = 0.15
 
 
 def probe_storage(storage: Storage, local: Path, seconds: float) -> Probe:
-    if isinstance(storage.path, Url) or storage.over_http:
+    if not storage.mounted:
         raise UsageError("A probe is of a disk or a mount. Measure a bucket with `fmtbench run`.")
-    with scratch_folder(storage.path or local) as folder:
+    with scratch_folder(Path(storage.path or local)) as folder:
         write_probe_files(folder)
         if storage.profile is None:
             return probe(folder, seconds)
@@ -48,9 +47,7 @@ def describe_storage(storage: Storage, data: Path, local: Path) -> StorageInfo:
         # An object store's bandwidth is for each connection, and so is no ceiling.
         link = None if profile.kind == "object" else profile.bandwidth
         return StorageInfo(storage.name, True, description, link, profile.iops, storage.over_http)
-    if isinstance(storage.path, Url):
-        return StorageInfo(storage.name, False, f"an object store ({storage.path.scheme})")
-    info = StorageInfo(storage.name, False, mount_of(storage.path or data).describe())
+    info = StorageInfo(storage.name, False, store_at(storage.path or data).describe())
     # Ceilings are a help and not a need, so a storage that cannot be probed goes without.
     with suppress(Error, OSError):
         if storage.path or local.stat().st_dev == data.stat().st_dev:

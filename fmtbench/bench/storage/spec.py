@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fmtbench.core.errors import StorageError, UsageError
-from fmtbench.core.urls import Place, Url, place_of
+from fmtbench.core.urls import Place, place_of
 from fmtbench.emulator.disk import Emulated, EmulatedDisk, EmulatedStore
 from fmtbench.emulator.profiles import DEFAULT, Profile, parse_profile
-from fmtbench.storage.engine import require_obstore
+from fmtbench.storage.stores import store_at
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,11 @@ class Storage:
     profile: Profile | None = None
     # Whether the emulation is a web server and not a mount.
     over_http: bool = False
+
+    @property
+    def mounted(self) -> bool:
+        """Whether its files have paths of the operating system."""
+        return not self.over_http and store_at(self.path or Path()).folder is not None
 
     def emulate(self, folder: Path) -> Emulated:
         assert self.profile is not None
@@ -35,10 +40,10 @@ def parse_storage(spec: str) -> Storage:
         return Storage(spec, profile=profile, over_http=profile.kind == "object")
     named = re.fullmatch(r"([A-Za-z0-9_-]+)=(.+)", spec, re.DOTALL)
     name, place = named.groups() if named else (spec, spec)
-    if isinstance(url := place_of(place), Url):
-        url.require_writable()
-        require_obstore(f"Using {url}")
-        return Storage(name, url)
+    store = store_at(place_of(place))
+    store.require_writable()
+    if store.folder is None:
+        return Storage(name, store.place)
     if "/" not in place:
         raise UsageError(
             f"Unknown storage {spec!r}. Give ssd, network, network:PROFILE, [NAME=]URL, or "

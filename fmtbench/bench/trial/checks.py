@@ -12,8 +12,7 @@ from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error
 from fmtbench.core.schema import Fields
-from fmtbench.core.urls import Url
-from fmtbench.storage.mounts import mount_of
+from fmtbench.storage.stores import store_at
 
 # The share of the data that may be cached before a cold trial, and uncached after a warm one.
 CACHE_TOLERANCE = 0.02
@@ -51,7 +50,8 @@ def check_disjoint(clients: Sequence[Array]) -> None:
 def check_bytes(spec: TrialSpec, trial: Trial) -> None:
     """Of all the clients together, since those of one machine may read ahead for each other."""
     case = spec.case
-    counted = isinstance(spec.data, Url) or case.storage.profile or mount_of(spec.data).local
+    store = store_at(spec.data)
+    counted = store.meter or case.storage.profile or store.local
     from_storage = not case.warm and case.cache == NO_CACHE
     # Half, because the samples that were read may be smaller than the mean.
     too_few = trial.storage_bytes < trial.fresh * case.copy.sample_bytes / 2

@@ -27,12 +27,11 @@ from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.bench.trial.stages import decode_rate
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
-from fmtbench.core.urls import Url
 from fmtbench.dataset.base import Dataset
 from fmtbench.loading.loader import Loader
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.storage import pagecache
-from fmtbench.storage.bucket import received
+from fmtbench.storage.stores import store_at
 
 # A client's trial, and the samples of its first timed epoch.
 Outcome = tuple[Trial, Array]
@@ -42,21 +41,21 @@ def run_trial(spec: TrialSpec) -> Outcome:
     case, warm = spec.case, spec.case.warm
     if spec.shares_machine and case.clients > 1:
         os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
-    received.detach()
-    counter = received.total if isinstance(spec.data, Url) else bytes_read
+    store = store_at(spec.data)
+    counter = store.meter.restart() if store.meter else bytes_read
     with ExitStack() as stack:
         cache, caching = _cache_for(spec, stack), case.cache != NO_CACHE
-        cached = _set_page_cache(spec)
+        cached = _set_page_cache(spec, store.folder)
         barrier()
         memory, start = private_bytes(psutil.Process()), perf_counter()
         dataset = case.copy.open(spec.data, case.reader, spec.setup.options)
         loader = loader_for(spec, dataset, cache)
         warm_up = _epoch(spec, loader, dataset) if warm or caching else None
-        if caching and not warm and isinstance(spec.data, Path):
+        if caching and not warm and store.folder:
             # A later epoch, with the cache filled and the page cache as cold as before.
             dataset.close()
             barrier()
-            cached = pagecache.evict(case.copy.files(spec.data))
+            cached = pagecache.evict(case.copy.files(store.folder))
         if cache and cache.folder and not warm:
             pagecache.evict(pagecache.files_under(Path(cache.folder)))
         read = counter()
@@ -109,17 +108,17 @@ def verify(spec: TrialSpec) -> float | None:
         return decode_rate(dataset, spec.loader_size)
 
 
-def _set_page_cache(spec: TrialSpec) -> float | None:
+def _set_page_cache(spec: TrialSpec, folder: Path | None) -> float | None:
     """Returns the share of the data that is then cached, where that can be known."""
     files, warm = spec.case.copy.files, spec.case.warm
-    if warm and isinstance(spec.data, Url):
+    if warm and folder is None:
         raise UnsupportedError("what comes over HTTP has no page cache; use --cache ram")
     if warm:
         pagecache.load(files(spec.home))
         return None
-    if spec.case.storage.profile is not None or isinstance(spec.data, Url):
+    if spec.case.storage.profile is not None or folder is None:
         return 0.0  # A bucket, or a new mount. Looking would cache its folders.
-    return pagecache.evict(files(spec.data))
+    return pagecache.evict(files(folder))
 
 
 def _cache_for(spec: TrialSpec, stack: ExitStack) -> Cache | None:

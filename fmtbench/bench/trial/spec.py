@@ -89,5 +89,4 @@ class TrialSpec:
     @property
     def home(self) -> Path:
         """The data, where it is known to be on a disk."""
-        assert isinstance(self.data, Path)
-        return self.data
+        return Path(self.data)

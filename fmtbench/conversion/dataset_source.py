@@ -1,0 +1,68 @@
+"""A dataset on storage as the source of another."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns
+from fmtbench.dataset.base import Dataset
+from fmtbench.dataset.stored import ContainerDataset
+from fmtbench.dataset.subset import Subset
+from fmtbench.loading.reuse.cache import Cache, CachedReads
+from fmtbench.sources.objects import ObjectSource
+from fmtbench.storage.stores import store_at
+
+_READ_AT_ONCE = 64
+
+
+class _Unpacked(Subset):
+    """Conversion takes samples in a random order, so a stream is first put in a nameless file."""
+
+    def __init__(self, whole: Dataset) -> None:
+        super().__init__(whole, np.arange(len(whole)))
+        self._reads: CachedReads | None = None
+
+    def unpack(self, home: Path) -> None:
+        if self._reads is not None:
+            return
+        store_at(home).require_space(
+            len(self) * self.traits.stored_bytes, "unpacking the source", ""
+        )
+        with tempfile.TemporaryDirectory(
+            "", ".fmtbench-", home, ignore_cleanup_errors=True
+        ) as folder:
+            self._reads = CachedReads(self.whole, Cache(folder=folder))
+        for indices in np.split(self.indices, range(_READ_AT_ONCE, len(self), _READ_AT_ONCE)):
+            self.read(indices)
+
+    def read(self, indices: Array) -> Columns:
+        return self._reads.read(indices)[0] if self._reads else self.whole.read(indices)
+
+
+class ConvertedSource(ObjectSource):
+    """Its encoded pictures are files already, so the encoding `original` keeps their bytes."""
+
+    thread_safe = True
+
+    def __init__(self, dataset: ContainerDataset, room: Path) -> None:
+        """`room` is where a copy may go, for a dataset that is slow to read out of order."""
+        self.portable = dataset.manifest.ranged and dataset.traits.streams is None
+        super().__init__(dataset if self.portable else _Unpacked(dataset))
+        self.name, self._room = str(dataset.path), room
+
+    def make_ready(self) -> None:
+        if not self.portable:
+            self._dataset.unpack(self._room)
+
+    def in_files(self, name: str) -> bool:
+        field = self._dataset.fields[name]
+        # One that is resized on reading is stored at another size than it is seen at.
+        return bool(field.encoding != "raw" and field.resize is None)
+
+    def sample(self, index: int) -> dict[str, Any]:
+        if not any(map(self.in_files, self.kinds)):
+            return self.arrays(index)
+        stored = self._dataset.read(np.array([self._indices[index]]))
+        return {name: column[0] for name, column in stored.items()}

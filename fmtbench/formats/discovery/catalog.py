@@ -1,0 +1,208 @@
+"""A foreign dataset's manifest and index, made by a scan and kept in the user's cache folder."""
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from fmtbench.core.columns import Array, Columns
+from fmtbench.core.errors import SourceError
+from fmtbench.core.index import IndexFile, is_inline, overrun_files, write_index
+from fmtbench.core.manifest import File, Manifest, Part
+from fmtbench.core.schema import Field
+from fmtbench.core.strings import Strings
+from fmtbench.formats import load
+from fmtbench.formats.discovery import naming
+from fmtbench.formats.discovery.find import ForeignFiles
+from fmtbench.formats.discovery.recognise import reading
+from fmtbench.formats.layout import Layout
+from fmtbench.formats.scanning import KEY
+from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult, joined
+from fmtbench.sources.classes import numbered, renumbered
+from fmtbench.sources.resolve import FieldMap
+from fmtbench.storage.files import unreadable
+from fmtbench.storage.home import cache_home
+
+# A change to what a scan finds must raise this, so that earlier catalogs are made again.
+_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where a field comes from."""
+
+    theirs: str
+    # None for the bytes of an image file.
+    layout: Layout | None
+    # Set where the index has the ranges of the pieces that values parse from, and not their own.
+    piece: str | None
+
+
+@dataclass(frozen=True)
+class Catalog:
+    root: Path
+    # Its settings hold the bindings, the notes, the names in the index and a stamp of the files.
+    manifest: Manifest
+    index: Columns
+    keys: Strings
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.manifest.settings["notes"])
+
+    @property
+    def bindings(self) -> dict[str, Binding]:
+        return msgspec.convert(self.manifest.settings["bindings"], dict[str, Binding])
+
+
+def catalog_of(found: ForeignFiles, fields: FieldMap | None) -> Catalog:
+    given, scanner = naming.parse_map(fields), load(found.format).scanner
+    paths = [Path(os.path.abspath(path)) for path in found.paths]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    try:
+        statuses = {file: file.stat() for path in paths for file in scanner.files(path)}
+    except OSError as error:
+        raise unreadable(error.filename, error) from error
+    stamp = _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses.values()])
+    cache = cache_home() / "indexes" / f"{_digest([_VERSION, *map(str, statuses), given])}.npz"
+    if (cached := _read(cache, root)) and cached.manifest.settings["stamp"] == stamp:
+        return cached
+    numbers, scans = {file: number for number, file in enumerate(statuses)}, {}
+    for path, as_given in zip(paths, found.paths, strict=True):
+        with reading(as_given, found.format):
+            scans[str(path.relative_to(root))] = scanner.scan(path, numbers)
+    files = [File(str(file.relative_to(root)), s.st_size, "") for file, s in statuses.items()]
+    with reading(Path(found.pattern), found.format):
+        catalog = _assembled(found, root, scans, files, given)
+    catalog.manifest.settings["stamp"] = stamp
+    _write(cache, catalog)
+    return catalog
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _assembled(
+    found: ForeignFiles,
+    root: Path,
+    scans: dict[str, ScanResult],
+    files: list[File],
+    given: dict[str, str],
+) -> Catalog:
+    scans = {name: scan for name, scan in scans.items() if scan.columns or scan.count}
+    names = dict.fromkeys(name for scan in scans.values() for name in scan.columns)
+    columns = {n: joined([scan.columns.get(n) for scan in scans.values()]) for n in names}
+    own_counts = tuple(scan.count for scan in scans.values() if scan.count) or None
+    chosen = naming.choose(found.pattern, columns, own_counts, given)
+    counts = columns[next(iter(chosen.values()))].counts
+    parts = [Part(name, count) for name, count in zip(scans, counts, strict=True)]
+    for part in (part for part in parts if not part.count):
+        raise ValueError(f"{part.name} has no {next(iter(chosen.values()))}, as the others have")
+    fields, index, bindings, classes, notes = {}, Columns(), {}, list[str](), list[str]()
+    for name, theirs in chosen.items():
+        column = columns[theirs]
+        if name == "label":
+            column, classes, notes = _as_labels(
+                column, next(iter(scans.values())).classes.get(theirs)
+            )
+        fields[name], layout = naming.field_of(name, column, load(found.format).scanner.planes)
+        place, piece = _place(fields[name], column, layout)
+        index |= {} if place is None else {name: place}
+        bindings[name] = asdict(Binding(theirs, layout, piece))
+        if place is not None and not is_inline(fields[name]):
+            # The direct reader trusts ranges with raw memory.
+            for number in overrun_files(place, files):
+                raise ValueError(f"{files[number].name} is truncated")
+    key = naming.key_column(columns, counts)
+    left = {n: c for n, c in columns.items() if n not in (*chosen.values(), KEY) and c is not key}
+    notes += [f"Left out, unless --fields names them: {naming.listing(left)}."] * bool(left)
+    row_keys = (f"{part.name}:{row}" for part in parts for row in range(part.count))
+    keys = key.texts if key and key.texts else Strings.of(row_keys)
+    fingerprint = hashlib.sha256(repr((files, fields)).encode(errors="replace") + keys.text)
+    for column_of_index in index.values():
+        fingerprint.update(column_of_index.tobytes())
+    manifest = Manifest(
+        format=found.format,
+        count=sum(counts),
+        payload=max(1, sum(columns[theirs].nbytes for theirs in chosen.values())),
+        fields=fields,
+        classes=classes,
+        fingerprint=fingerprint.hexdigest(),
+        settings={"bindings": bindings, "notes": notes, "indexed": [*index]},
+        parts=parts,
+        files=files,
+        notes=[],
+        ranged=len(index) == len(fields),
+    )
+    return Catalog(root, manifest, index, keys)
+
+
+def _place(field: Field, column: Column, layout: Layout | None) -> tuple[Array | None, str | None]:
+    """A field's column of the index, and the piece that it is of."""
+    if is_inline(field):
+        assert layout is not None and column.values is not None
+        return layout.applied(column.values), None
+    if column.ranges is not None and (field.dense or layout is None):
+        return column.ranges, None
+    return column.piece_ranges, column.piece
+
+
+def _as_labels(column: Column, names: list[str] | None) -> tuple[Column, list[str], list[str]]:
+    """Whole numbers become int64 and text becomes classes. Then come their names, and any notes."""
+    values = column.values
+    if column.holds == TEXT:
+        texts = [text.strip() for text in column.texts or ()]
+        if all(text.isdecimal() for text in texts):
+            names, values = None, np.array([*map(int, texts)])
+        else:
+            names, values = numbered(texts)
+    if values is None or values.shape[1:] not in ((), (1,)):
+        return column, [], []
+    with np.errstate(invalid="ignore"):
+        labels = values.astype(np.int64).reshape(-1)
+    if (labels != values.reshape(-1)).any():
+        return column, [], []
+    least, most = int(labels.min()), int(labels.max())
+    notes = [f"Labels run from 1 to {most}, as they are stored. They were not shifted."] * (
+        least == 1
+    )
+    column = replace(column, holds=NUMBERS, dtype=labels.dtype.str, shape=(), values=labels)
+    return column, names if names and least >= 0 and most < len(names) else [], notes
+
+
+def with_classes(catalog: Catalog, classes: list[str]) -> Catalog:
+    """Its labels as numbers into `classes`: by name where it has names, else as they are."""
+    labels, own = catalog.index.get("label"), catalog.manifest.classes
+    if labels is None or labels.dtype != np.int64 or labels.ndim != 1:
+        raise SourceError(f"The files in {catalog.root} have no labels for classes to name.")
+    labels = renumbered(labels, own, classes, str(catalog.root), catalog.keys)
+    fingerprint = _digest([catalog.manifest.fingerprint, classes])
+    manifest = replace(catalog.manifest, classes=classes, fingerprint=fingerprint)
+    return replace(catalog, manifest=manifest, index=catalog.index | {"label": labels})
+
+
+def _read(path: Path, root: Path) -> Catalog | None:
+    with suppress(Exception):
+        file = IndexFile(path, path.read_bytes())
+        manifest = Manifest.parse(file.arrays(["manifest"])[0].tobytes(), path)
+        names = manifest.settings["indexed"]
+        index = dict(zip(names, file.arrays([f"field.{name}" for name in names]), strict=True))
+        return Catalog(root, manifest, index, file.keys())
+    return None
+
+
+def _write(path: Path, catalog: Catalog) -> None:
+    """Where there is no cache to write to, the next opening scans again."""
+    manifest = np.frombuffer(catalog.manifest.to_bytes(), np.uint8)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            write_index(Path(folder, path.name), catalog.index, catalog.keys, manifest=manifest)
+            Path(folder, path.name).replace(path)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Sized
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, Self
 
 import torch
@@ -28,6 +29,7 @@ from fmtbench.loading.reuse.footprint import held_bytes
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.loading.workers.config import WorkerConfig
 from fmtbench.loading.workers.keeper import WorkerKeeper
+from fmtbench.loading.workers.pool import Workers
 
 
 class DataLoader(data.DataLoader[Any]):
@@ -207,23 +209,21 @@ class DataLoader(data.DataLoader[Any]):
         engine = self._engine = self._new_engine() if new or not self._engine else self._engine
         if isinstance(self._epochs, Epochs):
             seed = order.worker_seed(self.generator) if new else 0
-            batches = self._planned_pass(self._epochs, engine)
+            batches = partial(_planned_pass, self._epochs, engine)
         else:
             sampled = order.SampledPass(self, self._epochs.saved, new)
-            seed, batches = sampled.worker_seed, self._sampled_pass(self._epochs, sampled, engine)
+            seed = sampled.worker_seed
+            batches = partial(self._sampled_pass, self._epochs, sampled, engine)
         if new:
             engine.keeper.seed = seed
-        return _Batches(engine.opened(batches), self)
-
-    def _planned_pass(self, epochs: Epochs, engine: Engine) -> Generator[Any, None, None]:
-        run = partial(engine.run_plan, stats=Stats(), scattered=epochs.planner.scattered)
-        with closing(epochs.batches(run)) as batches:
-            for plan, number, batch in batches:
-                with padded_batch(plan.padded.get(number)):
-                    yield batch
+        return _Batches(engine.open(batches), self)
 
     def _sampled_pass(
-        self, epochs: order.SampledEpochs, sampled: order.SampledPass, engine: Engine
+        self,
+        epochs: order.SampledEpochs,
+        sampled: order.SampledPass,
+        engine: Engine,
+        workers: Workers,
     ) -> Generator[Any, None, None]:
         # Lightning makes the iterator before it sets the epoch.
         if not epochs.is_current(sampled):
@@ -231,8 +231,8 @@ class DataLoader(data.DataLoader[Any]):
         epochs.begin(sampled)
         keys, position = sampled.keys(), sampled.position
         scattered = isinstance(self.sampler, data.RandomSampler) and not position.batch
-        run = engine.run(lambda each: each.sampled(keys, Seeds(0, 0, 0)), Stats(), scattered)
-        with closing(run) as batches:
+        feed = methodcaller("sampled", keys, Seeds(0, 0, 0))
+        with closing(engine.run(workers, feed, Stats(), scattered)) as batches:
             for batch in batches:
                 position.batch += 1
                 yield batch
@@ -256,6 +256,14 @@ class DataLoader(data.DataLoader[Any]):
         engine, self._engine = self._engine, None
         if engine is not None:
             engine.close()
+
+
+def _planned_pass(epochs: Epochs, engine: Engine, workers: Workers) -> Generator[Any, None, None]:
+    run = partial(engine.run_plan, workers, stats=Stats(), scattered=epochs.planner.scattered)
+    with closing(epochs.batches(run)) as batches:
+        for plan, number, batch in batches:
+            with padded_batch(plan.padded.get(number)):
+                yield batch
 
 
 def _own_sampler(dataset: Any, shuffle: object, generator: torch.Generator | None) -> Any:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from operator import methodcaller
 from typing import Any
 
 from fmtbench.loading.device import Copier, copied
@@ -10,6 +10,7 @@ from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.pipeline import Pipeline, Stats
 from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.workers.keeper import WorkerKeeper
+from fmtbench.loading.workers.pool import Workers
 
 
 class Engine:
@@ -18,33 +19,49 @@ class Engine:
         self._idle_ring: Ring | None = None
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
+    def open(self, batches: Callable[[Workers], Iterator[Any]]) -> Generator[Any, None, None]:
+        """A pass, whose workers start now. `batches` is called when the first one is asked for."""
+
+        def with_workers() -> Generator[Any, None, None]:
+            with self.keeper.workers() as workers:
+                yield None
+                yield from batches(workers)
+
+        opened = with_workers()
+        next(opened)
+        return self.closing(opened)
+
+    def closing(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """A pass that `close` will end."""
+        self._passes.add(batches)
+        return batches
+
     def run(
-        self, feed: Callable[[Pipeline], Iterator[Any]], stats: Stats, read_ahead: bool
+        self,
+        workers: Workers,
+        feed: Callable[[Pipeline], Iterator[Any]],
+        stats: Stats,
+        read_ahead: bool,
     ) -> Generator[Any, None, None]:
         """The batches that `feed` asks of a pipeline, on the device."""
         ring, self._idle_ring = self._idle_ring or Ring(), None
-        with self.keeper.workers(read_ahead) as workers:
-            batches = feed(Pipeline(workers, self.keeper.config, stats, ring))
-            if (copier := self._copier()) is None:
-                yield from batches
-            else:
-                with closing(copied(batches, copier, stats)) as on_device:
-                    yield from on_device
+        workers.cancel()
+        workers.job = job = self.keeper.job.for_pass(read_ahead)
+        change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
+        workers.update(lambda number: change)
+        batches = feed(Pipeline(workers, self.keeper.config, stats, ring))
+        copier = self._copier()
+        yield from batches if copier is None else copied(batches, copier, stats)
         # Not after a pass that was left early, whose last reads may still write to it.
         self._idle_ring = ring
 
     def run_plan(
-        self, plan: Plan, first: int, stats: Stats, scattered: bool
+        self, workers: Workers, plan: Plan, first: int, stats: Stats, scattered: bool
     ) -> Generator[Any, None, None]:
         """From batch `first` on. A `scattered` pass reads ahead, if it takes most samples."""
         left = 1 - first / max(1, len(plan.sizes))
         most = left * len(plan.fetch.indices) > len(self.keeper.job.dataset) / 2
-        return self.run(lambda pipeline: pipeline.planned(plan, first), stats, scattered and most)
-
-    def opened(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
-        """A pass that `close` will end."""
-        self._passes.add(batches)
-        return batches
+        return self.run(workers, methodcaller("planned", plan, first), stats, scattered and most)
 
     def close(self) -> None:
         for batches in list(self._passes):

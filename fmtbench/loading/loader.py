@@ -180,8 +180,9 @@ class Loader:
     def _preload(self) -> Preloaded:
         source = self._job.dataset
         plan = Planner(len(source), replace(source.traits, mix=None)).plan(0)
-        batches = Engine(self._keeper, lambda: None).run_plan(plan, 0, self.stats, False)
-        with closing(batches), forks.openmp_guard():
+        on_the_cpu = Engine(self._keeper, lambda: None)
+        with self._keeper.workers() as workers, forks.openmp_guard():
+            batches = on_the_cpu.run_plan(workers, plan, 0, self.stats, scattered=False)
             return Preloaded(batches, len(source), self.device)
 
     @property
@@ -209,13 +210,14 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self.stats = Stats()
-        return self._engine.opened(self._pass(self.stats))
-
-    def _pass(self, stats: Stats) -> Generator[Any, None, None]:
-        scattered = self._read_ahead and self._epochs.planner.scattered
-        run: Run = partial(self._engine.run_plan, stats=stats, scattered=scattered)
         if self._preloaded is not None:
-            run = partial(self._preloaded.run, stats=stats)
+            run = partial(self._preloaded.run, stats=self.stats)
+            return self._engine.closing(self._pass(run, self.stats))
+        stats, scattered = self.stats, self._read_ahead and self._epochs.planner.scattered
+        run = partial(self._engine.run_plan, stats=stats, scattered=scattered)
+        return self._engine.open(lambda workers: self._pass(partial(run, workers), stats))
+
+    def _pass(self, run: Run, stats: Stats) -> Generator[Any, None, None]:
         with closing(self._epochs.batches(run)) as batches:
             for plan, number, batch in batches:
                 if plan.pairing is not None:

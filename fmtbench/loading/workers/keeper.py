@@ -41,13 +41,10 @@ class WorkerKeeper:
         return WorkerKeeper, (self.job, self._configure, self._persistent)
 
     @contextmanager
-    def workers(self, read_ahead: bool = False) -> Iterator[Workers]:
+    def workers(self) -> Iterator[Workers]:
         """For one pass. A second pass that is open at the same time gets workers of its own."""
         workers, snapshot = self._current()
         try:
-            workers.job = job = self.job.for_pass(read_ahead)
-            change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
-            workers.update(lambda number: change)
             yield workers
         except GeneratorExit:
             workers.cancel()

@@ -40,14 +40,15 @@ fuzz: setup
 	done
 
 # Their pins conflict with ours and with each other's, so each has an environment of its own.
-NEEDS_tensorflow := tensorflow-cpu==2.22.0 pytest pytest-timeout hypothesis --editable .
-NEEDS_mindspore := mindspore==2.10.0 pytest pytest-timeout hypothesis --editable .
+NEEDS_tensorflow := tensorflow-cpu==2.22.0 pyarrow pytest pytest-timeout hypothesis --editable .
+NEEDS_mindspore := mindspore==2.10.0 pyarrow pytest pytest-timeout hypothesis --editable .
 NEEDS_ffcv := ffcv==1.0.2 pillow
 NEEDS_turboloader := turboloader==2.39.0 pillow
 NEEDS_dali := nvidia-dali-cuda120 pillow
 NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.0 pylance
 NEEDS_frameworks := torchvision==0.29.1 lightning==2.6.6 accelerate==1.16.0 timm==1.0.32 \
-  albumentations==2.0.8 pytest pytest-benchmark pytest-timeout hypothesis --editable .
+  albumentations==2.0.8 pycocotools==2.0.11 datasets==5.2.0 \
+  pytest pytest-benchmark pytest-timeout hypothesis --editable .
 # torchvision does not import beside the CPU build of the torch that the rest use.
 TORCH_streaming := 2.14.1
 TORCH_frameworks := 2.14.1
@@ -62,6 +63,7 @@ interop: interop-frameworks interop-formats
 
 interop-frameworks: .venvs/frameworks/installed
 	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_torchvision.py \
+	  interop/test_boxes.py interop/test_datasets.py \
 	  interop/test_frameworks.py tests/test_data_loader.py tests/test_docs.py::test_python_examples
 
 interop-formats: .venvs/tensorflow/installed .venvs/mindspore/installed

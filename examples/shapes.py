@@ -30,6 +30,13 @@ def draw_shapes(count=384):
     return WORK / "images"
 
 
+def shapes_drawn():
+    """The path of each image from WORK, its colour, and the box around its shape."""
+    for path in sorted(draw_shapes().glob("*/*.jpg")):
+        with Image.open(WORK / f"masks/{path.stem}.png") as mask:
+            yield str(path.relative_to(WORK)), path.parent.name, mask.getbbox()
+
+
 def small_network(outputs):
     nn = torch.nn
     torch.manual_seed(0)

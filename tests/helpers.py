@@ -1,4 +1,5 @@
 import gc
+import json
 import re
 import subprocess
 import sys
@@ -35,6 +36,31 @@ def make_photos(root, count, height=24, width=32):
         suffix = "png" if number % 5 == 0 else "jpg"
         save(root / CLASSES[number % 3] / f"{number:04d}.{suffix}", picture(number, height, width))
     return root
+
+
+def make_coco(root, boxes, images=None, **options):
+    """For each image, its boxes as corners. They take turns among three classes, in no order."""
+    ids = {"zebra": 3, "ant": 10, "bee": 25}
+    document = {"images": [], "annotations": []}
+    document["categories"] = [{"id": id_, "name": name} for name, id_ in reversed(ids.items())]
+    for number, own in enumerate(boxes):
+        image, name = images[number] if images else picture(number), f"{number}.png"
+        save(root / "val2017" / name, image, **options)
+        size = {"width": image.width, "height": image.height}
+        document["images"].append({"id": 100 + number, "file_name": name} | size)
+        for place, (x1, y1, x2, y2) in enumerate(own):
+            document["annotations"].append(
+                {
+                    "id": len(document["annotations"]) + 1,
+                    "image_id": 100 + number,
+                    "category_id": [*ids.values()][place % 3],
+                    "bbox": [x1, y1, x2 - x1, y2 - y1],
+                }
+            )
+    path = root / "annotations" / "instances_val2017.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps(document))
+    return path
 
 
 def pillow_pixels(path):

@@ -80,7 +80,7 @@ def test_every_format_reads_as_it_does_from_a_disk(uploaded, converted, name):
     # A bucket's blocks are its own, so only the order may differ.
     [stored], [mixed] = epoch(local, batch_size=61), epoch(dataset, batch_size=61, shuffle="block")
     assert_same({field: rows[mixed["index"].argsort()] for field, rows in mixed.items()}, stored)
-    if name in ("hdf5", "pickle", "webdataset", "zarr"):
+    if name in ("hdf5", "pickle", "webdataset", "zarr", "parquet"):
         assert_same(epoch(fmtbench.open(uploaded / name, "library")), epoch(local))
     else:
         with pytest.raises(fmtbench.UnsupportedError, match="cannot read from a bucket"):

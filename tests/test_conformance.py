@@ -9,7 +9,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, flat, indices_of, picture, pillow_pixels, readers_of, save, snapshot
+from helpers import (
+    CLASSES,
+    flat,
+    indices_of,
+    make_coco,
+    picture,
+    pillow_pixels,
+    readers_of,
+    save,
+    snapshot,
+)
 from PIL import Image
 
 import fmtbench
@@ -216,6 +226,7 @@ def test_many_chunks_and_files_in_one_shard(photos, tmp_path, monkeypatch, name,
     monkeypatch.setattr("fmtbench.conversion.shard.CHUNK_SAMPLES", 7)
     monkeypatch.setattr("fmtbench.formats.arrays.SLAB_BYTES", 5000)
     monkeypatch.setattr("fmtbench.formats.mindrecord.write.PAGE_BYTES", 32768)
+    monkeypatch.setattr("fmtbench.formats.parquet.write.GROUP_ROWS", 3)
     monkeypatch.setattr("fmtbench.formats.zarr.write.CHUNK_BYTES", 5000)
     monkeypatch.setattr("fmtbench.formats.zarr.write.FILE_BYTES", 14000)
     fmtbench.convert(photos, tmp_path, formats=[name], encoding=encoding, shards=1)
@@ -282,18 +293,47 @@ def test_every_type_of_field(tmp_path, name):
                 np.testing.assert_array_equal(np.asarray(found[field]), value, strict=True)
 
 
+@pytest.mark.parametrize("name", [name for name in EVERY_FORMAT if name != "caffe"])
+def test_text_and_objects(tmp_path, name):
+    """The first shard has only values of no length."""
+    texts = ["", "", "猫 \U0001f408\r\n\0", "long " * 40_000]
+    boxes = [[], [], [[1.5, 2, 9, 8]], [[0, 0, 32, 24], [3, 4, 5, 6]]]
+    samples = [{"image": picture(0), "text": text, "other": "x"} for text in texts]
+    settings = {"formats": name, "keep_order": True, "shards": 2}
+    fmtbench.convert(samples, tmp_path / "text", **settings)
+    fmtbench.convert(make_coco(tmp_path / "coco", boxes), tmp_path / "boxes", **settings)
+    for reader in readers_of(name):
+        captioned, boxed = (fmtbench.open(tmp_path / n / name, reader) for n in ("text", "boxes"))
+        assert captioned.manifest.version == boxed.manifest.version == 2
+        # Often enough for the direct reader to turn from reading to mapping.
+        for _ in range(4):
+            assert [(s["text"], s["other"]) for s in captioned] == [(text, "x") for text in texts]
+            assert captioned[1]["text"] == ""
+            [batch] = in_order(boxed)
+            assert [each.tolist() for each in batch["boxes"]] == boxes
+            assert [each.tolist() for each in batch["labels"]] == [[], [], [0], [0, 1]]
+            assert boxed[0]["boxes"].shape == (0, 4)
+
+
 def test_telling_formats_apart_imports_none_of_their_libraries(photos):
     code = "import fmtbench, sys; fmtbench.open(sys.argv[1]); print(*sys.modules)"
     result = subprocess.run([sys.executable, "-c", code, photos], capture_output=True, check=True)
     modules = set(result.stdout.decode().split())
     assert {f"fmtbench.formats.{name}" for name in EVERY_FORMAT} <= modules
-    assert not modules & {"h5py", "lmdb", "webdataset", "zarr"}
+    assert not modules & {"h5py", "lmdb", "pyarrow", "webdataset", "zarr"}
 
 
 def test_what_a_format_cannot_do_is_said(photos, converted, tmp_path, monkeypatch):
     with pytest.raises(fmtbench.UsageError, match="one 8-bit image and one whole label"):
         fmtbench.convert([(np.asarray(picture(0)), 0.5)], tmp_path / "out", formats="caffe")
+    with pytest.raises(fmtbench.UsageError, match=r"Caffe Datum holds.*text \(str\)"):
+        fmtbench.convert([{"image": picture(0), "text": "a"}], tmp_path / "out", formats="caffe")
     assert not os.listdir(tmp_path)
+    with monkeypatch.context() as absent:
+        absent.setitem(sys.modules, "pyarrow", None)
+        absent.delitem(sys.modules, "fmtbench.formats.parquet.write", raising=False)
+        with pytest.raises(fmtbench.UnsupportedError, match=r"needs pyarrow.*\[parquet\]"):
+            fmtbench.convert(photos, tmp_path / "out", formats="parquet")
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(fmtbench.UnsupportedError, match="tensorflow, which is not installed"):
         fmtbench.open(converted("raw") / "tfrecord", "library")

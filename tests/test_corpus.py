@@ -53,6 +53,17 @@ def test_masks_splits_and_lists(tmp_path):
     assert fmtbench.open(CORPUS / "lists/comma/annotation.txt")[0]["label"] == 490
 
 
+def test_a_table_of_boxes(tmp_path):
+    table, settings = CORPUS / "blood/boxes.csv", {"columns": "boxes:boxes", "formats": "hdf5"}
+    with pytest.raises(fmtbench.SourceError, match=r"boxes.csv, line \d+: its box.*has no size"):
+        fmtbench.convert(table, tmp_path, **settings)
+    result = fmtbench.convert(table, tmp_path, on_error="skip", keep_order=True, **settings)
+    assert (result.count, len(result.skipped)) == (362, 2)
+    first = fmtbench.open(tmp_path / "hdf5")[0]
+    assert first["boxes"][0].tolist() == [260, 177, 491, 376]
+    assert result.classes[first["labels"][0]] == "WBC"
+
+
 def digest(values):
     return hashlib.sha256(np.ascontiguousarray(values).tobytes()).hexdigest()
 

@@ -7,7 +7,7 @@ from inspect import signature
 from pathlib import Path
 
 import pytest
-from helpers import run_python
+from helpers import make_coco, picture, run_python
 
 import fmtbench
 from fmtbench.formats import EVERY_FORMAT
@@ -45,6 +45,16 @@ def test_each_format_opens_in_its_own_library_with_fmtbench_absent(home, name):
     sample = fmtbench.open(home / "data" / name)[0]
     pixels = sample["image"].permute(1, 2, 0).numpy().tobytes().hex()
     assert printed == f"{sample['label']} (64, 64, 3) {pixels}\n"
+
+
+def test_text_and_objects_are_read_with_fmtbench_absent(tmp_path):
+    fmtbench.convert([{"image": picture(0), "text": "猫"}], tmp_path / "notes", formats="hdf5")
+    fmtbench.convert(make_coco(tmp_path, [[[1, 2, 3, 4]]]), tmp_path / "objects", formats="lmdb")
+    section = (ROOT / "docs/formats.md").read_text().partition("## Text and objects")[2]
+    code = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+    absent = "import sys; sys.modules['fmtbench'] = None\n"
+    printed = run_python(f"{absent}{code}print(ascii(text), boxes, labels)", cwd=tmp_path)
+    assert printed == "'\\u732b' [[1. 2. 3. 4.]] [0]\n"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

@@ -8,7 +8,9 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.parametrize("name", ["classifier", "siamese", "segmentation", "volumes"])
+@pytest.mark.parametrize(
+    "name", ["classifier", "siamese", "segmentation", "volumes", "detection", "captions"]
+)
 def test_the_loss_falls(name, capsys, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")

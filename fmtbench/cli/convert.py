@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def convert(
     source: Annotated[
-        list[str], Argument(help="Image folders, list files, or a dataset in any format.")
+        list[str],
+        Argument(help="Image folders, lists, COCO, VOC or YOLO, or a dataset in any format."),
     ],
     out: Annotated[str, Argument(help="A folder or s3:// URL. It gets a folder for each format.")],
     format: Annotated[

@@ -21,10 +21,14 @@ Classes = Annotated[
 ]
 Columns = Annotated[
     str | None,
-    Option(metavar="SPEC", help="A list file's fields, as in label:int64,box:float32:4."),
+    Option(
+        metavar="SPEC", help="A list file's fields, as in label:int64, text:text or boxes:boxes."
+    ),
 ]
 Masks = Annotated[str | None, Option(metavar="DIR", help="Masks, named as their images are.")]
-Root = Annotated[str | None, Option(metavar="DIR", help="Where a list file's paths start.")]
+Root = Annotated[
+    str | None, Option(metavar="DIR", help="Where the paths in a list or annotation start.")
+]
 Charset = Annotated[
     str | None, Option(metavar="NAME", help="Of a list file that is not Unicode, such as gbk.")
 ]

@@ -18,6 +18,7 @@ from fmtbench.dataset.base import Dataset, wrapped_indices
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.dataset.wrapped import Facade
 from fmtbench.images.codec import Framing
+from fmtbench.sources.options import SourceOptions
 
 Item = tuple[Any, Any]
 
@@ -64,7 +65,8 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         *,
         fuse: bool = True,
     ) -> None:
-        self.source = root if isinstance(root, Dataset) else opening.open(root)
+        alone = SourceOptions(ignore_annotations=True)
+        self.source = root if isinstance(root, Dataset) else opening.open_source(root, alone)
         self.root = getattr(root, "path", "") if isinstance(root, Dataset) else root
         self.transform, self.target_transform, self.fuse = transform, target_transform, fuse
         images = [name for name, field in self.source.fields.items() if field.kind == "image"]

@@ -25,7 +25,8 @@ from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
-from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
+from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
+from fmtbench.sources.resolve import tables_of
 
 
 def convert(
@@ -83,6 +84,8 @@ def convert(
     options = SourceOptions(classes, columns, masks, root, charset, fields)
     with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
         splits, notes = _splits(source, options, mode, staging.folder.parent)
+        for each in splits.values() if on_error == "fail" else ():
+            each.require_sound()
         settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
         run = Transaction(
             staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
@@ -107,7 +110,8 @@ def _splits(
             datasets = {name: ForeignDataset(each) for name, each in catalogs.items()}
             return {name: ConvertedSource(each, out) for name, each in datasets.items()}, [*notes]
         else:
-            return tables_of(paths, options, exclude=[out]), []
+            tables = tables_of(paths, options, exclude=[out])
+            return tables, [*dict.fromkeys(note for t in tables.values() for note in t.notes)]
     stored = isinstance(source, ContainerDataset)
     objects = ConvertedSource(source, out) if stored else ObjectSource(source)
     if replace(options, classes=None) != SourceOptions() or (options.classes and objects.classes):

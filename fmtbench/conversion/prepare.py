@@ -8,6 +8,7 @@ import numpy as np
 from fmtbench.core.errors import Error, SourceError
 from fmtbench.core.schema import Field, Fields
 from fmtbench.images import codec
+from fmtbench.images.boxes import stored_values
 from fmtbench.sources.base import Source
 
 
@@ -42,6 +43,9 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
         raise BadSampleError(str(error)) from error
     for name in stored:
         value = sample[name]
+        if stored[name].listed:
+            prepared.values[name] = b""  # It keeps its place until the image has proved sound.
+            continue
         try:
             array = _decoded(value, found[name])
         except codec.DecodeError as error:
@@ -61,6 +65,7 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
             colours = codec.colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)
+    prepared.values |= stored_values(sample, found)
     try:
         source.check_masks(index, sample)
     except SourceError as error:

@@ -1,6 +1,7 @@
 """What a conversion was asked for, and the fields that follow from it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
@@ -40,9 +41,10 @@ class Settings:
         if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
             raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
 
-    def writer_options(self) -> dict[str, dict[str, int]]:
+    def writer_options(self, classes: list[str]) -> dict[str, dict[str, Any]]:
         """By format."""
         given = {key: value for key, value in vars(self).items() if value is not None}
+        given["classes"] = classes
         return {
             name: {key: given[key] for key in load(name).options if key in given}
             for name in self.formats

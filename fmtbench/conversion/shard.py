@@ -40,7 +40,7 @@ class Shard:
         self.source = plan.source.take(plan.shards[number])
         self.plan = replace(plan, source=self.source, staged=plan.staged.absolute())
         self.stem, self.skip_errors, self.threads = plan.stem(number), skip_errors, threads
-        self.stored, self.formats = plan.stored, plan.settings.writer_options()
+        self.stored, self.formats = plan.stored, plan.settings.writer_options(self.source.classes)
         self._stats, self._kept, self._checksums = ShardStats(), list[int](), list[int]()
 
     def write(self, progress: Callable[[int], None]) -> Finished:

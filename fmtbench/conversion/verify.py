@@ -89,7 +89,7 @@ def _checksum(dataset: ConvertedDataset, values: dict[str, Any]) -> int:
     """Of the pixels where we chose the encoder, since another version may write other bytes."""
     compared = (
         values[name]
-        if field.encoding == "original" or not isinstance(values[name], bytes)
+        if field.encoding == "original" or field.listed or not isinstance(values[name], bytes)
         else codec.decode(values[name], field)
         for name, field in dataset.fields.items()
     )

@@ -33,10 +33,17 @@ def ranges_of(files: Any, offsets: Any, lengths: Any) -> Array:
     return ranges
 
 
+def arrays_of(name: str, strings: Strings) -> Columns:
+    return {
+        f"{name}.text": np.frombuffer(strings.text, np.uint8),
+        f"{name}.offsets": strings.offsets,
+    }
+
+
 def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> None:
     """`columns` holds the values of each inline field and the ranges of every other."""
     arrays = {f"field.{name}": column for name, column in columns.items()}
-    arrays |= {"keys.text": np.frombuffer(keys.text, np.uint8), "keys.offsets": keys.offsets}
+    arrays |= arrays_of("keys", keys)
     np.savez(path, **arrays, **more)  # type: ignore[arg-type]
 
 
@@ -60,7 +67,10 @@ class IndexFile:
             raise damaged(self.path, cause(error)) from error
 
     def keys(self) -> Strings:
-        text, offsets = self.arrays(["keys.text", "keys.offsets"])
+        return self.strings("keys")
+
+    def strings(self, name: str) -> Strings:
+        text, offsets = self.arrays([f"{name}.text", f"{name}.offsets"])
         return Strings(text.tobytes(), offsets)
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:

@@ -13,7 +13,8 @@ from fmtbench.core.errors import DatasetError, cause, parse_failure
 from fmtbench.core.schema import Fields
 
 MANIFEST = "fmtbench.json"
-VERSION = 1
+VERSION = 2
+_FORMATS_OF_VERSION_1 = "hdf5 lmdb pickle webdataset zarr tfrecord mindrecord caffe"
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,14 @@ class Manifest:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
+    @property
+    def version(self) -> int:
+        """The earliest that has all it uses, so that earlier releases read what they can."""
+        new_format = self.format not in _FORMATS_OF_VERSION_1.split()
+        return 2 if new_format or any(field.listed for field in self.fields.values()) else 1
+
     def to_bytes(self) -> bytes:
-        data: dict[str, Any] = {"version": VERSION} | asdict(self)
+        data: dict[str, Any] = {"version": self.version} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
         return _signed(data)
 

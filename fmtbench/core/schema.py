@@ -14,6 +14,8 @@ FITS = ("stretch", "crop", "pad", "shorter")
 # The dtype and the number of channels that each colour mode delivers.
 MODES = {"rgb": ("uint8", 3), "gray": ("uint8", 1), "gray16": ("uint16", 1)}
 MAX_SIDE = 13_000
+# The kinds of field whose values each have a length of their own, with their dtypes.
+LISTED = {"text": "str", "boxes": "float32", "labels": "int64"}
 
 Size = int | str | Sequence[int]
 
@@ -53,9 +55,15 @@ class Resize:
 class Field:
     """One named value of every sample.
 
-    `kind` is "image", "mask" or "array" (numbers are arrays of shape ()). `shape` is that of the
-    decoded value as it is stored, H x W x C for an image, or None where samples differ.
-    An image is brought to its colour `mode` when it is decoded, and any picture to its `resize`.
+    Attributes:
+        name: Its key in a sample and in a batch.
+        kind: "image", "mask", "array" (a number is one of shape ()), "text", or for the objects
+            in an image, "boxes" and "labels".
+        dtype: Of the decoded value, by numpy's name. That of text is "str".
+        shape: Of the decoded value, H x W x C for an image, or None where samples differ.
+        encoding: How it is stored: "raw", "original", "jpeg" or "png".
+        mode: The colour mode that an image is brought to when it is decoded.
+        resize: The size that a picture is brought to when it is decoded.
     """
 
     name: str
@@ -73,16 +81,24 @@ class Field:
                 f"{self.name!r} cannot name a field. Use up to 64 letters, digits, _ and -, "
                 "and not 'index', which batches use for positions."
             )
-        require_choice("kind of field", self.kind, ("image", "mask", "array"))
+        require_choice("kind of field", self.kind, ("image", "mask", "array", *LISTED))
         require_choice("encoding", self.encoding, ENCODINGS)
         if self.kind == "image":
             require_choice("mode", self.mode, MODES)
-        if np.dtype(self.dtype).kind not in "biuf":
+        if self.listed:
+            if (self.dtype, self.shape, self.encoding) != (LISTED[self.kind], None, "raw"):
+                raise UsageError(f"The field {self.name!r} is not laid out as {self.kind}.")
+        elif np.dtype(self.dtype).kind not in "biuf":
             raise UsageError(f"The field {self.name!r} must hold numbers, not {self.dtype}.")
 
     @property
     def picture(self) -> bool:
-        return self.kind != "array"
+        return self.kind in ("image", "mask")
+
+    @property
+    def listed(self) -> bool:
+        """Whether a batch has a list of its values, and not one tensor."""
+        return self.kind in LISTED
 
     @property
     def channels(self) -> tuple[int, ...]:
@@ -91,7 +107,7 @@ class Field:
 
     @property
     def dense(self) -> bool:
-        """Whether values are stored as bare numbers. Otherwise each is the bytes of a file."""
+        """Whether values are stored as bare numbers. Otherwise each is a string of bytes."""
         return self.encoding == "raw" and self.shape is not None
 
     @property
@@ -101,3 +117,12 @@ class Field:
 
 
 Fields = dict[str, Field]
+
+
+def listed_field(name: str, kind: str) -> Field:
+    return Field(name, kind, LISTED[kind], None)
+
+
+def name_of(kind: str, fields: Fields) -> str | None:
+    """Of the first field of this kind."""
+    return next((name for name, field in fields.items() if field.kind == kind), None)

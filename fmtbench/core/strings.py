@@ -57,8 +57,9 @@ class Strings(Sequence[str]):
 
 
 class StringsBuilder:
-    def __init__(self) -> None:
-        self._text, self._offsets = bytearray(), array("q", [0])
+    def __init__(self, empty: int = 0) -> None:
+        """It begins with this many empty strings."""
+        self._text, self._offsets = bytearray(), array("q", [0]) * (1 + empty)
 
     def append(self, string: str) -> None:
         # File names need not be valid UTF-8.

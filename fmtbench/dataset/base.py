@@ -16,7 +16,7 @@ from fmtbench.core.columns import Array, Columns, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.resources import Closing
 from fmtbench.core.samples import is_builtin
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import Field, Fields, name_of
 from fmtbench.images.codec import Framing
 from fmtbench.storage.base import Store
 
@@ -211,12 +211,26 @@ def no_labels(dataset: object) -> UsageError:
     return UsageError(f"{dataset} has no labels. Use class folders, or a list with a label column.")
 
 
+class _SampleWithBoxes(dict[str, Any]):
+    """It knows its fields, so that a transform that is called by hand moves its boxes too."""
+
+    fields: Fields
+
+    def __or__(self, changes: Any) -> Any:
+        changed = copy.copy(self)
+        changed.update(changes)
+        return changed
+
+
 def samples_of(columns: Columns, fields: Fields) -> list[Sample]:
-    rows = zip(*columns.values(), strict=True)
-    return [
+    samples = [
         {name: _value(value, fields.get(name)) for name, value in zip(columns, row, strict=True)}
-        for row in rows
+        for row in zip(*columns.values(), strict=True)
     ]
+    for place, sample in enumerate(samples if name_of("boxes", fields) else ()):
+        samples[place] = knowing = _SampleWithBoxes(sample)
+        knowing.fields = fields
+    return samples
 
 
 def _value(value: Any, field: Field | None) -> Any:

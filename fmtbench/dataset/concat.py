@@ -21,7 +21,7 @@ from fmtbench.core.columns import (
     take,
 )
 from fmtbench.core.errors import UnsupportedError, UsageError
-from fmtbench.core.schema import Field
+from fmtbench.core.schema import Field, name_of
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion
 from fmtbench.dataset.wrapped import as_dataset
@@ -159,5 +159,7 @@ class Concat(Composite):
             decoded = member.decode(own, stored, framings and [framings[row] for row in rows])
             if "label" in decoded:
                 decoded["label"] = self._renumbered(number, decoded["label"])
+            if labels := name_of("labels", self.fields):
+                decoded[labels] = objects([self._renumbered(number, v) for v in decoded[labels]])
             pieces.append((rows, decoded))
         return merge(len(indices), pieces)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, Columns, checksum, offsets_of
+from fmtbench.core.columns import Array, Columns, checksum, objects, offsets_of
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
@@ -105,6 +105,8 @@ class ForeignDataset(ContainerDataset):
         self.path = catalog.root / pattern_for([part.name for part in parts])
         self._describe(catalog.manifest, reader)
         self.notes, store = [*self.notes, *catalog.notes], store_at(catalog.root)
+        in_files = {name: f for name, f in self.fields.items() if name not in catalog.texts}
+        catalog = replace(catalog, manifest=replace(self.manifest, fields=in_files))
         if self.reader == "direct":
             self._reader = ForeignDirectReader(catalog, store)
         else:
@@ -116,6 +118,16 @@ class ForeignDataset(ContainerDataset):
 
     def _inline(self, name: str) -> Array:
         return self.catalog.index[name]
+
+    def read(self, indices: Array) -> Columns:
+        return super().read(indices) | self._texts(indices)
+
+    def borrow(self, indices: Array) -> Columns:
+        return super().borrow(indices) | self._texts(indices)
+
+    def _texts(self, indices: Array) -> Columns:
+        texts = self.catalog.texts.items()
+        return {n: objects([text.encode() for text in each.take(indices)]) for n, each in texts}
 
     def snapshot(self) -> object:
         # `labels` hands out the very array that is read.

@@ -1,6 +1,7 @@
 """Cutting and resizing samples that are already decoded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,45 @@ from PIL import Image
 from fmtbench.core.columns import Array, Columns, build, objects, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import label_is_mask
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import Field, Fields, name_of
 from fmtbench.dataset.base import Sample
+from fmtbench.images.boxes import moved_objects
 from fmtbench.images.codec import Framing, frame
 from fmtbench.images.colour import image_pixels
+from fmtbench.images.geometry import View
+
+
+class _Watched:
+    """A framing that remembers what it kept of a sample's first picture."""
+
+    view: View | None = None
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+
+    def __call__(self, height: int, width: int) -> View:
+        view = self._framing(height, width)
+        self.view = self.view or view
+        return view
+
+
+def with_boxes(
+    cut: Callable[[Sequence[Framing]], Columns], fields: Fields, framings: Sequence[Framing]
+) -> Columns:
+    """What `cut` makes of the pictures with these framings, and any boxes moved to match."""
+    if name_of("boxes", fields) is None:
+        return cut(framings)
+    watched = [*map(_Watched, framings)]
+    columns = cut(watched)
+    return columns | moved_objects(columns, fields, [each.view for each in watched if each.view])
 
 
 def framed_columns(columns: Columns, fields: Fields, framings: Sequence[Framing]) -> Columns:
     """Decoded columns: arrays as they are stored where there are fields, else others' values."""
+    return with_boxes(partial(_framed_pictures, columns, fields), fields, framings)
+
+
+def _framed_pictures(columns: Columns, fields: Fields, framings: Sequence[Framing]) -> Columns:
     framed = dict(columns)
     for name, kind in pictures_of({n: c[0] for n, c in columns.items()}, fields).items():
         if fields:
@@ -33,8 +65,21 @@ def _framed_column(column: Array, field: Field, framings: Sequence[Framing]) -> 
 
 
 def framed_sample(sample: Sample, fields: Fields, framing: Framing) -> Sample:
+    fields, watched = fields or getattr(sample, "fields", {}), _Watched(framing)
     pictures = pictures_of(sample, fields).items()
-    return sample | {name: _framed(name, sample[name], kind, framing) for name, kind in pictures}
+    framed = {name: _framed(name, sample[name], kind, watched) for name, kind in pictures}
+    if name_of("boxes", fields) in sample and watched.view:
+        framed |= _moved_in_sample(sample, fields, watched.view)
+    return sample | framed
+
+
+def _moved_in_sample(sample: Sample, fields: Fields, view: View) -> Sample:
+    names = [n for n, field in fields.items() if field.kind in ("boxes", "labels") and n in sample]
+    columns = {name: objects([np.asarray(sample[name])]) for name in names}
+    if len({len(column[0]) for column in columns.values()}) > 1:
+        raise UsageError("A transform left a sample unequal numbers of boxes and labels.")
+    changed = moved_objects(columns, fields, [view])
+    return {name: torch.from_numpy(column[0]) for name, column in changed.items()}
 
 
 def pictures_of(sample: Sample, fields: Fields) -> dict[str, str]:

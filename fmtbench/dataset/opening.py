@@ -1,7 +1,7 @@
 """`fmtbench.open`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
@@ -14,7 +14,8 @@ from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.base import fields_of
 from fmtbench.sources.classes import Classes
-from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
+from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
+from fmtbench.sources.resolve import tables_of
 
 
 def open(
@@ -32,15 +33,39 @@ def open(
     fields: FieldMap | None = None,
     **options: Any,
 ) -> StoredDataset:
-    """Open a converted dataset, another tool's dataset, or an image folder or list file as it is.
+    """Open a converted dataset, another tool's dataset, or images and their annotations.
 
-    `reader` is "direct", which reads byte ranges itself, or "library", which goes through the
-    format's own library. Both give the same samples. The other named arguments apply to
-    unconverted files, and mean what they do in `convert`. `options` go to a library reader.
+    Args:
+        path: A folder, a file, a pattern, or the URL of a converted dataset in a bucket.
+        reader: "direct" reads byte ranges itself, and "library" goes through the format's own
+            library. Both give the same samples.
+        size: As in `convert`, like all that follow. They apply to unconverted files.
+        fit: How images of other proportions meet `size`.
+        mode: The colour mode of images.
+        classes: Fixes the numbers of classes.
+        columns: The fields of a list file.
+        masks: A folder of masks, named as their images are.
+        root: Where the paths in a list or an annotation file start.
+        charset: Of text files that are not Unicode.
+        fields: Our name for each column of another tool's dataset.
+        **options: For a library reader, such as LMDB's `readahead`.
     """
+    source = SourceOptions(classes, columns, masks, root, charset, fields)
+    return open_source(path, source, reader, size, fit, mode, options)
+
+
+def open_source(
+    path: PathLike,
+    source: SourceOptions,
+    reader: str = "direct",
+    size: Size | None = None,
+    fit: str = "stretch",
+    mode: str | None = None,
+    options: Mapping[str, Any] = {},
+) -> StoredDataset:
     require_choice("reader", reader, READERS)
-    place, source = place_of(path), SourceOptions(classes, columns, masks, root, charset, fields)
-    contents = identify([place], charset)
+    place = place_of(path)
+    contents = identify([place], source.charset)
     dataset: StoredDataset
     if contents.converted == [place]:
         if size is not None or mode is not None or source != SourceOptions():
@@ -68,7 +93,7 @@ def open(
         _require_no_splits(place, {name: place / name for name in tables})
         dataset = FolderDataset(tables[""], fields_of(tables[""], mode or "rgb", resize), reader)
     if dataset.reader != reader:
-        warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=2)
+        warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=3)
     return dataset
 
 

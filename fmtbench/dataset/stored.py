@@ -8,17 +8,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fmtbench import formats
+from fmtbench.core import listed
 from fmtbench.core.columns import Array, Columns, build, checksum, objects, take
-from fmtbench.core.errors import Error, SourceError
+from fmtbench.core.errors import Error, SourceError, cause
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, close_listeners, no_labels
+from fmtbench.dataset.framing import with_boxes
 from fmtbench.formats.base import Reader
 from fmtbench.images import codec, jpeg
+from fmtbench.images.boxes import stored_values
 from fmtbench.sources.table import Table
 from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
@@ -73,8 +76,11 @@ class StoredDataset(Dataset):
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
     ) -> Columns:
-        fields = self.fields.items()
-        return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
+        def cut(framings: Sequence[codec.Framing] | None) -> Columns:
+            fields = self.fields.items()
+            return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
+
+        return cut(None) if framings is None else with_boxes(cut, self.fields, framings)
 
     def _decode(
         self, field: Field, indices: Array, column: Array, framings: Sequence[codec.Framing] | None
@@ -82,6 +88,10 @@ class StoredDataset(Dataset):
         fast = self._reader.fast_decoding
         if field.dense and (framings is None or not field.picture):
             return column
+        if field.listed:
+            return objects(
+                [self._unpack(field, *each) for each in zip(indices, column, strict=True)]
+            )
         shape = field.shape if framings is None and field.mode == "rgb" and fast else None
         if shape and (alike := jpeg.decode_alike(column, shape)) is not None:
             return alike
@@ -96,6 +106,12 @@ class StoredDataset(Dataset):
                 raise self._undecodable(field.name, indices[row], str(error)) from error
 
         return build(one, len(column))
+
+    def _unpack(self, field: Field, index: int, data: bytes) -> Any:
+        try:
+            return listed.unpack(data, field)
+        except ValueError as error:
+            raise self._undecodable(field.name, index, cause(error)) from error
 
     def reading_ahead(self) -> Self:
         ahead = copy.copy(self)
@@ -143,10 +159,11 @@ class FolderDataset(StoredDataset):
         self, table: Table, fields: Fields, reader: str, place: Place | None = None
     ) -> None:
         """`place` has a copy of the table's files, to read in place of its own."""
+        table.require_sound()
         store = store_at(place or table.root)
         self.table = replace(table, root=store.folder or Path()) if place else table
         self.path, self.reader = self.table.root, reader
-        self.fields, self.classes = fields, table.classes
+        self.fields, self.classes, self.notes = fields, table.classes, table.notes
         self._reader = _FolderReader(table, store, direct=reader == "direct")
 
     def __len__(self) -> int:
@@ -175,7 +192,17 @@ class FolderDataset(StoredDataset):
                 # A file that does not even open is reported by decoding, with the cause.
                 with suppress(OSError, ValueError):
                     self.table.check_masks(index, dict(zip(columns, values, strict=True)))
+        if any(field.listed for field in self.fields.values()):
+            columns |= self._annotations(indices, columns)
         return columns
+
+    def _annotations(self, indices: Array, columns: Columns) -> Columns:
+        """As a conversion would store them."""
+        rows = []
+        for row, index in enumerate(indices.tolist()):
+            files = {name: columns[name][row] for name in self.table.paths}
+            rows.append(stored_values(files | self.table.annotations(index, files), self.fields))
+        return {name: objects([row[name] for row in rows]) for name in rows[0]}
 
     def snapshot(self) -> object:
         # `labels` hands out the very array that is read.

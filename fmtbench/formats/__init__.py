@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 # Each name is a package in this one that defines FORMAT. The first five are the default.
 FORMATS = ("hdf5", "lmdb", "pickle", "webdataset", "zarr")
-EVERY_FORMAT = (*FORMATS, "tfrecord", "mindrecord", "caffe")
+EVERY_FORMAT = (*FORMATS, "tfrecord", "mindrecord", "caffe", "parquet")
 READERS = ("direct", "library")
 # What unconverted files are called in results.
 FOLDER = "folder"

@@ -240,12 +240,14 @@ class Format:
     """What is known of a format without importing its library, and the way to the rest."""
 
     name: str
-    # The settings of a conversion that its writer takes, by keyword.
+    # What its writer takes by keyword: settings of a conversion, or the source's `classes`.
     options: tuple[str, ...] = ()
     # Of the fields whose numbers it does not store as they are delivered.
     layouts: Callable[[Fields], Mapping[str, Layout]] = lambda fields: {}
     # The framework that its library reader needs, which fmtbench does not depend on.
     framework: str | None = None
+    # The extra of fmtbench that installs its library, if that is optional.
+    extra: str | None = None
 
     # The rest tells its files from others. With no signature or marker, it needs no scanner.
     # True of the first bytes of a file. Where several formats match, the highest priority wins.
@@ -273,7 +275,15 @@ class Format:
         return cast(Scanner, self._module("scan").Scanner())
 
     def _module(self, name: str) -> Any:
-        return import_module(f"fmtbench.formats.{self.name}.{name}")
+        try:
+            return import_module(f"fmtbench.formats.{self.name}.{name}")
+        except ImportError as error:
+            if self.extra is None:
+                raise
+            raise UnsupportedError(
+                f"The format {self.name} needs {error.name}. "
+                f"Install fmtbench with its extra: .[{self.extra}]"
+            ) from error
 
 
 def column_of(field: Field, values: Sequence[Any]) -> Array:

@@ -1,6 +1,8 @@
 """How stored numbers are brought to the layout of their field."""
 
+import io
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,3 +40,16 @@ class Layout:
         shapes = {FROM_PLANES: planes, FROM_BGR_PLANES: planes, ADD_CHANNEL: (*shape, 1)}
         shapes |= {TO_PLANES: (*shape[-1:], *shape[:-1]), TO_SCALAR: ()}
         return shapes.get(self.reorder, shape)
+
+
+@lru_cache(256)
+def npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    """What makes a .npy file of bare numbers, for a format whose values should tell their shape."""
+    stream, described = io.BytesIO(), {"descr": np.dtype(dtype).str, "fortran_order": False}
+    np.lib.format.write_array_header_1_0(stream, described | {"shape": shape})
+    return stream.getvalue()
+
+
+def npy_numbers(data: bytes) -> bytes:
+    """What follows such a header."""
+    return data[10 + int.from_bytes(data[8:10], "little") :]

@@ -16,6 +16,8 @@ from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.images import codec
 
 NUMBERS, PICTURES, TEXT, BYTES, OTHER = "numbers", "image files", "text", "bytes", "other values"
+# TEXT could be a label or a key. This is too long for that, or has line breaks or the like.
+FREE_TEXT = "free text"
 _LONGEST_TEXT = 1024
 # Pictures' sizes only tell whether samples will batch, so after the first few they are spot checks.
 _SIZED_FIRST, _SIZED_EVERY = 256, 16
@@ -75,7 +77,7 @@ def classified(value: Any) -> tuple[str, Any]:
                 return TEXT, text
         return BYTES, value
     if isinstance(value, str):
-        return TEXT, value[:_LONGEST_TEXT].encode(errors="replace").decode()
+        return TEXT, value.encode(errors="replace").decode()
     with suppress(ValueError):  # Lists of unequal lengths.
         numbers = np.asarray(value)
         if numbers.dtype.kind in "biuf":
@@ -100,7 +102,8 @@ class ColumnBuilder:
         self._dtypes: set[np.dtype[Any]] = set()
         self._shape: list[Shape] = []
         self._small: list[Array] = []
-        self._texts = StringsBuilder()
+        # None once a value has been anything but UTF-8.
+        self._texts: StringsBuilder | None = StringsBuilder()
         self._places, self._piece_places = array("q"), array("q")
         self._pieces: set[str] = set()
 
@@ -117,8 +120,8 @@ class ColumnBuilder:
         elif holds == PICTURES and (self._count < _SIZED_FIRST or self._count % _SIZED_EVERY == 0):
             with suppress(Exception):  # Decoding reports a bad picture, with the cause.
                 self._see(codec.size_of(content))
-        elif holds == TEXT:
-            self._texts.append(plain)
+        if self._texts is not None:
+            self._add_text(self._texts, plain if holds == TEXT else value)
         if piece is not None and piece.offset is not None:
             # What is small is kept whole, and needs no range.
             if holds != NUMBERS or len(content) > INLINE_BYTES:
@@ -128,6 +131,12 @@ class ColumnBuilder:
                 self._piece_places.extend((piece.file, piece.offset, len(piece.data)))
         self._count += 1
         self._nbytes += len(content)
+
+    def _add_text(self, texts: StringsBuilder, value: Any) -> None:
+        try:
+            texts.append(value if isinstance(value, str) else value.decode())
+        except (AttributeError, UnicodeError):
+            self._texts = None
 
     def _see(self, shape: Shape) -> None:
         self._shape = [common_shape(self._shape[0], shape) if self._shape else shape]
@@ -147,6 +156,9 @@ class ColumnBuilder:
         (holds, most), count = self._holds.most_common(1)[0], self._count
         # A few damaged pictures are reported when they are read, by name.
         damaged = holds == PICTURES and 3 * most > 2 * count and self._holds.keys() <= _IN_FILES
+        texts = self._texts.build() if self._texts else None
+        if texts and self._holds[TEXT] < count and holds != PICTURES:
+            return Column(FREE_TEXT, (count,), len(texts.text), texts=texts)
         if most < count and not damaged:
             return Column(" and ".join(sorted(self._holds)), (count,))
         shape = self._shape[0] if self._shape else None
@@ -162,7 +174,7 @@ class ColumnBuilder:
             _common_dtype(self._dtypes),
             shape,
             np.array(self._small) if uniform else None,
-            self._texts.build() if holds == TEXT else None,
+            texts if holds == TEXT else None,
             own if len(self._dtypes) <= 1 else None,
             min(self._pieces, default=None),
             pieces if len(self._pieces) == 1 else None,
@@ -183,6 +195,7 @@ def joined(columns: Sequence[Column | None]) -> Column:
     counts = tuple(column.counts[0] if column else 0 for column in columns)
     found = [column for column in columns if column]
     kinds = sorted({column.holds for column in found})
+    kinds = [FREE_TEXT] if kinds == [FREE_TEXT, TEXT] else kinds
     if len(kinds) > 1:
         return Column(" and ".join(kinds), counts)
     dtypes, shape = {np.dtype(c.dtype) for c in found if c.dtype}, found[0].shape
@@ -202,7 +215,7 @@ def joined(columns: Sequence[Column | None]) -> Column:
         _common_dtype(dtypes),
         shape,
         whole("values", shape is not None and -1 not in shape),
-        Strings.of(texts) if kinds[0] == TEXT else None,
+        Strings.of(texts) if kinds[0] in (TEXT, FREE_TEXT) else None,
         whole("ranges", len(dtypes) <= 1),
         found[0].piece,
         whole("piece_ranges", len(pieces) == 1),

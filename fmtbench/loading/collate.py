@@ -35,8 +35,11 @@ def _require_one_shape(name: str, values: Iterable[Any]) -> None:
 
 
 def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_format) -> Batch:
-    batch = {}
+    batch: Batch = {}
     for name, column in columns.items():
+        if fields[name].listed:
+            batch[name] = _as_list(column)
+            continue
         if column.dtype == object:
             _require_one_shape(name, column)
             column = stack(column, len(column))
@@ -49,6 +52,13 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
         else:
             batch[name] = torch.from_numpy(column)
     return batch
+
+
+def _as_list(column: Array) -> list[Any]:
+    if isinstance(column[0], str):
+        return [*column]
+    # One copy, since the ring may hand the same arrays to another batch.
+    return [*torch.from_numpy(np.concatenate([*column])).split_with_sizes([*map(len, column)])]
 
 
 def _lent(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -71,11 +81,13 @@ def stack_tensors(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
 def batch_of_samples(
     samples: Sequence[Sample], fields: Fields, layout: torch.memory_format
 ) -> Batch:
-    images = _images(fields)
-    return {
-        name: stack_values(name, [sample[name] for sample in samples], name in images, layout)
-        for name in samples[0]
-    }
+    images, batch = _images(fields), {}
+    for name in samples[0]:
+        values = [sample[name] for sample in samples]
+        # Text that a transform has made tokens of stacks like any other tensor.
+        stays = name in fields and fields[name].kind in ("boxes", "labels")
+        batch[name] = values if stays else stack_values(name, values, name in images, layout)
+    return batch
 
 
 def in_layout(batch: Any, fields: Fields, layout: torch.memory_format) -> Any:

@@ -158,7 +158,7 @@ class Job:
             raise UsageError(f"{self.dataset} holds arrays and no images, so it cannot be resized.")
         sized = any(step.sets_size for step in geometry)
         for name, field in fields.items():
-            stacks = field.shape is not None or (field.picture and sized)
+            stacks = field.shape is not None or field.listed or (field.picture and sized)
             if not (stacks or self._by_sample or largest_batch <= 1):
                 raise unequal_shapes(name)
 

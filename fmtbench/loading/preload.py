@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from fmtbench.core import forks
-from fmtbench.core.errors import UsageError
+from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.resources import spare_memory
 from fmtbench.core.units import show_bytes
 from fmtbench.loading.collate import Batch, unequal_shapes
@@ -30,7 +30,10 @@ class Preloaded:
     def _allocate(self, batch: Batch, count: int) -> Batch:
         for name, value in batch.items():
             if not isinstance(value, torch.Tensor):
-                raise UsageError(f"Only tensors can be preloaded, and {name!r} is not one.")
+                raise UnsupportedError(
+                    f"Only tensors can be preloaded, and {name!r} is not one. "
+                    "Use cache=fmtbench.Cache() instead."
+                )
         needed = count * sum(value[0].nbytes for value in batch.values())
         if self._device.type == "cuda":
             free = torch.cuda.mem_get_info(self._device)[0]

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import Error, UsageError, cause
+from fmtbench.core.schema import name_of
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes
 from fmtbench.dataset.converted import ContainerDataset
@@ -77,6 +78,13 @@ def parts_of(facts: dict[str, Any]) -> list[Part]:
     ]
     if classes:
         parts += [Text(""), Table(["label", "class", "samples"], classes[:_LISTED_CLASSES])]
+    elif names := facts["classes"]:
+        # Those of objects, which only reading every sample could count.
+        listed: list[list[Cell]] = [[number(label), name] for label, name in enumerate(names)]
+        parts, classes = (
+            [*parts, Text(""), Table(["label", "class"], listed[:_LISTED_CLASSES])],
+            listed,
+        )
     if len(classes) > _LISTED_CLASSES:
         parts.append(Text(f"And {len(classes) - _LISTED_CLASSES:,} more, which --json lists."))
     return parts
@@ -104,7 +112,7 @@ def write_sheet(dataset: StoredDataset, path: Path) -> None:
             row, column = divmod(place * len(pictures) + side, across)
             caption = name if side else printable(dataset.keys[index])[-22:]
             sheet.paste(
-                _tile(sample[name][0], caption),
+                _tile(sample[name][0], caption, [] if side else _objects(dataset, sample)),
                 (column * width + _GAP // 2, row * height + _GAP // 2),
             )
     signature = PngInfo()
@@ -122,7 +130,14 @@ def _check_sheet_path(path: Path) -> None:
         raise Error(f"{path} exists, and fmtbench did not write it. Choose another name.")
 
 
-def _tile(picture: Array, caption: str) -> Image.Image:
+def _objects(dataset: StoredDataset, sample: Columns) -> list[tuple[Array, int, str]]:
+    """Each box of one sample, with the number and the name of its class."""
+    boxes, labels = (name_of(kind, dataset.fields) for kind in ("boxes", "labels"))
+    pairs = zip(sample[boxes][0], sample[labels][0], strict=True) if boxes and labels else ()
+    return [(box, label, dataset.classes[label]) for box, label in pairs]
+
+
+def _tile(picture: Array, caption: str, objects: list[tuple[Array, int, str]]) -> Image.Image:
     if picture.ndim == 2:
         # Ids as unlike colours, with 0 as black.
         picture = (picture.astype(np.int64)[..., None] * [151, 83, 211] % 256).astype(np.uint8)
@@ -133,5 +148,10 @@ def _tile(picture: Array, caption: str) -> Image.Image:
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "#808890")
     tile.paste(image.resize(size, Image.Resampling.NEAREST if scale > 1 else None))
-    ImageDraw.Draw(tile).text((0, _TILE + 1), caption, "black")
+    draw = ImageDraw.Draw(tile)
+    for box, label, name in objects:
+        colour, (left, top, right, bottom) = f"hsv({label * 137 % 360},100%,100%)", box * scale
+        draw.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), outline=colour)
+        draw.text((left + 2, top), printable(name)[:12].replace("\n", " "), colour, font_size=8)
+    draw.text((0, _TILE + 1), caption, "black")
     return tile

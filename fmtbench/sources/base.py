@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, StorageError, UsageError, require_choice
-from fmtbench.core.schema import MODES, Field, Fields, Resize
+from fmtbench.core.schema import LISTED, MODES, Field, Fields, Resize, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import size_of
 from fmtbench.images.geometry import fitted
@@ -23,7 +23,7 @@ class Source(ABC):
     name: str
     keys: Strings
     classes: list[str]
-    # "image", "mask" or "array" for each field.
+    # The `Field.kind` of each field.
     kinds: dict[str, str]
     # Files that were found and not taken, counted by reason.
     left_out: Counter[str]
@@ -42,6 +42,9 @@ class Source(ABC):
 
     def make_ready(self) -> None:  # noqa: B027
         """Called once before samples are read in a random order."""
+
+    def require_sound(self) -> None:  # noqa: B027
+        """Reports at once a sample that is known to be bad without a look at its image."""
 
     def blames_sample(self, error: Error) -> bool:
         """Whether this error in reading is one sample's own, so that it may be skipped."""
@@ -64,7 +67,7 @@ class Source(ABC):
 
     @abstractmethod
     def sample(self, index: int) -> dict[str, Any]:
-        """For each field, the bytes of a file or an array."""
+        """For each field, the bytes of a file, an array or text."""
 
     @abstractmethod
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
@@ -91,7 +94,7 @@ def fields_of(source: Source, mode: str, resize: Resize | None) -> Fields:
 
 
 def require_pictures(source: Source, to_be: str) -> None:
-    if set(source.kinds.values()) == {"array"}:
+    if not {"image", "mask"} & {*source.kinds.values()}:
         raise UsageError(
             f"There are only arrays in {source.name}, and they cannot be {to_be}. Leave that "
             "option out, or give images: files, Pillow images, or uint8 with 1 or 3 channels."
@@ -99,6 +102,8 @@ def require_pictures(source: Source, to_be: str) -> None:
 
 
 def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | None) -> Field:
+    if kind in LISTED:
+        return listed_field(name, kind)
     fixed = resize is not None and resize.fit != "shorter"
     spread = np.unique(np.linspace(0, len(source) - 1, PEEKED).astype(np.int64))
     seen = [] if kind == "image" and fixed else source.peek(name, spread)

@@ -1,4 +1,4 @@
-"""The lines of a text file, however it was saved."""
+"""A text file or its lines, however it was saved."""
 
 import io
 import json
@@ -19,8 +19,8 @@ def at_line(path: Path, number: int, problem: str) -> SourceError:
     return SourceError(f"{path}, line {number}: {problem}")
 
 
-def read_lines(path: Path, charset: str | None) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number."""
+def read_lines(path: Path, charset: str | None, blank: bool = False) -> Iterator[tuple[int, str]]:
+    """Each line with its number. One that is blank comes only with `blank`."""
     number = 0
     try:
         with open(path, "rb") as file:
@@ -38,15 +38,36 @@ def read_lines(path: Path, charset: str | None) -> Iterator[tuple[int, str]]:
                     raise UnicodeError
                 # Files joined end to end keep their marks, and old ones end in Ctrl-Z.
                 line = line.strip("\n\ufeff\x1a")
-                if line.strip():
+                if blank or line.strip():
                     yield number, line
     except UnicodeError as error:
-        problem = (
-            f"it is not {charset} text. Name its character set, as in --charset gbk or cp1252."
-        )
-        raise at_line(path, max(number, 1), problem) from error
+        raise at_line(path, max(number, 1), _not_in(charset)) from error
     except OSError as error:
         raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
+
+
+def read_document(path: Path, limit: int) -> bytes:
+    """A file that is parsed whole."""
+    try:
+        if (size := path.stat().st_size) > limit:
+            raise SourceError(
+                f"{path} has {size:,} bytes, and the limit for such a file is {limit >> 20:,} MiB."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
+
+
+def text_of(data: bytes, charset: str | None, path: Path | str) -> str:
+    charset = _charset_of(data[:512], charset)
+    try:
+        return data.decode(charset).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise SourceError(f"{path}: {_not_in(charset)}") from error
+
+
+def _not_in(charset: str | None) -> str:
+    return f"it is not {charset} text. Name its character set, as in --charset gbk or cp1252."
 
 
 def _charset_of(start: bytes, given: str | None) -> str:

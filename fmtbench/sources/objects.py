@@ -1,4 +1,4 @@
-"""Any map-style Python dataset of arrays and numbers, as a source."""
+"""Any map-style Python dataset of arrays, numbers and text, as a source."""
 
 import contextlib
 import copy
@@ -81,8 +81,10 @@ class ObjectSource(Source):
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
         return {name: self._value(name, index, item[name]) for name in self.kinds}
 
-    def _value(self, name: str, index: int, value: Any) -> Array:
+    def _value(self, name: str, index: int, value: Any) -> Any:
         try:
+            if self.kinds[name] == "text":
+                return str.encode(value)
             if self.kinds[name] == "image":
                 return _pixels(value)
             is_mask = self.kinds[name] == "mask" and isinstance(value, Image.Image)
@@ -95,8 +97,9 @@ class ObjectSource(Source):
                 raise TypeError(f"it is a {type(value).__name__}")
             return array
         except (TypeError, ValueError, OSError) as error:
+            stored = "text" if self.kinds[name] == "text" else "numbers"
             raise SourceError(
-                f"{self.where(name, index)} cannot be stored as numbers: {error}."
+                f"{self.where(name, index)} cannot be stored as {stored}: {error}."
             ) from error
 
     @cached_property
@@ -123,7 +126,7 @@ class ObjectSource(Source):
         digest = hashlib.sha256(self.keys.text + getattr(self._dataset, "fingerprint", "").encode())
         for sample in self._some:
             for value in sample.values():
-                digest.update(value.tobytes())
+                digest.update(value if isinstance(value, bytes) else value.tobytes())
         return digest.hexdigest()
 
 
@@ -138,6 +141,9 @@ def _channel_axis(value: Any) -> int | None:
 
 def _kind(name: str, value: Any) -> str:
     is_array = isinstance(value, torch.Tensor | np.ndarray)
+    # A label that is a string could be a class or a caption, so it is refused.
+    if isinstance(value, str) and name != "label":
+        return "text"
     if isinstance(value, Image.Image):
         return "mask" if name in MASK_FIELDS else "image"
     if is_array and name == "mask" and value.ndim == 2:

@@ -2,34 +2,25 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.strings import Strings
-from fmtbench.sources.classes import Classes, class_names, renumbered, union
-from fmtbench.sources.folder import scan_folder, splits_in
+from fmtbench.sources.annotations.find import annotated_splits, read_folder
+from fmtbench.sources.boxes import Boxes
+from fmtbench.sources.classes import class_names, positions, renumbered, union
+from fmtbench.sources.folder import splits_in
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.masks import with_masks
+from fmtbench.sources.options import PathLike
+from fmtbench.sources.options import SourceOptions as SourceOptions
 from fmtbench.sources.table import Table
 from fmtbench.sources.walk import Walk, named_as_file
-
-PathLike = str | os.PathLike[str]
-# For another tool's dataset: our name of each field, and theirs.
-FieldMap = str | Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    classes: Classes | None = None
-    columns: str | None = None
-    masks: PathLike | None = None
-    root: PathLike | None = None
-    charset: str | None = None
-    fields: FieldMap | None = None
 
 
 def tables_of(
@@ -45,6 +36,9 @@ def tables_of(
         )
     tables = [table for splits in sources for table in splits.values()]
     classes = fixed or union(table.classes for table in tables)
+    # COCO and YOLO give their classes an order, which models that were trained on them rely on.
+    if not fixed and all(table.boxes and table.classes == tables[0].classes for table in tables):
+        classes = tables[0].classes
     if not fixed and classes and any("label" in t.values and not t.classes for t in tables):
         raise SourceError(
             "Some of these sources name their classes and some number them. "
@@ -56,6 +50,7 @@ def tables_of(
                 table.values["label"], table.classes, classes, table.name, table.keys
             )
             table.values = table.values | {"label": labels}
+        table.boxes = _with_object_classes(table, classes).boxes
         table.classes = classes
     names = dict.fromkeys(name for splits in sources for name in splits)
     return {name: _merged([splits[name] for splits in sources if name in splits]) for name in names}
@@ -65,27 +60,38 @@ def _splits(
     path: Path, options: SourceOptions, fixed: list[str] | None, exclude: Collection[Path]
 ) -> dict[str, Table]:
     if not path.exists():
+        # One split of an annotated dataset is named as if it were a folder: data.yaml/train.
+        inner = annotated_splits(path.parent, options, fixed) if path.parent.exists() else None
+        if inner and path.name in inner:
+            return {"": _among(inner[path.name], inner.values())}
         raise SourceError(f"{path} does not exist. Give a folder of images, or a list file.")
     if options.fields is not None:
         raise UsageError(f"--fields is for another tool's dataset, and {path} is not one.")
-    if not path.is_dir():
+    plain = path.is_dir() and options.images_alone
+    if annotated := None if plain else annotated_splits(path, options, fixed):
+        tables = annotated
+    elif not path.is_dir():
         if named_as_file(path.name):
             raise SourceError(f"{path} is one file. Give a folder of them, or a list file.")
         root = None if options.root is None else Path(options.root)
-        tables = {"": read_list(path, options.columns, root, options.charset)}
-    elif options.columns is not None or options.root is not None:
+        tables = {"": read_list(path, options.columns, root, options.charset, fixed)}
+    elif options.root is not None:
         raise UsageError(f"--columns and --root describe a list file, and {path} is a folder.")
     else:
         walk = Walk(Path(os.path.abspath(path)), exclude)
         loose, folders = walk.entries("")
         are_classes = fixed is not None and set(folders) <= set(fixed)
         splits = [] if are_classes else splits_in(path, exclude)
-        tables = {name: scan_folder(path / name, exclude) for name in splits or [""]}
+        tables = {name: read_folder(path, name, options, fixed, exclude) for name in splits or [""]}
         lone = tables[""].classes if not splits and fixed is None else []
-        if len(lone) == 1 and (inner := splits_in(path / lone[0], exclude)):
+        if (
+            len(lone) == 1
+            and "label" in tables[""].values
+            and (within := splits_in(path / lone[0], exclude))
+        ):
             raise SourceError(
                 f"{path} has all its images in {lone[0]!r}, which holds the splits "
-                f"{', '.join(inner)}. Give {path / lone[0]} as the source."
+                f"{', '.join(within)}. Give {path / lone[0]} as the source."
             )
         if splits:
             beside = {
@@ -100,6 +106,20 @@ def _splits(
         name: with_masks(table, masks / name if (masks / name).is_dir() else masks)
         for name, table in tables.items()
     }
+
+
+def _with_object_classes(table: Table, classes: list[str]) -> Table:
+    if table.boxes is None:
+        return table
+    labels = positions(table.classes, classes).astype(np.int64)[table.boxes.labels]
+    return replace(table, boxes=replace(table.boxes, labels=labels), classes=classes)
+
+
+def _among(table: Table, splits: Collection[Table]) -> Table:
+    """With the classes of all the splits, so that each numbers them alike when opened alone."""
+    if all(other.classes == table.classes for other in splits):
+        return table
+    return _with_object_classes(table, union(other.classes for other in splits))
 
 
 def _merged(tables: Sequence[Table]) -> Table:
@@ -132,9 +152,15 @@ def _merged(tables: Sequence[Table]) -> Table:
         {name: np.concatenate([table.values[name] for table in tables]) for name in first.values},
         first.classes,
         sum((table.left_out for table in tables), Counter[str]()),
+        texts={n: Strings.of(chain(*(table.texts[n] for table in tables))) for n in first.texts},
+        charset=first.charset,
+        boxes=first.boxes and Boxes.joined([table.boxes for table in tables if table.boxes]),
+        problems=Strings.of(chain(*(t.problems or [""] * len(t) for t in tables))),
+        notes=[note for table in tables for note in table.notes],
     )
 
 
 def _layout(table: Table) -> str:
     shapes = {name: f"{v.dtype}{list(v.shape[1:]) or ''}" for name, v in table.values.items()}
+    shapes |= dict.fromkeys(table.paths.keys() & {"text"}, "files of text")
     return ", ".join(f"{n} ({shapes.get(n, kind)})" for n, kind in sorted(table.kinds.items()))

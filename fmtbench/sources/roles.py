@@ -7,19 +7,28 @@ from collections.abc import Sequence
 ROLES = ("image", "label", "mask")
 # A picture in one of these fields holds ids, and not colours.
 MASK_FIELDS = ("mask", "label")
+_CAPTION = r"te?xt|captions?|prompt|sentence|alt[ _-]?text|transcription"
 _NAMES = {
     "image": r"images?|imgs?|data|x|pixels|inputs?|volumes?|image[_/](raw|encoded|bytes|data)"
     r"|img_(raw|data)|jpe?g|png|npy",
     "label": r"labels?|y|targets?|cls|class(es)?|class_(id|idx)|fine_labels?|image/class/label",
     "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
+    "text": _CAPTION,
     "key": r"(image/)?(file_?names?|paths?|keys?)",
 }
 # People head a list's columns otherwise than programs name arrays: there, y is a coordinate.
 _HEADINGS = {
     "label": r"(label|class|category|target)([ _-]?(id|idx|index|name))?|labels",
     "mask": r".*(mask|seg|label|annot).*",
+    "text": _CAPTION,
     "key": r"|id|idx|index|no\.?|unnamed: 0|(image|img|sample)[ _-]?id",
 }
+_CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom")
+_CORNER_AND_SIZE = [
+    f"{corner} {size}"
+    for corner in ("x y", "xmin ymin", "left top")
+    for size in ("w h", "width height")
+]
 
 
 def suggests(name: str, role: str, heading: bool = False) -> bool:
@@ -29,3 +38,12 @@ def suggests(name: str, role: str, heading: bool = False) -> bool:
 def channel_axis(shape: Sequence[int], ends: Sequence[int]) -> int | None:
     """The first of `ends` that could be an image's channels."""
     return next((axis for axis in ends if len(shape) == 3 and shape[axis] in (1, 3)), None)
+
+
+def box_headings(headings: Sequence[str]) -> tuple[list[int], bool] | None:
+    """The places of a box's four columns, and whether the last two are a width and a height."""
+    names = [re.sub(r"[\W_]|^\W*b?box", "", heading.lower()) for heading in headings]
+    for known in (*_CORNERS, *_CORNER_AND_SIZE):
+        if {*known.split()} <= {*names}:
+            return [*map(names.index, known.split())], known in _CORNER_AND_SIZE
+    return None

@@ -1,4 +1,4 @@
-"""A source made of files: a path for each picture or array, and numbers beside them."""
+"""A source made of files: a path for each picture or array, and numbers, text or boxes."""
 
 import hashlib
 import os
@@ -9,11 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns, take
-from fmtbench.core.errors import Error
+from fmtbench.core.columns import Array, Columns, offsets_of, take
+from fmtbench.core.errors import Error, SourceError
+from fmtbench.core.listed import unpack
+from fmtbench.core.schema import Fields
 from fmtbench.core.strings import Strings
+from fmtbench.core.text import counted
+from fmtbench.images.boxes import stored_size, stored_values
 from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
+from fmtbench.sources.boxes import UNSTATED, Boxes
+from fmtbench.sources.lines import text_of
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
 
@@ -31,6 +37,15 @@ class Table(Source):
     left_out: Counter[str] = field(default_factory=Counter)
     # The mean size of a sample's files, once it is known.
     mean_bytes: float | None = None
+    texts: dict[str, Strings] = field(default_factory=dict)
+    # Of any files of text among `paths`.
+    charset: str | None = None
+    # Gives the fields `boxes` and `labels`.
+    boxes: Boxes | None = None
+    # For each sample, what is wrong with its annotation, or "".
+    problems: Strings | None = None
+    # What its user should know.
+    notes: list[str] = field(default_factory=list)
 
     def stored_bytes(self) -> float:
         if self.mean_bytes is None:
@@ -51,13 +66,49 @@ class Table(Source):
     def where(self, name: str, index: int) -> str:
         return self.path(name, index) if name in self.paths else f"{self.keys[index]} ({name})"
 
+    def require_sound(self) -> None:
+        if found := [*filter(None, self.problems or ())]:
+            more = f" {counted(len(found) - 1, 'more sample')} also failed." * (len(found) > 1)
+            raise SourceError(
+                f"{found[0]}{more} Correct that, or convert with --on-error skip to go on without "
+                "such samples."
+            )
+
     def sample(self, index: int) -> dict[str, Any]:
-        return {
-            name: read_whole(self.path(name, index))
-            if name in self.paths
-            else self.values[name][index]
-            for name in self.kinds
-        }
+        if self.problems and self.problems[index]:
+            raise SourceError(self.problems[index])
+        files = {name: read_whole(self.path(name, index)) for name in self.paths}
+        found = files | {name: values[index] for name, values in self.values.items()}
+        found |= self.annotations(index, files)
+        return {name: found[name] for name in self.kinds}
+
+    def annotations(self, index: int, files: dict[str, Any]) -> dict[str, Any]:
+        """A sample's text and objects, given the bytes of its files."""
+        found: dict[str, Any] = {name: texts[index] for name, texts in self.texts.items()}
+        for name in (name for name in files if self.kinds[name] == "text"):
+            text = text_of(files[name], self.charset, self.path(name, index))
+            found[name] = text.replace("\r\n", "\n").rstrip("\r\n")
+        if self.boxes is not None:
+            try:
+                stored = stored_size(files["image"])
+            except Exception as error:  # Decoders raise nearly anything on damaged input.
+                problem = f"Cannot decode {self.path('image', index)}: its header is damaged."
+                raise SourceError(problem) from error
+            try:
+                found["boxes"], found["labels"] = self.boxes.placed(index, *stored)
+            except ValueError as error:
+                raise SourceError(f"{self.name}, image {self.keys[index]}: {error}.") from None
+        return found
+
+    def as_stored(self, fields: Fields) -> Self:
+        """For a copy of its files that holds each value as a conversion to `fields` stores it."""
+        if self.boxes is None:
+            return replace(self, charset=None)
+        rows = [stored_values(self.sample(index), fields) for index in range(len(self))]
+        corners, labels = ([unpack(r[n], fields[n]) for r in rows] for n in ("boxes", "labels"))
+        edges, sizes = offsets_of([*map(len, labels)]), np.full_like(self.boxes.sizes, UNSTATED)
+        boxes = Boxes(edges, np.concatenate(corners), np.concatenate(labels), sizes)
+        return replace(self, charset=None, boxes=boxes)
 
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
         if name in self.values:
@@ -68,15 +119,23 @@ class Table(Source):
     def take(self, indices: Array) -> Self:
         keys = self.keys.take(indices)
         paths = {n: keys if p is self.keys else p.take(indices) for n, p in self.paths.items()}
-        return replace(self, keys=keys, paths=paths, values=take(self.values, indices))
+        return replace(
+            self,
+            keys=keys,
+            paths=paths,
+            values=take(self.values, indices),
+            texts={name: texts.take(indices) for name, texts in self.texts.items()},
+            boxes=self.boxes and self.boxes.take(indices),
+            problems=self.problems and self.problems.take(indices),
+        )
 
     def listing(self) -> str:
-        """A digest of the names and numbers, which takes no look at the files."""
+        """A digest of the names and values, which takes no look at the files."""
         digest = hashlib.sha256(repr((self.kinds, self.classes)).encode("utf-8", "replace"))
-        for strings in (self.keys, *self.paths.values()):
+        for strings in (self.keys, *self.paths.values(), *self.texts.values()):
             digest.update(strings.text)
             digest.update(strings.offsets.data)
-        for column in self.values.values():
+        for column in (*self.values.values(), *(vars(self.boxes).values() if self.boxes else ())):
             digest.update(column.tobytes())
         return digest.hexdigest()
 

@@ -214,6 +214,9 @@ class _SeekableObject(io.RawIOBase):
     def __init__(self, fetch: Callable[[int, int], Any], size: int) -> None:
         self._fetch, self._size, self._at = fetch, size, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._at = offset + (0, self._at, self._size)[whence]
         return self._at

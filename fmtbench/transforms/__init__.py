@@ -1,6 +1,6 @@
 """Transforms for `Loader`.
 
-Those for `transform=` take `(sample, rng)` and move a mask together with its image. Those for
+Those for `transform=` take `(sample, rng)` and move masks and boxes with their image. Those for
 `batch_transform=` take `(batch, info)` and run on the device, so that uint8 crosses the bus.
 """
 

@@ -1,7 +1,7 @@
 """Crops, resizes and flips.
 
 Each only says what to keep of a picture of a given size. So the same choice serves an
-image and its mask, and the loader can hand it to the decoder.
+image, its mask and its boxes, and the loader can hand it to the decoder.
 """
 
 import math

@@ -14,7 +14,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import SourceError, UsageError, require_choice
-from fmtbench.core.index import IndexFile, is_inline, overrun_files, write_index
+from fmtbench.core.index import IndexFile, arrays_of, is_inline, overrun_files, write_index
 from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.resources import cache_home
 from fmtbench.core.schema import MODES, Field
@@ -27,11 +27,11 @@ from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult, joined
 from fmtbench.sources.classes import class_names, numbered, renumbered
-from fmtbench.sources.resolve import FieldMap, SourceOptions
+from fmtbench.sources.options import FieldMap, SourceOptions
 from fmtbench.storage.files import unreadable
 
 # A change to what a scan finds must raise this, so that earlier catalogs are made again.
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Catalog:
     manifest: Manifest
     index: Columns
     keys: Strings
+    # Text is kept whole, since it often lies in the files escaped, or in a heap of their own.
+    texts: dict[str, Strings]
 
     @property
     def notes(self) -> list[str]:
@@ -147,6 +149,7 @@ def _assembled(
     for part in (part for part in parts if not part.count):
         raise ValueError(f"{part.name} has no {next(iter(chosen.values()))}, as the others have")
     fields, index, bindings, classes, notes = {}, Columns(), {}, list[str](), list[str]()
+    texts = {}
     for name, theirs in chosen.items():
         column = columns[theirs]
         if name == "label":
@@ -154,6 +157,9 @@ def _assembled(
                 column, next(iter(scans.values())).classes.get(theirs)
             )
         fields[name], layout = naming.field_of(name, column, load(found.format).scanner.planes)
+        if fields[name].listed and column.texts:
+            texts[name] = column.texts
+            continue
         place, piece = _place(fields[name], column, layout)
         index |= {} if place is None else {name: place}
         bindings[name] = asdict(Binding(theirs, layout, piece))
@@ -169,6 +175,8 @@ def _assembled(
     fingerprint = hashlib.sha256(repr((files, fields)).encode(errors="replace") + keys.text)
     for column_of_index in index.values():
         fingerprint.update(column_of_index.tobytes())
+    for strings in texts.values():
+        fingerprint.update(strings.text)
     manifest = Manifest(
         format=found.format,
         count=sum(counts),
@@ -180,9 +188,9 @@ def _assembled(
         parts=parts,
         files=files,
         notes=[],
-        ranged=len(index) == len(fields),
+        ranged=len(index) + len(texts) == len(fields),
     )
-    return Catalog(root, manifest, index, keys)
+    return Catalog(root, manifest, index, keys, texts)
 
 
 def _place(field: Field, column: Column, layout: Layout | None) -> tuple[Array | None, str | None]:
@@ -235,15 +243,18 @@ def _read(path: Path, root: Path) -> Catalog | None:
         manifest = Manifest.parse(file.arrays(["manifest"])[0].tobytes(), path)
         names = manifest.settings["indexed"]
         index = dict(zip(names, file.arrays([f"field.{name}" for name in names]), strict=True))
-        return Catalog(root, manifest, index, file.keys())
+        texts = {n: file.strings(f"text.{n}") for n, f in manifest.fields.items() if f.listed}
+        return Catalog(root, manifest, index, file.keys(), texts)
     return None
 
 
 def _write(path: Path, catalog: Catalog) -> None:
     """Where there is no cache to write to, the next opening scans again."""
-    manifest = np.frombuffer(catalog.manifest.to_bytes(), np.uint8)
+    more = {"manifest": np.frombuffer(catalog.manifest.to_bytes(), np.uint8)}
+    for name, strings in catalog.texts.items():
+        more |= arrays_of(f"text.{name}", strings)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            write_index(Path(folder, path.name), catalog.index, catalog.keys, manifest=manifest)
+            write_index(Path(folder, path.name), catalog.index, catalog.keys, **more)
             Path(folder, path.name).replace(path)

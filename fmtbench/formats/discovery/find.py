@@ -17,8 +17,9 @@ from fmtbench.core.text import pattern_for
 from fmtbench.core.urls import Place, place_of
 from fmtbench.formats import load
 from fmtbench.formats.discovery.recognise import format_of, is_metadata, reading
+from fmtbench.sources.annotations.find import SUFFIXES
 from fmtbench.sources.lines import at_line, read_lines
-from fmtbench.sources.resolve import PathLike
+from fmtbench.sources.options import PathLike
 from fmtbench.sources.walk import Walk, holds_an_image, is_litter, named_as_file
 from fmtbench.storage.stores import store_at
 
@@ -211,7 +212,7 @@ _HDF5_NAME = re.compile(r"""\.(h5|hdf5?|he5)["']?[\s,;]*$""", re.IGNORECASE)
 
 
 def _names_hdf5(path: Path, charset: str | None) -> bool:
-    if named_as_file(path.name) or not path.is_file():
+    if named_as_file(path.name) or path.suffix.lower() in SUFFIXES or not path.is_file():
         return False
     return any(_HDF5_NAME.search(line) for _, line in islice(read_lines(path, charset), 8))
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
-from fmtbench.core.schema import MODES, Field
+from fmtbench.core.schema import MODES, Field, listed_field
 from fmtbench.formats import layout as layouts
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
-from fmtbench.formats.survey import NUMBERS, PICTURES, TEXT, Column
-from fmtbench.sources.resolve import FieldMap
+from fmtbench.formats.survey import FREE_TEXT, NUMBERS, PICTURES, TEXT, Column
+from fmtbench.sources.options import FieldMap
 from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, suggests
 
 
@@ -86,6 +86,10 @@ def choose(
         )
         with suppress(StopIteration):
             chosen[next(name for name in names if _is_free(name, chosen))] = theirs
+    if "image" in chosen and "text" not in chosen:
+        whole = (n for n, c in columns.items() if c.texts and c.counts == counts)
+        captions = _by_name("text", {n: columns[n] for n in whole if n not in chosen.values()})
+        chosen |= {"text": captions[0]} if captions else {}
     if not chosen:
         raise SourceError(f"No value of {where} is in all its samples: {listing(columns)}.")
     return dict(sorted(chosen.items(), key=lambda pair: (pair[0] != "image", pair[0] != "label")))
@@ -113,8 +117,8 @@ def _by_name(role: str, columns: Mapping[str, Column]) -> list[str]:
 
 
 def _fits(role: str, column: Column, named: bool = False) -> bool:
-    if column.holds == TEXT:
-        return role == "label"
+    if column.holds in (TEXT, FREE_TEXT):
+        return column.holds == TEXT if role == "label" else role not in ROLES
     if column.holds != NUMBERS or named or role == "label":
         return column.holds in _TENSORS
     return _is_mask(column) if role == "mask" else column.shape not in ((), (1,))
@@ -146,6 +150,8 @@ def key_column(columns: Mapping[str, Column], counts: tuple[int, ...]) -> Column
 def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Layout | None]:
     """With the way from its stored numbers, unless it is stored as files."""
     shape, is_mask = column.shape, name in MASK_FIELDS
+    if column.holds in (TEXT, FREE_TEXT):
+        return listed_field(name, "text"), None
     if column.holds == PICTURES:
         size = shape if shape and min(shape) > 0 else None
         if is_mask:

@@ -20,6 +20,7 @@ class Writer(SpooledWriter):
                     dataset[rows] = slab
                 if not self.fields[name].dense:
                     file[f"{stored}.offsets"] = offsets
-                starts = dataset.id.get_offset() + offsets[:-1] * spool.row_bytes
+                # One that holds only empty values takes no room, and so has no offset.
+                starts = (dataset.id.get_offset() or 0) + offsets[:-1] * spool.row_bytes
                 self.place(name, file_name, starts, spool.lengths * spool.row_bytes)
         self.parts.append(Part(file_name, self.count))

@@ -8,8 +8,11 @@ from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from fmtbench.core.schema import Field
 from fmtbench.formats.base import RecordReader
+from fmtbench.formats.layout import npy_numbers
 from fmtbench.formats.scanning import Cursor, Record
 from fmtbench.formats.webdataset import is_class
+
+_BARE_SUFFIXES = {"cls": "label", "txt": "text"}
 
 
 def with_webdataset(
@@ -23,7 +26,7 @@ def with_webdataset(
 
 def _by_field(members: Record) -> Record:
     return {
-        "label" if suffix == "cls" else suffix.rpartition(".")[0] or "image": data
+        suffix.rpartition(".")[0] or _BARE_SUFFIXES.get(suffix, "image"): data
         for suffix, data in members.items()
         if suffix[:2] != "__"
     }
@@ -39,5 +42,4 @@ class Reader(RecordReader):
     def stored(self, field: Field, value: bytes) -> Any:
         if is_class(field):
             return np.array(int(value), field.dtype)
-        # Every header is the same, so the numbers are simply the end of each .npy file.
-        return value[-field.nbytes :] if field.dense else value
+        return npy_numbers(value) if field.dense or field.kind in ("boxes", "labels") else value

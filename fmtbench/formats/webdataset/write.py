@@ -5,29 +5,27 @@ import tarfile
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
+from fmtbench.core import listed
 from fmtbench.core.schema import Field
 from fmtbench.formats.base import FileWriter
+from fmtbench.formats.layout import npy_header
 from fmtbench.formats.webdataset import is_class
-from fmtbench.images.codec import encode, suffix_of
+from fmtbench.images.codec import suffix_of
 
 _SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)
 
 
-def _member(field: Field, value: Any) -> tuple[str, bytes]:
-    """Its suffix and content. `jpg` and `cls` are what WebDataset code expects."""
+def _member(field: Field, value: Any) -> tuple[str, bytes, bytes]:
+    """Its suffix, any header, and the value. WebDataset code expects `jpg`, `cls` and `txt`."""
     if is_class(field):
-        return "cls", b"%d" % value
-    content = _npy_header(field.dtype, field.shape) + value.tobytes() if field.dense else value
+        return "cls", b"", b"%d" % value
+    if field.kind == "text":
+        return "txt" if field.name == "text" else f"{field.name}.txt", b"", value
     prefix = "" if field.name == "image" else f"{field.name}."
-    return prefix + suffix_of(content), content
-
-
-@lru_cache(256)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    zeros = np.zeros(shape, dtype)
-    return encode(zeros, "raw")[: -zeros.nbytes]
+    if field.dense or field.listed:
+        array = value if field.dense else listed.unpack(value, field)
+        return f"{prefix}npy", npy_header(field.dtype, array.shape), array.tobytes()
+    return prefix + suffix_of(value), b"", value
 
 
 @lru_cache(256)
@@ -59,11 +57,11 @@ class Writer(FileWriter):
     def write(self, row: int, sample: dict[str, Any]) -> dict[str, tuple[int, int]]:
         spans = {}
         for name, value in sample.items():
-            suffix, data = _member(self.fields[name], value)
-            padding = bytes(-len(data) % tarfile.BLOCKSIZE)
-            self.file.writelines([_header(self.stem, row, suffix, len(data)), data, padding])
-            length = self.fields[name].nbytes if self.fields[name].dense else len(data)
-            spans[name] = (self.file.tell() - len(padding) - length, length)
+            suffix, head, data = _member(self.fields[name], value)
+            size = len(head) + len(data)
+            self.file.writelines([_header(self.stem, row, suffix, size), head])
+            spans[name] = (self.file.tell(), len(data))
+            self.file.writelines([data, bytes(-size % tarfile.BLOCKSIZE)])
         return spans
 
     def finish(self) -> None:

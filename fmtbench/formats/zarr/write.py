@@ -30,7 +30,7 @@ class Writer(SpooledWriter):
         lengths, row_shape = spool.lengths, spool.row_shape
         packed = offsets_of(lengths)
         chunk = max(1, min(CHUNK_BYTES // spool.row_bytes, int(packed[-1])))
-        wanted = max(min(FILE_BYTES // spool.row_bytes, int(packed[-1])), int(lengths.max()))
+        wanted = max(min(FILE_BYTES // spool.row_bytes, int(packed[-1])), int(lengths.max()), 1)
         per_file = -(-wanted // chunk) * chunk
         # A sample that would straddle two files starts the next, so that each is one range.
         firsts = [0]
@@ -42,7 +42,7 @@ class Writer(SpooledWriter):
 
         array = group.create_array(
             name,
-            shape=(int(starts[-1] + lengths[-1]), *row_shape),
+            shape=(max(1, int(starts[-1] + lengths[-1])), *row_shape),
             dtype=spool.dtype,
             chunks=(chunk, *row_shape),
             shards=(per_file, *row_shape),
@@ -50,7 +50,8 @@ class Writer(SpooledWriter):
             config={"write_empty_chunks": True},
         )
         for number, (first, last) in enumerate(runs(files, step=0)):
-            rows = spool.read(packed[first], packed[last])
+            # Values that are all empty still need a file for their ranges to lie in.
+            rows = spool.read(packed[first], packed[last]) if packed[-1] else np.zeros(1, np.uint8)
             array[number * per_file : number * per_file + len(rows)] = rows
             file = "/".join([part, name, "c", str(number), *"0" * len(row_shape)])
             base = _first_byte(self.folder / file, per_file // chunk, -(-len(rows) // chunk))

@@ -14,6 +14,8 @@ from fmtbench.sources.roles import suggests
 from fmtbench.sources.walk import is_array
 
 FILE_KINDS = ("image", "mask", "array")
+# Four columns, as two corners or as a corner and a size.
+BOX_TYPES = ("boxes", "xywh")
 _NUMBERS = (
     "bool",
     *(f"{u}int{b}" for u in ("", "u") for b in (8, 16, 32, 64)),
@@ -25,7 +27,7 @@ _NUMBERS = (
 
 @dataclass(frozen=True)
 class Wanted:
-    """A field's type is a kind of file, "str", "skip", a dtype, or None to go by the data."""
+    """A field's type is one that --columns takes, or None to go by the data."""
 
     name: str
     type: str | None
@@ -47,22 +49,33 @@ def parse_columns(text: str) -> list[Wanted]:
             )
         name, kind, count = match.groups()
         kind = {"int": "int64", "float": "float32"}.get(kind, kind)
-        require_choice("type of column", kind, (*FILE_KINDS, "str", "skip", *_NUMBERS))
+        require_choice(
+            "type of column", kind, (*FILE_KINDS, *BOX_TYPES, "str", "text", "skip", *_NUMBERS)
+        )
         if kind == "str" and name != "label":
-            raise UsageError(f"Only the label can be text. Use label:str, or {name}:skip.")
-        if count and kind in (*FILE_KINDS, "str"):
+            raise UsageError(
+                f"Only the label can name classes. Use label:str, {name}:text or {name}:skip."
+            )
+        if count and kind in (*FILE_KINDS, "str", "text"):
             raise UsageError(f"{item!r} cannot have a count. Name each such column by itself.")
+        count = "4" if kind in BOX_TYPES else count
         wanted.append(Wanted(name, kind, int(count) if count else None))
     return wanted
 
 
-def assign(grid: Grid, spec: str | None) -> Assignment:
-    wanted = [] if spec is None else parse_columns(spec)
+def assign(grid: Grid, wanted: list[Wanted], by_heading: bool = False) -> Assignment:
+    """With `by_heading`, columns that are not asked for otherwise keep their own names."""
     files = [column for column in grid.columns if column.holds_files]
     others = [column for column in grid.columns if not column.holds_files]
     given = [each for each in wanted if each.type not in FILE_KINDS]
     assigned = _files(files, [each for each in wanted if each.type in FILE_KINDS])
-    assigned += _by_spec(others, given) if given else _by_convention(grid, others)
+    if given:
+        assigned += _by_spec(others, given)
+    else:
+        captions = [c for c in others if suggests(c.name, "text", heading=True)]
+        others = [c for c in others if not any(c is caption for caption in captions)]
+        assigned += _by_heading(others) if by_heading else _by_convention(grid, others)
+        assigned += _captions(captions)
     assigned = [pair for pair in assigned if pair[0].type != "skip"]
     names = [each.name for each, _ in assigned]
     if len(set(names)) < len(names):
@@ -96,7 +109,8 @@ def _named(columns: Sequence[Column], wanted: Wanted) -> list[Column]:
     for place, column in enumerate(columns):
         if column.name == wanted.name.lower():
             return list(columns[place : place + (wanted.count or 1)])
-    return []
+    is_caption = (wanted.name, wanted.type) in (("text", "text"), ("text", "skip"))
+    return [c for c in columns if is_caption and suggests(c.name, "text", heading=True)][:1]
 
 
 def _by_spec(columns: list[Column], wanted: list[Wanted]) -> Assignment:
@@ -113,6 +127,32 @@ def _by_spec(columns: list[Column], wanted: list[Wanted]) -> Assignment:
     return [(w, _named(columns, w) or [rest.pop(0) for _ in range(w.count or 1)]) for w in wanted]
 
 
+def _captions(columns: list[Column]) -> Assignment:
+    """The one so headed is `text`, or else the first. Others keep their headings."""
+    ordered = sorted(columns, key=lambda column: column.name != "text")
+    names = {_field_name(c) if place else "text": c for place, c in enumerate(ordered)}
+    return [(Wanted(name, "text"), [column]) for name, column in names.items()]
+
+
+def _field_name(column: Column) -> str:
+    return re.sub(r"\W+", "_", column.name).strip("_")[:64]
+
+
+def _by_heading(columns: list[Column]) -> Assignment:
+    """Nested values are left out, and so are numbers that some sample lacks."""
+    fields: dict[str, tuple[Wanted, list[Column]]] = {}
+    for column in columns:
+        name, numeric = _field_name(column), mostly_numeric(column)
+        if suggests(column.name, "label", heading=True) and "label" not in fields:
+            name, kind = "label", None if numeric else "str"
+        else:
+            kind = None if numeric and column.declared is not str else "text"
+        whole = kind == "text" or all(column.cells)
+        if whole and column.declared is not dict and name not in ("", "index", "image", *fields):
+            fields[name] = Wanted(name, kind), [column]
+    return [*fields.values()]
+
+
 def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
     """The label is the column so headed, or else the first. Other numbers are `values`."""
     # An empty column is padding, unless it is where the labels should be.
@@ -124,17 +164,17 @@ def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
         return []
     label = min(labels, key=lambda column: column.name != "label") if labels else useful[0]
     rest = [c for c in useful if c is not label and not any(c is each for each in labels)]
-    texts = [column for column in rest if not _mostly_numeric(column)]
-    if texts and not labels and (not headed or _mostly_numeric(label)):
+    texts = [column for column in rest if not mostly_numeric(column)]
+    if texts and not labels and (not headed or mostly_numeric(label)):
         raise CellError(
             0,
             f"the label could be {label.cells[0]!r} or {texts[0].cells[0]!r}. Say which with "
             "--columns, as in box:float32:4,label:str or label:int64,note:skip.",
         )
-    numbers = [column for column in rest if _mostly_numeric(column)]
-    if not _mostly_numeric(label):
+    numbers = [column for column in rest if mostly_numeric(column)]
+    if not mostly_numeric(label):
         _check_spelling(label)
-    assigned = [(Wanted("label", None if _mostly_numeric(label) else "str"), [label])]
+    assigned = [(Wanted("label", None if mostly_numeric(label) else "str"), [label])]
     return assigned + [(Wanted("values", "float32", len(numbers)), numbers)] * bool(numbers)
 
 
@@ -156,7 +196,7 @@ def _numbers_rows(column: Column) -> bool:
     return named and len(set(column.cells)) == len(column.cells)
 
 
-def _mostly_numeric(column: Column) -> bool:
+def mostly_numeric(column: Column) -> bool:
     """So that one typo is an error, and does not turn a column of numbers into class names."""
     spread = np.unique(np.linspace(0, len(column.cells) - 1, 200).astype(int)).tolist()
     cells = [cell for row in spread if (cell := column.cells[row])]

@@ -4,8 +4,10 @@ import csv
 import os
 import re
 from array import array
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -13,7 +15,9 @@ from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.sources.lines import at_line, read_lines
 from fmtbench.sources.lists.numbers import looks_numeric, only_numbers
-from fmtbench.sources.walk import named_as_file
+from fmtbench.sources.lists.quotes import records, verbatim
+from fmtbench.sources.roles import box_headings, suggests
+from fmtbench.sources.walk import Walk, named_as_file
 
 SPACES = " "
 # In order of preference, where two fit a file equally well.
@@ -28,6 +32,8 @@ Line = tuple[int, str]
 class Splitter:
     delimiter: str
     root: Path
+    # The path of each file that a table of boxes gives by its bare name.
+    by_name: Mapping[str, str] = field(default_factory=dict)
 
     def path(self, cell: str) -> str:
         """As it is opened: relative to the root, or absolute."""
@@ -37,7 +43,7 @@ class Splitter:
         if cell.startswith("/") and not os.path.exists(cell):
             inside = cell.lstrip("/")
             cell = inside if os.path.exists(self.root / inside) else cell
-        return cell.removeprefix("./")
+        return self.by_name.get(cell) or cell.removeprefix("./")
 
     def exists(self, cell: str) -> bool:
         return bool(cell) and os.path.isfile(os.path.join(self.root, self.path(cell)))
@@ -46,13 +52,17 @@ class Splitter:
         return named_as_file(cell) or self.exists(cell)
 
     def split(self, line: str) -> list[str]:
+        return self.cleaned(self.written(line))
+
+    def written(self, line: str) -> list[str]:
         if self.delimiter == SPACES:
             return self._words(line)
         if '"' in line:
-            cells = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
-        else:
-            cells = line.split(self.delimiter)
-        return [_unwrapped(cell.strip()) for cell in cells]
+            return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+        return [cell.strip() for cell in line.split(self.delimiter)]
+
+    def cleaned(self, cells: list[str]) -> list[str]:
+        return cells if self.delimiter == SPACES else [_unwrapped(cell.strip()) for cell in cells]
 
     def _words(self, line: str) -> list[str]:
         """A path may hold spaces, so it runs on to the word that has its extension."""
@@ -103,6 +113,14 @@ class Column:
     name: str
     cells: Strings
     holds_files: bool
+    # By row, the cells that were tidied to read as names or numbers, as they were written.
+    untidied: Mapping[int, str] = field(default_factory=dict)
+    # What a JSON file says that it holds: str, float, or dict for anything nested.
+    declared: type | None = None
+
+    @property
+    def texts(self) -> Strings:
+        return Strings.of(self.untidied.get(row, cell) for row, cell in enumerate(self.cells))
 
 
 @dataclass(frozen=True)
@@ -115,19 +133,24 @@ class Grid:
 
 
 def read_grid(path: Path, root: Path | None, charset: str | None) -> Grid:
-    lines = read_lines(path, charset)
-    head = list(islice(lines, _SNIFFED_LINES))
+    head = list(islice(read_lines(path, charset), _SNIFFED_LINES))
     splitter = _sniff(path, head, root)
-    rows = ((number, _split(path, splitter, number, line)) for number, line in chain(head, lines))
+    lines = read_lines(path, charset, blank=True)
+    rows = (
+        (number, splitter.cleaned(written), verbatim(record, written, splitter.delimiter))
+        for number, record in records(path, lines, splitter.delimiter, splitter.exists)
+        if (written := _split(path, splitter, number, record))
+    )
     above: list[tuple[int, list[str]]] = []
-    for number, first in rows:
+    for number, first, exact in rows:  # noqa: B007
         if any(map(splitter.is_file, first)) and not _is_comment(first, splitter):
             break
         above += [(number, first)] if any(first) else []
     files = [splitter.is_file(cell) for cell in first]
     header = _header(path, above, first, splitter)
     builders, numbers, start = [StringsBuilder() for _ in header or first], array("q"), number
-    for number, cells in chain([(start, first)], rows):
+    untidied = [dict[int, str]() for _ in builders]
+    for number, cells, texts in chain([(start, first, exact)], rows):
         if not any(cells) or cells == header or _is_comment(cells, splitter):
             continue
         width = len(builders)
@@ -139,19 +162,37 @@ def read_grid(path: Path, root: Path | None, charset: str | None) -> Grid:
                 f"it has {len(cells)} columns, and {against} has {width}. Give every line the "
                 "same columns, and quote any name that holds the separator.",
             )
+        for changed, cell, text in zip(
+            untidied, cells, texts if texts != cells else (), strict=False
+        ):
+            changed |= {len(numbers): text} if text != cell else {}
         numbers.append(number)
         for builder, cell in zip(builders, cells + [""] * width, strict=False):
             builder.append(cell)
     names = [name.lstrip("# ").lower() for name in header] or [""] * len(builders)
-    columns = map(Column, names, (each.build() for each in builders), files + [False] * len(names))
+    built = [builder.build() for builder in builders]
+    files = [
+        named and (sum(files) == 1 or _holds_files(name, cells, splitter))
+        for named, name, cells in zip(files + [False] * len(built), names, built, strict=False)
+    ]
+    columns = map(Column, names, built, files, untidied)
     return Grid(
         path, splitter, [column for column in columns if column.cells.text or column.name], numbers
     )
 
 
+def _holds_files(name: str, cells: Strings, splitter: Splitter) -> bool:
+    """Of a column whose first cell looks like a file's name, as the end of a caption may."""
+    some = cells[:_SNIFFED_LINES]
+    mostly = 2 * sum(map(splitter.is_file, some)) >= len(some)
+    return any(map(splitter.exists, some[:1])) or (
+        mostly and not suggests(name, "text", heading=True)
+    )
+
+
 def _split(path: Path, splitter: Splitter, number: int, line: str) -> list[str]:
     try:
-        return splitter.split(line)
+        return splitter.written(line)
     except csv.Error as error:
         raise at_line(path, number, f"{error}. Check its quotes.") from error
 
@@ -200,6 +241,13 @@ def _sniff(path: Path, head: list[Line], root: Path | None) -> Splitter:
             )
         if fitting:
             return max(fitting, key=lambda pair: pair[0])[1]
+    if any(box_headings(re.split(r"[,;|\t]", line)) for _, line in head):
+        # Such a table often names its images bare, wherever they lie.
+        start = Path(os.path.abspath(root or path.parent))
+        by_name = _by_name(start)
+        best = max((Splitter(m, start, by_name) for m in DELIMITERS), key=partial(_score, head))
+        if _score(head, best)[0]:
+            return best
     splitters = [Splitter(mark, root or path.parent) for mark in DELIMITERS]
     for number, line in head:
         for cell in (c for each in splitters for c in _cells(each, line) if named_as_file(c)):
@@ -208,6 +256,13 @@ def _sniff(path: Path, head: list[Line], root: Path | None) -> Splitter:
     raise SourceError(
         f"{path} names no images. Each line needs the path of an image or a .npy file."
     )
+
+
+def _by_name(folder: Path) -> dict[str, str]:
+    """The path of each image under it whose name no other has."""
+    paths = [*Walk(folder).files("")]
+    counts = Counter(map(os.path.basename, paths))
+    return {name: path for path in paths if counts[name := os.path.basename(path)] == 1}
 
 
 def _folders_in(folder: Path) -> list[Path]:

@@ -60,7 +60,7 @@ def decimal_mark(columns: Iterable[Iterable[str]], delimiter: str) -> str:
 
 def parse(column: Iterable[str], mark: str, dtype: str | None) -> Array:
     """With no dtype, float32 if any number has a fraction and otherwise int64."""
-    values = list(_values(column, mark))
+    values = list(each_number(column, mark))
     if dtype is None:
         fractional = any(isinstance(value, float) and np.isfinite(value) for value in values)
         dtype = "float32" if fractional else "int64"
@@ -77,7 +77,7 @@ def parse(column: Iterable[str], mark: str, dtype: str | None) -> Array:
     return np.array(values, dtype)
 
 
-def _values(column: Iterable[str], mark: str) -> Iterator[int | float]:
+def each_number(column: Iterable[str], mark: str) -> Iterator[int | float]:
     for row, cell in enumerate(column):
         if cell.isdecimal() and len(cell) < 40:
             yield int(cell)

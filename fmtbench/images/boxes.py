@@ -1,0 +1,98 @@
+"""Boxes, as x1, y1, x2, y2 in pixels, kept on their objects when a picture is turned or cut."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fmtbench.core import listed
+from fmtbench.core.columns import Array, Columns, objects, offsets_of
+from fmtbench.core.schema import Fields, name_of
+from fmtbench.images import codec, jpeg
+from fmtbench.images.colour import orientation_of
+from fmtbench.images.geometry import View, fitted
+
+# In pixels. Rounding can leave this much of a box that only touches the edge of a crop.
+_SLIVER = 1e-4
+
+
+def stored_size(data: bytes) -> tuple[int, int, int]:
+    """The height and the width of an image file's pixels, and its EXIF orientation."""
+    plain = data.startswith(jpeg.SIGNATURE) and not jpeg.has_exif(data)
+    if plain and (found := jpeg.size_and_colours(data)):
+        return found[0], found[1], 1
+    image = codec.open_image(data)
+    if image.format == "PNG" and b"eXIf" in data:
+        image.load()  # The block may lie behind the pixels.
+    return image.height, image.width, orientation_of(image)
+
+
+def upright_boxes(boxes: Array, height: int, width: int, orientation: int) -> Array:
+    """What `colour.upright` does to the pixels, which had this height and width."""
+    if orientation >= 5:
+        boxes, height, width = boxes[:, [1, 0, 3, 2]], width, height
+    if orientation in (2, 3, 6, 7):
+        boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
+    if orientation in (3, 4, 7, 8):
+        boxes = boxes[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, height, 0, height)
+    return boxes
+
+
+def _along(axis: int, first: View) -> tuple[float, float, float, float]:
+    """The scale and the shift of a coordinate, and between which ends the picture then lies."""
+    scale, shift, low, high = 1.0, 0.0, 0.0, float(first.whole[axis])
+    view: View | None = first
+    while view is not None:
+        start, length, size = view.box[axis], view.box[axis + 2], view.size[axis]
+        side = view.canvas[axis] if view.canvas else size
+        margin = view.corner[axis] if view.canvas and view.corner else (side - size) // 2
+        low, high = max(low, start), min(high, start + length)
+        factor = size / length
+        offset = margin - start * factor
+        if axis in view.flips:
+            factor, offset, low, high = -factor, side - offset, high, low
+        scale, shift = scale * factor, shift * factor + offset
+        low, high, view = low * factor + offset, high * factor + offset, view.then
+    return scale, shift, max(low, 0.0), high
+
+
+def moved(boxes: Sequence[Array] | Array, views: Sequence[View]) -> tuple[Array, Array]:
+    """The boxes of all samples end to end, each through its sample's view, and which are left."""
+    rules = np.array([(_along(1, view), _along(0, view)) for view in views])
+    each = np.repeat(rules, [*map(len, boxes)], 0)
+    scale, shift, low, high = each.transpose(2, 0, 1)[:, :, None]
+    corners = np.concatenate([*boxes]).reshape(-1, 2, 2) * scale + shift
+    corners = np.minimum(np.maximum(np.sort(corners, 1), low), high).astype(np.float32)
+    return corners.reshape(-1, 4), np.all(corners[:, 1] - corners[:, 0] > _SLIVER, axis=1)
+
+
+def moved_objects(columns: Columns, fields: Fields, views: Sequence[View]) -> Columns:
+    """The columns of boxes and labels alone, less the objects that were cropped away."""
+    boxes, labels = (str(name_of(kind, fields)) for kind in ("boxes", "labels"))
+    corners, kept = moved(columns[boxes], views)
+    edges = offsets_of(kept)[offsets_of([*map(len, columns[boxes])])].tolist()
+    whole = {boxes: corners[kept]}
+    if labels in columns:
+        whole[labels] = np.concatenate([*columns[labels]])[kept]
+    return {
+        name: objects([values[start:stop] for start, stop in pairwise(edges)])
+        for name, values in whole.items()
+    }
+
+
+def stored_values(sample: dict[str, Any], fields: Fields) -> dict[str, bytes]:
+    """Of the listed fields of a source's sample. Boxes are for the image once it is resized."""
+    values = {name: sample[name] for name, field in fields.items() if field.listed}
+    image = name_of("image", fields)
+    if name_of("boxes", fields) and image and (resize := fields[image].resize):
+        picture = sample[image]
+        if isinstance(picture, bytes):
+            height, width, orientation = stored_size(picture)
+            size = (width, height) if orientation >= 5 else (height, width)
+        else:
+            size = picture.shape[:2]
+        columns = {n: objects([listed.unpack(value, fields[n])]) for n, value in values.items()}
+        changed = moved_objects(columns, fields, [fitted(resize, *size)])
+        values |= {name: column[0] for name, column in changed.items()}
+    return {name: listed.pack(value, fields[name]) for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""Files that describe the images of a folder: their boxes or their captions."""

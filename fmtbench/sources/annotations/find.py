@@ -1,0 +1,70 @@
+"""Which kind of annotation a file is, or a folder has."""
+
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path
+
+from fmtbench.core.errors import SourceError, UsageError
+from fmtbench.sources.annotations import beside, coco, voc, yolo
+from fmtbench.sources.folder import scan_folder
+from fmtbench.sources.options import SourceOptions
+from fmtbench.sources.table import Table
+from fmtbench.sources.walk import is_litter
+
+SUFFIXES = (".json", ".yaml", ".yml")
+# With more than this, a folder has a JSON file for each image, and not one for all.
+_MOST_JSON_FILES = 32
+
+
+def annotated_splits(
+    path: Path, options: SourceOptions, fixed: list[str] | None
+) -> dict[str, Table] | None:
+    """Of COCO's JSON, YOLO's YAML, or a folder that is laid out as VOC's or has such a YAML."""
+    charset, root = options.charset, None if options.root is None else Path(options.root)
+    if path.is_dir() and yolo.is_yolo(path / "data.yaml", charset):
+        path = path / "data.yaml"
+    if not (voc.is_voc(path) if path.is_dir() else path.suffix.lower() in SUFFIXES):
+        return None
+    if options.columns is not None:
+        raise UsageError(f"--columns describes a list file, and {path} is not one.")
+    if path.is_dir():
+        tables = voc.read_voc(path, charset, fixed)
+    elif path.suffix.lower() == ".json":
+        tables = {"": coco.read_coco(path, root, charset, fixed)}
+    else:
+        tables = yolo.read_yolo(path, root, charset, fixed)
+    return {"": next(iter(tables.values()))} if len(tables) == 1 else tables
+
+
+def _coco_in(folder: Path, split: str = "") -> Path | None:
+    """With `split`, one whose name ends with that."""
+    files = (file for each in ("", "annotations/") for file in folder.glob(f"{each}*.json"))
+    few = sorted(islice((f for f in files if not is_litter(f.name)), _MOST_JSON_FILES + 1))
+    named = [file for file in few if file.stem.endswith(split) and len(few) <= _MOST_JSON_FILES]
+    # COCO itself has captions and keypoints beside its objects.
+    preferred = [file for file in named if file.name.startswith("instances")] or named
+    found = [*filter(coco.is_coco, preferred)]
+    if len(found) > 1:
+        raise SourceError(f"{folder} has both {found[0]} and {found[1]}. Give one as the source.")
+    return found[0] if found else None
+
+
+def read_folder(
+    top: Path,
+    split: str,
+    options: SourceOptions,
+    fixed: list[str] | None,
+    exclude: Collection[Path],
+) -> Table:
+    """The images of a folder or of one of its splits, with whatever describes them."""
+    folder, charset, columns = top / split, options.charset, options.columns
+    if options.images_alone:
+        return scan_folder(folder, exclude)
+    for home, inner in dict.fromkeys([(folder, ""), (top, split)]):
+        if metadata := beside.metadata_in(home, charset):
+            return beside.read_metadata(metadata, inner, columns, charset, fixed, exclude)
+    if columns is not None:
+        raise UsageError(f"--columns and --root describe a list file, and {top} is a folder.")
+    if described := _coco_in(folder) or (_coco_in(top, split) if split else None):
+        return coco.read_coco(described, None, charset, fixed)
+    return beside.with_partners(scan_folder(folder, exclude), charset, fixed)

@@ -1,0 +1,100 @@
+"""A table with a row for each box, as a sample for each image."""
+
+from collections import Counter
+from collections.abc import Sequence
+from unicodedata import normalize
+
+from fmtbench.core.errors import UsageError
+from fmtbench.sources.boxes import SHARES
+from fmtbench.sources.collector import Collector
+from fmtbench.sources.lists import numbers
+from fmtbench.sources.lists.columns import BOX_TYPES, Wanted, assign, mostly_numeric
+from fmtbench.sources.lists.grid import Column, Grid
+from fmtbench.sources.lists.numbers import CellError
+from fmtbench.sources.roles import box_headings, suggests
+from fmtbench.sources.table import Table
+
+# Labels that are numbers keep their values, so there is a class for each number up to the largest.
+_MOST_NUMBERED = 100_000
+
+
+def _chosen(grid: Grid, wanted: list[Wanted]) -> tuple[list[Column], bool, Column | None]:
+    """The four columns of a box, whether they end in its size, and the column of its class."""
+    [asked, *more] = [each for each in wanted if each.type in BOX_TYPES]
+    rest = [each for each in wanted if each is not asked]
+    if more or any(each.name != "label" and each.type != "skip" for each in rest):
+        raise UsageError(
+            "A table of boxes gives an image, its boxes and their labels. In --columns, name only "
+            "the boxes, label:str, and NAME:skip for other columns."
+        )
+    values = [column for column in grid.columns if not column.holds_files]
+    if headed := box_headings([column.name for column in values]):
+        corners, sized = [values[place] for place in headed[0]], headed[1]
+        skipped = {each.name.lower() for each in rest if each.type == "skip"}
+        values = [column for column in values if column.name not in skipped]
+    else:
+        given = {each.name: columns for each, columns in assign(grid, wanted)}
+        corners, sized, values = given[asked.name], asked.type == "xywh", given.get("label", [])
+    others = [column for column in values if not any(column is each for each in corners)]
+    labels = [c for c in others if not headed or suggests(c.name, "label", heading=True)]
+    labels = labels or [column for column in others if not mostly_numeric(column)]
+    if len(labels) > 1:
+        raise CellError(
+            0,
+            f"the class of a box could be its {labels[0].name} or its {labels[1].name}. Leave one "
+            f"out, as in --columns boxes:boxes,{labels[1].name}:skip.",
+        )
+    return corners, sized, labels[0] if labels else None
+
+
+def _names(
+    label: Column | None, count: int, fixed: list[str] | None
+) -> tuple[Sequence[str], list[str] | None]:
+    """The name of each row's class, and the classes if they have an order of their own."""
+    if label is None:
+        return [fixed[0] if fixed else "object"] * count, None
+    names = [normalize("NFC", cell) for cell in label.cells]
+    given = {*names} - {""}
+    numbered = all(name.isdecimal() and len(name) < len(str(_MOST_NUMBERED)) for name in given)
+    if not (given and numbered) or given <= {*(fixed or ())}:
+        return names, None
+    classes = fixed or [*map(str, range(max(map(int, given)) + 1))]
+    return [classes[int(n)] if n and int(n) < len(classes) else n for n in names], classes
+
+
+def box_table(grid: Grid, wanted: list[Wanted], fixed: list[str] | None) -> Table:
+    corners, sized, label = _chosen(grid, wanted)
+    files = next(column for column in grid.columns if column.holds_files)
+    by_name = {c.name: c for c in grid.columns if not any(c is each for each in corners)}
+    sides = [by_name[name] for name in ("height", "width") if {"height", "width"} <= {*by_name}]
+    mark = numbers.decimal_mark((c.cells for c in corners + sides), grid.splitter.delimiter)
+    names, classes = _names(label, len(grid.lines), fixed)
+    found = Collector(str(grid.path), grid.splitter.root, classes, fixed)
+    rows, largest = dict[str, int](), 0.0
+    numeric = (column.cells for column in corners + sides)
+    for line, file, name, *cells in zip(grid.lines, files.cells, names, *numeric, strict=True):
+        where = f"{grid.path}, line {line}"
+        if file not in rows:
+            rows[file] = found.image(grid.splitter.path(file))
+            if not grid.splitter.exists(file):
+                found.fail(rows[file], where, f"there is no image {file!r}")
+        try:
+            if sides and all(cells[4:]):
+                found.state_size(rows[file], *numbers.each_number(cells[4:], mark))
+            # A row with no numbers keeps an image that has no objects.
+            if any(cells[:4]):
+                box = [*numbers.each_number(cells[:4], mark)]
+                found.box(rows[file], where, name, box, sized)
+                largest = max(largest, *box)
+        except CellError as error:
+            found.fail(rows[file], where, error.problem.partition(". Correct")[0])
+    table = found.table()
+    if table.boxes and 0 < largest <= 1:
+        table.boxes.sizes[:] = SHARES
+        table.notes.append("No number of a box is above 1, so they are shares of its image.")
+    if grid.splitter.by_name:
+        table.notes.append(f"Images were found by their names, anywhere under {table.root}.")
+    used = [files, label, *corners, *sides]
+    unused = (c.name for c in grid.columns if not any(c is each for each in used))
+    table.left_out = Counter(f"column {n!r}" if n else "unnamed column" for n in unused)
+    return table

@@ -1,0 +1,67 @@
+"""JSON Lines, such as Hugging Face's `metadata.jsonl`, as the columns of a list file."""
+
+import json
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fmtbench.core.errors import SourceError
+from fmtbench.core.strings import StringsBuilder
+from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.lists.grid import Column, Grid, Splitter
+from fmtbench.sources.roles import suggests
+
+MOST_KEYS = 1024
+
+
+def _rows(path: Path, charset: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in read_lines(path, charset):
+        try:
+            row = json.loads(line)
+            # JSON can spell half of a pair of surrogates, which no file can store.
+            json.dumps(row, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", None) or getattr(error, "reason", "too long or too deep")
+            raise at_line(path, number, f"it is not valid JSON ({reason}). Correct it.") from None
+        if not isinstance(row, dict):
+            raise at_line(path, number, 'it is not an object, as {"file_name": "a.jpg"} is.')
+        yield number, {key.strip().lower(): value for key, value in row.items()}
+
+
+def _cell(value: Any) -> tuple[str, type]:
+    if isinstance(value, str):
+        return value, str
+    if isinstance(value, int | float):
+        return repr(int(value) if isinstance(value, bool) else value), float
+    return "", dict
+
+
+def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
+    builders, types, numbers = dict[str, StringsBuilder](), defaultdict(set), array("q")
+    for number, row in _rows(path, charset):
+        for key in (key for key in row if key not in builders):
+            if len(builders) == MOST_KEYS:
+                raise at_line(path, number, f"the file has more than {MOST_KEYS:,} keys.")
+            builders[key] = StringsBuilder(empty=len(numbers))
+        for key, builder in builders.items():
+            cell, kind = ("", None) if row.get(key) is None else _cell(row[key])
+            builder.append(cell)
+            types[key].add(kind)
+        numbers.append(number)
+    splitter, columns = Splitter(",", Path(os.path.abspath(root or path.parent))), []
+    for key, builder in builders.items():
+        cells = builder.build()
+        declared = next((kind for kind in (dict, str, float) if kind in types[key]), dict)
+        files = key.endswith("file_name") or (
+            splitter.exists(cells[0]) and not suggests(key, "text", heading=True)
+        )
+        columns.append(Column(key, cells, files, declared=declared))
+    if not any(column.holds_files for column in columns):
+        raise SourceError(
+            f'{path} names no images. Each line needs one, as in {{"file_name": "a.jpg"}}. If they '
+            "are not beside it, give their folder with --root."
+        )
+    return Grid(path, splitter, columns, numbers)

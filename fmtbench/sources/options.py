@@ -1,0 +1,27 @@
+"""What the user has said of how to read a source."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fmtbench.sources.classes import Classes
+
+PathLike = str | os.PathLike[str]
+# For another tool's dataset: our name of each field, and theirs.
+FieldMap = str | Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    classes: Classes | None = None
+    columns: str | None = None
+    masks: PathLike | None = None
+    root: PathLike | None = None
+    charset: str | None = None
+    fields: FieldMap | None = None
+    # As torchvision's ImageFolder, which takes no notice of the other files in a folder.
+    ignore_annotations: bool = field(default=False, compare=False)
+
+    @property
+    def images_alone(self) -> bool:
+        return self.ignore_annotations or self.columns == "image:image"

@@ -4,6 +4,7 @@ import csv
 import hashlib
 from collections import Counter
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,16 @@ def recorded(settings: Settings, stamp: str) -> dict[str, Any]:
     """What a manifest keeps of how its dataset was made."""
     omitted = ["formats", *["pickle_protocol"] * (settings.pickle_protocol is None)]
     return {k: v for k, v in asdict(settings).items() if k not in omitted} | {"source": stamp}
+
+
+def write_skipped(folder: Path, skipped: list[tuple[str, str]]) -> list[File]:
+    """Returns the notes of a manifest, which are none if nothing was skipped."""
+    if not skipped:
+        return []
+    with open(folder / SKIPPED, "w", encoding="utf-8", newline="") as file:
+        rows = [("key", "reason"), *skipped]
+        csv.writer(file, "excel-tab").writerows(map(spreadsheet_text, row) for row in rows)
+    return [File.of(folder, SKIPPED)]
 
 
 class Assembly:
@@ -68,10 +79,6 @@ class Assembly:
         columns = {field.name: self._column(name, field) for field in indexed}
         write_index(folder / INDEX, columns, self.keys)
         files = [File(**file) for _, stats in self._shards for file in stats.files[name]]
-        if self.skipped:
-            with open(folder / SKIPPED, "w", encoding="utf-8", newline="") as file:
-                rows = [("key", "reason"), *self.skipped]
-                csv.writer(file, "excel-tab").writerows(map(spreadsheet_text, r) for r in rows)
         Manifest(
             format=name,
             count=len(self.keys),
@@ -82,7 +89,7 @@ class Assembly:
             settings=recorded(settings, stamp),
             parts=[Part(**part) for _, stats in self._shards for part in stats.parts[name]],
             files=[*files, File.of(folder, INDEX)],
-            notes=[File.of(folder, SKIPPED)] if self.skipped else [],
+            notes=write_skipped(folder, self.skipped),
             ranged=ranged,
         ).write(folder)
 

@@ -1,7 +1,8 @@
 """Where a conversion works, and how its result replaces what was there.
 
 Everything is built in one hidden folder inside the output, and each format is moved into place
-by a rename once all are complete.
+by a rename once all are complete. An append moves its shards in beside the earlier ones, where
+they count for nothing until the manifest is replaced.
 """
 
 import errno
@@ -11,20 +12,22 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError
 from fmtbench.core.index import INDEX
-from fmtbench.core.manifest import MANIFEST, Manifest, is_dataset, write_atomically
+from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, is_dataset, write_atomically
 from fmtbench.core.urls import Place
 from fmtbench.sources.walk import is_litter
 
 STAGING = ".fmtbench-partial"
 SKIPPED = "fmtbench-skipped.tsv"
+SPARE_INDEX = "fmtbench-index-earlier.npz"
 _LOCK, _PLAN = "lock", "plan.json"
 _SHARD = re.compile(r"shard-\d{5,}(-\d{5,})?\.[a-z0-9]+(\.db)?")
 # The workers of a conversion that was just killed hold its lock for a moment longer.
@@ -119,6 +122,21 @@ class Staging:
                 "Pass --overwrite to replace it, or choose another folder."
             )
 
+    def holds_datasets(self) -> bool:
+        return bool(datasets_under(Path(self.out)))
+
+    def names_in(self, target: Place) -> set[str]:
+        return {*os.listdir(target)}
+
+    def check_extension(self, target: Place, manifest: Manifest) -> None:
+        """Shards that the manifest does not list are removed only if an append has left them."""
+        names = self.names_in(target)
+        for name in () if STAGING in names else sorted(unlisted(names, manifest) - {SKIPPED}):
+            raise DatasetError(
+                f"{target} holds {name!r}, which is named like a file of the dataset and is not "
+                "one. Move it away."
+            )
+
     def first_shard(self, targets: Sequence[Place]) -> int:
         return 0
 
@@ -143,6 +161,71 @@ class Staging:
             staged.rename(target)
         _sync(target.parent)
 
+    def extend(self, staged: Path, target: Place) -> None:
+        """Moves new shards into a dataset, whose staged manifest lists them behind its own."""
+        target = Path(target)
+        (target / STAGING).touch()
+        for shard in (path for path in [*staged.iterdir()] if _SHARD.fullmatch(path.name)):
+            if os.path.lexists(target / shard.name):
+                remove(target / shard.name)
+            shard.rename(target / shard.name)
+        files = [target / file.name for file in Manifest.read(staged).files]
+        sizes = {str(p.relative_to(target)): p.stat().st_size for p in files if p.exists()}
+        require_shards(staged, target, sizes)
+
+        def put(name: str, content: bytes) -> None:
+            # The staging folder takes the unfinished file, so that a kill leaves no litter.
+            write_atomically(self.folder / name, content)
+            (self.folder / name).replace(target / name)
+            _sync(target)
+
+        _sync(target)
+        switch(staged, Manifest.read(target), lambda name: (target / name).read_bytes(), put)
+        for name in unlisted(os.listdir(target), Manifest.read(target)):
+            remove(target / name)
+        (target / STAGING).unlink()
+
+
+def require_shards(staged: Path, target: Place, sizes: Mapping[str, int]) -> None:
+    manifest, advice = Manifest.read(staged), "Start again, with --overwrite and without --resume."
+    advice = "Append again." if "appends" in manifest.settings else advice
+    for file in manifest.files[:-1]:
+        if sizes.get(file.name) != file.size:
+            raise DatasetError(
+                f"{target / file.name} was written earlier, and is now missing or changed. {advice}"
+            )
+
+
+def switch(
+    staged: Path,
+    earlier: Manifest | None,
+    read: Callable[[str], bytes],
+    put: Callable[[str, bytes], None],
+) -> None:
+    """Replaces a dataset's own files one by one, so that it is whole after every step.
+
+    An index and a manifest cannot be replaced in one step. So the earlier manifest first turns
+    to a spare copy of its index, and the earlier dataset stays until the last step.
+    """
+    if earlier and earlier.index.name == INDEX:
+        put(SPARE_INDEX, read(INDEX))
+        files = [*earlier.files[:-1], replace(earlier.index, name=SPARE_INDEX)]
+        put(MANIFEST, replace(earlier, files=files, notes=[]).to_bytes())
+    for name in (*(note.name for note in Manifest.read(staged).notes), INDEX, MANIFEST):
+        put(name, (staged / name).read_bytes())
+
+
+def unlisted(names: Iterable[str], manifest: Manifest) -> set[str]:
+    """Those that are named as a dataset's files are, and that this one does not have."""
+    listed = {file.name.partition("/")[0] for file in manifest.files + manifest.notes}
+    return {name for name in names if is_our_name(name)} - listed - {MANIFEST, INDEX}
+
+
+def next_shard(manifests: Iterable[Manifest]) -> int:
+    """The number after those of all their shards."""
+    numbers = (re.findall(r"\d+", part.name) for each in manifests for part in each.parts)
+    return 1 + max((int(found[0]) for found in numbers if found), default=-1)
+
 
 def remove(path: Path) -> None:
     if path.is_dir():
@@ -156,7 +239,7 @@ def remove(path: Path) -> None:
 
 
 def is_our_name(name: str) -> bool:
-    return name in (MANIFEST, INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
+    return name in (MANIFEST, INDEX, SPARE_INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
 
 
 def _sync(folder: Path) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -108,8 +109,7 @@ class Transaction:
     def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
         staging = self.staging
         plans = [Plan.of(source, settings, name, staging) for name, source in splits.items()]
-        self._asked = json.loads(json.dumps(asdict(settings)))
-        self._asked["source"] = self._stamps
+        self._asked = self._request(settings)
         if self.resume:
             plans = self._as_recorded(plans)
         elif staging.has_work() and not self.overwrite:
@@ -125,6 +125,10 @@ class Transaction:
             plans = [replace(plan, first=staging.first_shard(plan.targets)) for plan in plans]
             self._start_afresh(plans)
         return plans
+
+    def _request(self, settings: Settings) -> dict[str, Any]:
+        """As the plan's file gives it back."""
+        return {**json.loads(json.dumps(asdict(settings))), "source": self._stamps}
 
     def _as_recorded(self, plans: list[Plan]) -> list[Plan]:
         earlier = self.staging.read_plan()
@@ -161,12 +165,16 @@ class Transaction:
                 execute(plans, self.workers, self.skip_errors, progress)
                 return plans
             except ShapeVariesError as error:
-                name, split = error.args
-                plans = [p.with_varying(name) if p.split == split else p for p in plans]
-                if self.staging.uploads:
-                    # New names, since a task that was given up may yet upload under the old ones.
-                    plans = [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
+                plans = self._with_varying(plans, *error.args)
                 self._start_afresh(plans)
+
+    def _with_varying(self, plans: list[Plan], name: str, split: str, key: str) -> list[Plan]:
+        """The plans to start again with, now that the field `name` of `key` has another shape."""
+        plans = [plan.with_varying(name) if plan.split == split else plan for plan in plans]
+        if not self.staging.uploads:
+            return plans
+        # New names, since a task that was given up may yet upload under the old ones.
+        return [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
 
     def _check_space(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
@@ -194,9 +202,15 @@ class Transaction:
                 result.shares[key] = (assembly.seconds - others) / total_seconds
                 if not self.staging.is_published(staged, target):
                     assembly.complete(name, self._stamps[plan.split])
-                    # Again, because hours may have passed.
-                    self.staging.check(target, self.overwrite)
+                    self._prepare(staged, target)
                     moves.append((staged, target))
         for staged, target in moves:
-            self.staging.publish(staged, target)
+            self._move(staged, target)
         return result
+
+    def _prepare(self, staged: Path, target: Place) -> None:
+        """The last step for each format before any is moved."""
+        self.staging.check(target, self.overwrite)  # Again, because hours may have passed.
+
+    def _move(self, staged: Path, target: Place) -> None:
+        self.staging.publish(staged, target)

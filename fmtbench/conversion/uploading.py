@@ -2,16 +2,15 @@
 
 Each shard is uploaded as soon as it is written, so only its receipt stays on this machine. A
 bucket has no renaming. Instead, new shards are numbered on from those of an earlier dataset,
-which stays whole until its index and manifest are replaced.
+which stays whole until its manifest is replaced. An append is done in the same way.
 """
 
 import hashlib
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fmtbench.conversion.staging import SKIPPED, STAGING, Staging, is_our_name
+from fmtbench.conversion.staging import STAGING, Staging, is_our_name, next_shard, require_shards, switch
 from fmtbench.core.errors import DatasetError, StorageError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest
@@ -41,15 +40,20 @@ class BucketStaging(Staging):
     def manifest_at(self, target: Place) -> Manifest | None:
         return in_subprocess(_manifest, Bucket(Url(target)))
 
+    def holds_datasets(self) -> bool:
+        names = in_subprocess(Bucket(Url(self.out)).listing)
+        return any(name.endswith(f"/{MANIFEST}") and name.count("/") <= 2 for name in names)
+
+    def names_in(self, target: Place) -> set[str]:
+        return {name.partition("/")[0] for name in in_subprocess(Bucket(Url(target)).listing)}
+
     def check(self, target: Place, overwrite: bool) -> None:
-        names = {name.partition("/")[0] for name in in_subprocess(Bucket(Url(target)).listing)}
+        names = self.names_in(target)
         # What an unfinished conversion has uploaded is no dataset yet, and may go.
         self.check_names(target, names, overwrite or (STAGING in names and MANIFEST not in names))
 
     def first_shard(self, targets: Sequence[Place]) -> int:
-        manifests = filter(None, map(self.manifest_at, targets))
-        numbers = (re.findall(r"\d+", part.name) for each in manifests for part in each.parts)
-        return 1 + max((int(found[0]) for found in numbers if found), default=-1)
+        return next_shard(filter(None, map(self.manifest_at, targets)))
 
     def claim(self, targets: Sequence[Place]) -> None:
         self._targets = [Bucket(Url(target)) for target in targets]
@@ -61,6 +65,8 @@ class BucketStaging(Staging):
     def publish(self, staged: Path, target: Place) -> None:
         in_subprocess(_publish, staged, Bucket(Url(target)))
         self._stragglers = False
+
+    extend = publish
 
     def clear(self) -> None:
         super().clear()
@@ -82,16 +88,11 @@ def _mark(buckets: Sequence[Bucket]) -> None:
 
 
 def _publish(staged: Path, bucket: Bucket) -> None:
-    listing = bucket.listing()
-    for file in Manifest.read(staged).files:
-        if file.name != INDEX and listing.get(file.name, [None])[0] != file.size:
-            raise DatasetError(
-                f"{bucket.place / file.name} was uploaded earlier, and is now missing or changed. "
-                "Start again, with --overwrite and without --resume."
-            )
-    for name in (SKIPPED, INDEX, MANIFEST):
-        if (staged / name).exists():
-            bucket.put(name, staged / name)
+    sizes = {name: size for name, (size, _) in bucket.listing().items()}
+    require_shards(staged, bucket.place, sizes)
+    # A dataset that has lost its index has nothing to keep whole.
+    earlier = _manifest(bucket) if INDEX in sizes else None
+    switch(staged, earlier, bucket.read, bucket.put)
 
 
 def _sweep(buckets: Sequence[Bucket], keep_marks: bool) -> None:

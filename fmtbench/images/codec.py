@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
@@ -12,10 +13,10 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import Error, cause
-from fmtbench.core.schema import MODES, Field
-from fmtbench.images import jpeg
-from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
+from fmtbench.core.errors import Error, UsageError, cause
+from fmtbench.core.schema import BANDS, MODES, Field
+from fmtbench.images import arrays, jpeg, tiff
+from fmtbench.images.colour import bands_of, has_deep_colour, image_pixels, mask_ids, orientation_of, upright
 from fmtbench.images.geometry import View, fitted
 
 # Pillow opens more, but some of its plugins hand the file to other programs.
@@ -43,16 +44,18 @@ def decode(
     framing: Framing | None = None,
     fast: bool = True,
     out: Array | None = None,
+    strict: bool = True,
 ) -> Array:
     """The value of `field` in these bytes, which may be a view of them, or may be `out`.
 
-    `fast` changes the JPEG decoder and never the pixels.
+    `fast` changes the JPEG decoder and never the pixels. `strict` refuses a TIFF of which pages
+    or bands would be lost.
     """
     if field.resize is not None:
         # As if it had been stored at its size, so that every encoding gives the same pixels.
-        stored = _decode(data, field, own_framing(field), fast, None if framing else out)
+        stored = _decode(data, field, own_framing(field), fast, None if framing else out, strict)
         return frame(stored, field, framing, out)
-    return _decode(data, field, framing, fast, out)
+    return _decode(data, field, framing, fast, out, strict)
 
 
 def own_framing(field: Field) -> Framing | None:
@@ -60,29 +63,77 @@ def own_framing(field: Field) -> Framing | None:
 
 
 def _decode(
-    data: bytes, field: Field, framing: Framing | None, fast: bool, out: Array | None
+    data: bytes, field: Field, framing: Framing | None, fast: bool, out: Array | None, strict: bool
 ) -> Array:
     try:
         if is_array(data):
             return adopt(_array_in(data), field, framing, out)
         data = bytes(data)
-        if fast and field.mode and data.startswith(_JPEG):
+        if fast and field.mode in MODES and data.startswith(_JPEG):
             pixels = _decode_jpeg(data, field.mode, framing, out)
             if pixels is not None:
                 return pixels
+        if field.mode == BANDS or (strict and not field.mode and is_beyond_pillow(data)):
+            return adopt(_unchanged(data, field), field, framing, out)
+        if strict and data.startswith(arrays.TIFF) and (more := tiff.beyond_one_picture(data)):
+            raise ValueError(f"it has more {more} than one picture; pass --mode bands to keep all")
         return _decode_with_pillow(data, field, framing, out)
-    except UnidentifiedImageError as error:
-        reason = "it is not an image of a known type" if data else "the file is empty"
-        raise DecodeError(reason) from error
+    except UsageError:  # A library is missing, which is no fault of the file.
+        raise
     except Exception as error:  # Decoders raise nearly anything on damaged input.
-        raise DecodeError(cause(error)) from error
+        raise _failure(data, error) from error
+
+
+def _failure(data: bytes, error: Exception) -> DecodeError:
+    if not isinstance(error, UnidentifiedImageError):
+        return DecodeError(cause(error))
+    if data.startswith(arrays.TIFF):
+        return DecodeError("it is damaged, or is a TIFF that only --mode bands can read")
+    return DecodeError("it is not an image of a known type" if data else "the file is empty")
+
+
+def is_beyond_pillow(data: bytes) -> bool:
+    """Whether it is a NIfTI or .npz file, or a TIFF that Pillow would not read whole."""
+    if not data.startswith(arrays.TIFF):
+        return arrays.is_container(data)
+    with suppress(Exception):
+        return bool(tiff.beyond_one_picture(data)) or not open_image(data)
+    return True
+
+
+def _unchanged(data: bytes, field: Field) -> Array:
+    """A file's numbers, in the dtype of `field` if that changes none of them."""
+    is_tiff = data.startswith(arrays.TIFF)
+    if not (is_tiff or arrays.is_container(data)):
+        return bands_of(open_image(data))
+    array = arrays.load(data, field.name)
+    if is_tiff and not field.mode:
+        array = array[..., 0] if array.shape[2] == 1 else array.transpose(2, 0, 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(field.dtype, copy=False)
+    return cast if cast is array or np.array_equal(cast, array, equal_nan=True) else array
+
+
+def layout_of(data: bytes, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and dtype of a file's numbers as they are, for the field of this name."""
+    try:
+        if data.startswith(arrays.TIFF) or arrays.is_container(data):
+            return arrays.contents(data, name)[:2]
+        array = _array_in(data) if is_array(data) else bands_of(open_image(data))
+        return array.shape, array.dtype
+    except UsageError:
+        raise
+    except Exception as error:
+        raise _failure(data, error) from error
 
 
 def adopt(
     array: Array, field: Field, framing: Framing | None = None, out: Array | None = None
 ) -> Array:
     """The value of `field` in an array that is laid out as fmtbench stores it."""
-    if field.mode is not None and (array.dtype, array.shape[2:]) != (
+    if field.mode == BANDS:
+        array = array[..., None] if array.ndim == 2 else array
+    elif field.mode is not None and (array.dtype, array.shape[2:]) != (
         np.dtype(field.dtype),
         (MODES[field.mode][1],),
     ):
@@ -93,7 +144,7 @@ def adopt(
             raise DecodeError(f"{array.dtype} of shape {array.shape} is not an image") from error
     if field.kind == "mask" and np.can_cast(array.dtype, field.dtype):
         array = array.astype(field.dtype, copy=False)
-    if array.dtype != field.dtype or (field.kind == "mask" and array.ndim != 2):
+    if array.dtype != field.dtype or (field.picture and array.ndim != (3 if field.mode else 2)):
         raise DecodeError(f"it holds {array.dtype} of shape {array.shape}, unlike the others")
     return frame(array, field, framing, out)
 
@@ -171,7 +222,9 @@ def peek(path: str) -> tuple[tuple[int, ...], str] | None:
         return None
 
 
-def size_of(data: bytes) -> tuple[int, ...]:
+def size_of(data: bytes, name: str = "image") -> tuple[int, ...]:
+    if is_beyond_pillow(data):
+        return layout_of(data, name)[0][:2]
     return _header(io.BytesIO(data))[0][:2]
 
 
@@ -187,12 +240,8 @@ def _header(file: BinaryIO) -> tuple[tuple[int, ...], str]:
 
 
 def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    npy = np.lib.format
-    first_version = npy.read_magic(stream) == (1, 0)
-    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, fortran, dtype = read_header(stream)
-    if dtype.kind not in "biuf":
-        raise ValueError(f"it holds {dtype}, not numbers")
+    shape, fortran, dtype = arrays.array_header(stream)
+    arrays.require_numbers(dtype)
     return shape, fortran, dtype
 
 
@@ -242,6 +291,10 @@ def colour_type(data: bytes) -> str:
     if data.startswith(_JPEG) and (found := jpeg.size_and_colours(data)):
         return "gray" if found[2] == "Gray" else "rgb"
     image = open_image(data)
+    if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
+        return "first frame of an animation"
+    if image.format == "TIFF" and image.mode.startswith("RGB") and has_deep_colour(image):
+        return "rgb16"
     if image.has_transparency_data:
         return "alpha"
     names = {"L": "gray", "1": "gray", "P": "palette", "F": "gray16", "I": "gray16"}

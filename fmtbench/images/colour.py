@@ -15,7 +15,7 @@ def image_pixels(image: Image.Image, mode: str) -> Array:
         if mode == "gray16":
             return deep[..., None]
         image = Image.fromarray((deep >> 8).astype(np.uint8))
-    elif mode == "gray16" and _has_deep_colour(image):
+    elif mode == "gray16" and has_deep_colour(image):
         raise ValueError(
             "it has 16-bit colour or alpha, of which only 8 bits can be read; save it as 16-bit "
             "grayscale, or as an array in a .npy file"
@@ -29,7 +29,18 @@ def image_pixels(image: Image.Image, mode: str) -> Array:
     return gray.astype(np.uint16) * 257 if mode == "gray16" else gray
 
 
-def _has_deep_colour(image: Image.Image) -> bool:
+def bands_of(image: Image.Image) -> Array:
+    """H x W x C as the file has them, alpha included, but with a palette's colours looked up."""
+    if not image.mode.startswith("I") and image.mode != "F" and has_deep_colour(image):
+        raise ValueError("it has 16-bit colour, of which only 8 bits can be read; save it as TIFF")
+    if image.mode in ("P", "PA", "1"):
+        rgb = "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert("L" if image.mode == "1" else rgb)
+    pixels = np.atleast_3d(image)
+    return upright(pixels.astype(pixels.dtype.newbyteorder("=")), orientation_of(image))
+
+
+def has_deep_colour(image: Image.Image) -> bool:
     return any(re.search(";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", []))
 
 
@@ -39,7 +50,7 @@ def _sixteen_bits(image: Image.Image) -> Array:
     if not (values.min() >= 0 and values.max() <= top):
         raise ValueError(
             f"its values run from {values.min()} to {values.max()}, outside 0 to {top}, and would "
-            "be clipped; save it as an array in a .npy file"
+            "be clipped; pass --mode bands to keep them"
         )
     deep: Array = (np.rint(values * 65535) if image.mode == "F" else values).astype(np.uint16)
     if "transparency" in image.info:

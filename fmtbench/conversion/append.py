@@ -1,0 +1,221 @@
+"""`convert --append`: the samples that a dataset lacks, as new shards behind its own.
+
+The new shards are converted as a dataset of their own, whose index and manifest are then joined
+to the earlier ones. No earlier shard is read or changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fmtbench.conversion.execute import Progress
+from fmtbench.conversion.joining import Earlier
+from fmtbench.conversion.plan import Plan
+from fmtbench.conversion.settings import Settings
+from fmtbench.conversion.staging import Staging, next_shard
+from fmtbench.conversion.transaction import Conversion, Transaction
+from fmtbench.core.errors import DatasetError, SourceError, UsageError
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import Field, Fields
+from fmtbench.core.urls import Place
+from fmtbench.formats import EVERY_FORMAT, with_option
+from fmtbench.sources.base import Source
+from fmtbench.sources.classes import positions
+
+PRESENT = "sample whose key is there already"
+# The settings that may differ from one conversion to the next.
+_FREE = ("formats", "keep_order", "seed", "shards")
+
+# The manifest of each dataset, by split and by format.
+Found = dict[str, dict[str, Manifest]]
+
+
+def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequence[str]) -> Found:
+    """Empty where the output is yet to be made, or its first conversion is yet to be finished."""
+    out = staging.out
+    if staging.has_work() and "earlier" not in staging.read_plan()["asked"]:
+        return {}
+    if staging.manifest_at(out):
+        raise UsageError(f"{out} is the dataset of one format. Append to the folder that holds it.")
+    found = {
+        split: {n: m for n in formats or EVERY_FORMAT if (m := staging.manifest_at(out / split / n))}
+        for split in splits
+    }
+    if not any(found.values()) and not staging.holds_datasets():
+        return {}
+    for split, manifests in found.items():
+        missing = [name for name in formats if name not in manifests]
+        if missing or not manifests:
+            raise DatasetError(
+                f"There is no dataset to append to at {out / split / (missing or ['<format>'])[0]}. "
+                "Give the formats and the splits that the output has. For one split, give its "
+                "folder as the output."
+            )
+    return found
+
+
+def append(
+    run: Transaction,
+    found: Found,
+    splits: Mapping[str, Source],
+    numbered: Callable[[list[str]], Mapping[str, Source]],
+    settings: Settings,
+    given: Mapping[str, Any],
+    progress: Progress,
+) -> Conversion:
+    """`numbered` opens the source again with these classes. `given` are the user's own settings."""
+    staging, own = run.staging, next(iter(splits.values())).classes
+    classes = _classes(found, own, staging.out)
+    if own != classes[: len(own)] or (classes and not own):
+        splits = numbered(classes)
+    total = Conversion(classes=classes)
+    for split, source in splits.items():
+        source.classes = classes
+        # A kill can leave one format ahead of the others, which then need other samples.
+        alike = defaultdict[str, dict[str, Earlier]](dict)
+        for name in found[split]:
+            dataset = Earlier.at(staging.out / split / name)
+            key = f"{split}/{name}".lstrip("/")
+            total.datasets[key], total.sizes[key] = dataset.place, dataset.shard_bytes
+            alike[dataset.manifest.fingerprint][name] = dataset
+        results = []
+        for earlier in alike.values():
+            first, result = next(iter(earlier.values())), Conversion()
+            inherited = _inherited(settings, given, first, tuple(earlier))
+            new = source.take(_absent(source.keys, first.index.keys()))
+            if len(new):
+                step = Append(staging, run.skip_errors, False, False, run.workers, earlier)
+                shards = settings.shards and min(settings.shards, len(new))
+                result = step.convert({split: new}, replace(inherited, shards=shards), progress)
+            result.left_out = source.left_out.copy()
+            result.left_out[PRESENT] = len(source) - len(new)
+            total.seconds += result.seconds
+            total.shares |= result.shares
+            total.sizes |= {key: total.sizes[key] + size for key, size in result.sizes.items()}
+            results.append(result)
+        most = max(results, key=lambda result: result.count)
+        total.count += most.count
+        total.skipped += most.skipped
+        total.left_out += most.left_out
+        total.recoloured += most.recoloured
+        total.skipped_list = total.skipped_list or most.skipped_list
+    if staging.has_work():  # Of an append that was killed after its last step.
+        with staging.locked():
+            staging.claim([*total.datasets.values()])
+            staging.keep = False
+    return total
+
+
+def _classes(found: Found, own: list[str], out: Place) -> list[str]:
+    """Those that the datasets have, and then the source's new ones."""
+    lists = [manifest.classes for manifests in found.values() for manifest in manifests.values()]
+    known = max(lists, key=len)
+    if any(names != known[: len(names)] for names in lists):
+        raise DatasetError(
+            f"The datasets in {out} number their classes differently. Append to each by itself."
+        )
+    if own and not known:
+        raise SourceError(
+            f"The source names classes, such as {own[0]!r}, and the dataset in {out} has none. "
+            "Give a source that is laid out as the first was."
+        )
+    return known + [name for name, at in zip(own, positions(own, known), strict=True) if at < 0]
+
+
+def _absent(keys: Sequence[str], present: Sequence[str]) -> Any:
+    # The set is of the source's keys, since a dataset's may be many more.
+    known = set(keys).intersection(present)
+    return np.flatnonzero([key not in known for key in keys])
+
+
+def _inherited(
+    settings: Settings, given: Mapping[str, Any], earlier: Earlier, formats: tuple[str, ...]
+) -> Settings:
+    recorded, asked = earlier.manifest.settings, asdict(settings)
+    kept = {name: recorded.get(name) for name in asked if name not in _FREE}
+    for name in (name for name in kept if given.get(name) is not None):
+        if asked[name] != kept[name]:
+            flag = "--size and --fit" if name == "resize" else f"--{name.replace('_', '-')}"
+            raise UsageError(
+                f"{earlier.place} was converted with another {flag}: {kept[name] or 'none'}. "
+                "Leave that out, and new samples are stored as the earlier ones were."
+            )
+    if not with_option("pickle_protocol").intersection(formats):
+        kept["pickle_protocol"] = None
+    return msgspec.convert(asked | kept | {"formats": formats}, Settings)
+
+
+@dataclass
+class Append(Transaction):
+    """Adds one split's new samples to datasets that hold the same samples as each other."""
+
+    # By format.
+    earlier: dict[str, Earlier]
+
+    def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
+        staging, ((split, source),) = self.staging, splits.items()
+        manifests = [dataset.manifest for dataset in self.earlier.values()]
+        for dataset in self.earlier.values():
+            staging.check_extension(dataset.place, dataset.manifest)
+        plan = Plan.of(source, settings, split, staging)
+        plan = replace(plan, found=_fitted(plan, manifests[0].fields), first=next_shard(manifests))
+        self._asked = self._request(settings) | {"earlier": manifests[0].fingerprint}
+        # Finished shards serve the very same request, and any other has no use for them.
+        self.resume = staging.has_work() and staging.read_plan()["asked"] == self._asked
+        if not self.resume:
+            self._start_afresh([plan])
+        return [plan]
+
+    def _with_varying(self, plans: list[Plan], name: str, split: str, key: str) -> list[Plan]:
+        shape = "x".join(map(str, plans[0].stored[name].shape or ()))
+        raise SourceError(
+            f"The {name} of {key} in {plans[0].source.name} is not {shape}, as all those in "
+            f"{plans[0].out} are. Remove that sample, or convert everything again with --overwrite."
+        )
+
+    def _publish(self, plans: Sequence[Plan]) -> Conversion:
+        stats = [plans[0].receipt(number).stats() for number in range(len(plans[0].shards))]
+        if not any(each.parts for each in stats):
+            # Samples that were skipped before are new at every append, and may be all there is.
+            return Conversion(skipped=sorted((k, why) for s in stats for k, why in s.skipped))
+        return super()._publish(plans)
+
+    def _prepare(self, staged: Path, target: Place) -> None:
+        earlier = self.earlier[staged.name]
+        if self.staging.manifest_at(target) != earlier.manifest:
+            raise DatasetError(f"{target} was changed by another conversion. Append again.")
+        earlier.join(staged)
+
+    def _move(self, staged: Path, target: Place) -> None:
+        try:
+            self.staging.extend(staged, target)
+        except DatasetError:
+            self.staging.keep = False  # Some of the new shards are lost.
+            raise
+
+
+def _fitted(plan: Plan, stored: Fields) -> Fields:
+    """The source's fields, set to give values that are stored as the earlier ones are."""
+    found = {
+        name: replace(plan.found[name], shape=field.shape if field.dense else None)
+        for name, field in stored.items()
+        if name in plan.found
+    }
+    # The ids of a mask are widened to the earlier type, or refused one by one if they do not fit.
+    found |= {n: replace(f, dtype=stored[n].dtype) for n, f in found.items() if f.kind == "mask"}
+    ours = [*map(plan.settings.stored, (plan.found | found).values())]
+    if _described(ours) != _described([*stored.values()]):
+        raise SourceError(
+            f"{plan.source.name} gives {_described(ours)}, and {plan.out} holds "
+            f"{_described([*stored.values()])}. Give a source like the first, with the same options."
+        )
+    return found
+
+
+def _described(fields: Sequence[Field]) -> str:
+    return ", ".join(sorted(f"{f.name} ({f.encoding} {f.mode or f.kind}, {f.dtype})" for f in fields))

@@ -1,0 +1,81 @@
+"""One index and one manifest for an earlier dataset and the shards that are appended to it."""
+
+import csv
+import hashlib
+import io
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fmtbench.conversion.assemble import write_skipped
+from fmtbench.conversion.staging import SKIPPED
+from fmtbench.core.errors import StorageError
+from fmtbench.core.index import INDEX, IndexFile, is_inline, write_index
+from fmtbench.core.manifest import File, Manifest, damaged
+from fmtbench.core.strings import Strings
+from fmtbench.core.text import spreadsheet_text
+from fmtbench.core.urls import Place
+from fmtbench.storage.stores import store_at
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A dataset as it was before an append."""
+
+    place: Place
+    manifest: Manifest
+    index: IndexFile
+
+    @classmethod
+    def at(cls, place: Place) -> "Earlier":
+        return cls(place, *store_at(place).open_dataset())
+
+    @property
+    def shard_bytes(self) -> int:
+        return self.manifest.size - self.manifest.index.size
+
+    def join(self, staged: Path) -> None:
+        """Puts its samples before those of the dataset in `staged`."""
+        old, new, added = self.manifest, Manifest.read(staged), IndexFile(staged / INDEX)
+        # The new manifest would vouch for whatever damage was copied.
+        if self.index.sha256() != old.index.sha256:
+            raise damaged(self.index.path, "it has been changed")
+        names = [name for name, field in old.fields.items() if old.ranged or is_inline(field)]
+        columns = self.index.columns(old, names)
+        for name, column in added.columns(new, names).items():
+            if not is_inline(old.fields[name]):
+                column["file"] += len(old.files) - 1
+            columns[name] = np.concatenate([columns[name], column])
+        before, after = self.index.keys(), added.keys()
+        offsets = np.concatenate([before.offsets, after.offsets[1:] + len(before.text)])
+        write_index(staged / INDEX, columns, Strings(before.text + after.text, offsets))
+        replace(
+            new,
+            count=old.count + new.count,
+            payload=old.payload + new.payload,
+            fields={
+                name: field if field.shape == new.fields[name].shape else replace(field, shape=None)
+                for name, field in old.fields.items()
+            },
+            fingerprint=hashlib.sha256((old.fingerprint + new.fingerprint).encode()).hexdigest(),
+            settings=old.settings | {"appends": old.settings.get("appends", 0) + 1},
+            parts=old.parts + new.parts,
+            files=[*old.files[:-1], *new.files[:-1], File.of(staged, INDEX)],
+            notes=write_skipped(staged, self._skipped(staged, new, after)),
+        ).write(staged)
+
+    def _skipped(self, staged: Path, new: Manifest, added: Strings) -> list[tuple[str, str]]:
+        """Those of both, less the ones that have now been repaired and added."""
+        texts = []
+        with suppress(StorageError):  # There were none, or the user has deleted the list.
+            texts.append(store_at(self.place).read_apart(SKIPPED))
+        texts += [(staged / SKIPPED).read_bytes()] if new.notes else []
+        reasons = {}
+        for text in texts:
+            rows = csv.reader(io.StringIO(text.decode(errors="replace"), newline=""), "excel-tab")
+            reasons |= {row[0]: row[-1] for row in [*rows][1:] if row}
+        for key in added if reasons else ():
+            reasons.pop(spreadsheet_text(key), None)
+        return sorted(reasons.items())

@@ -1,0 +1,85 @@
+"""A zip or a tar of a folder, given where the folder could be."""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import islice, pairwise
+from pathlib import Path
+
+from fmtbench.sources.walk import is_litter, named_as_file
+from fmtbench.storage.archives import SUFFIXES, Member, members_of
+from fmtbench.storage.unpacked import unpacked
+
+# A tar is told from a WebDataset shard by this many of its first members, within these bytes.
+_SNIFFED, _SNIFFED_BYTES = 256, 64 << 20
+_MOST_ENDINGS = 32
+_NOTE = re.compile(r"(readme|licen[cs]e|copying|citation|notice)\b.*", re.IGNORECASE)
+
+
+def is_packed_folder(path: Path) -> bool:
+    """Whether it is an archive, and not a WebDataset shard."""
+    name = path.name.lower()
+    if not (name.endswith(SUFFIXES) and os.path.isfile(path)):
+        return False
+    return not (name.endswith((".tar", "gz")) and _is_shard(path))
+
+
+def _is_shard(path: Path) -> bool:
+    head, size = list[Member](), 0
+    with suppress(Exception):  # Whatever then reads it reports the damage.
+        for member in islice(members_of(path), _SNIFFED):
+            head.append(member)
+            if (size := size + member.size) > _SNIFFED_BYTES:
+                break
+    paths = [Path(member.name) for member in head if member.kind != "folder"]
+    paths = [path for path in paths if not any(map(is_litter, path.parts))]
+    if any(path.suffix == ".cls" for path in paths):
+        return True
+    # In a shard, neighbours share the name before the first dot, with the same few endings.
+    keys = [path.parent / path.name.partition(".")[0] for path in paths]
+    endings = Counter(path.name.partition(".")[2] for path in paths)
+    runs = 1 + sum(one != other for one, other in pairwise(keys))
+    # A program that writes shards makes no entries for folders or links, and `tar` does.
+    if any(member.kind != "file" for member in head):
+        del endings["txt"], endings["xml"]  # These lie beside a folder's images too.
+    elif all(len(path.parts) == 1 for path in paths):
+        return len(endings) <= _MOST_ENDINGS and Path("metadata") not in keys
+    # "cat.1.jpg" and "cat.2.jpg" are two images, and not two fields of one.
+    usual = [end for end, count in endings.items() if 2 * count > runs and not end[:1].isdigit()]
+    if len(usual) > 1 and 4 * runs <= 3 * len(keys):
+        return True
+    # Members such as "1.image.pyd" are no folder's. Annotations may come before a folder's images.
+    return len(head) < _SNIFFED and not any(named_as_file(path.name) for path in paths)
+
+
+def located(path: Path) -> Path:
+    """The path to read. That is another if it is an archive, or leads into one: `all.zip/val`."""
+    if is_packed_folder(path):
+        return _packed_folder(path)
+    for archive in () if os.path.lexists(path) else path.parents:
+        inside = path.relative_to(archive)
+        if archive.name.lower().endswith(SUFFIXES) and archive.is_file() and ".." not in inside.parts:
+            whole = unpacked(archive) / inside
+            return whole if whole.exists() else _packed_folder(archive) / inside
+    return path
+
+
+def _packed_folder(archive: Path) -> Path:
+    """Most archives hold the folder that was packed, or the whole path to it, and not its files."""
+    folder = top = unpacked(archive)
+    while inner := _lone_folder(folder):
+        # Further down, a lone folder of files is a class.
+        if folder != top and not any(path.is_dir() for path in inner.iterdir()):
+            break
+        folder = inner
+        if archive.name.startswith(f"{folder.name}."):
+            break
+    return folder
+
+
+def _lone_folder(folder: Path) -> Path | None:
+    entries = (path for path in folder.iterdir() if not is_litter(path.name))
+    found = [*islice((p for p in entries if p.is_dir() or not _NOTE.fullmatch(p.name)), 2)]
+    lone = len(found) == 1 and found[0].is_dir() and not found[0].is_symlink()
+    return found[0] if lone else None

@@ -41,6 +41,18 @@ def test_convert(cli, photos, tmp_path):
     assert fmtbench.open(tmp_path / "zarr")[0]["image"].shape == (3, 8, 12)
 
 
+def test_quality_trades_bytes_and_the_result_verifies(cli, photos, tmp_path):
+    sizes = []
+    for quality in (30, 95):
+        out = tmp_path / str(quality)
+        assert cli("convert", photos, out, "--format", "hdf5", "--quality", quality).status == 0
+        assert cli("verify", out, "--source", photos).status == 0
+        sizes.append(fmtbench.open(out / "hdf5").manifest.payload)
+    assert sizes[0] < 0.8 * sizes[1]
+    again = cli("convert", photos, out, "--format", "hdf5", "--quality", 30, "--resume")
+    assert again.status == 1
+
+
 def test_a_missing_folder(attempt, tmp_path):
     assert_one_message(attempt(tmp_path / "absent"), 1, tmp_path / "absent", "does not exist")
 
@@ -61,6 +73,8 @@ def test_an_unreadable_image(attempt, tmp_path):
     [
         (("--format", "hdf"), ("'hdf'", "Did you mean 'hdf5'")),
         (("--encoding", "gif"), ("'gif'", "raw, original")),
+        (("--quality", "101"), ("1 to 100",)),
+        (("--quality", "80", "--encoding", "png"), ("needs the encoding jpeg",)),
         (("--size", "0"), ("out of range",)),
         (("--size", "big"), ("48x64",)),
         (("--fit", "squash"), ("'squash'",)),

@@ -34,6 +34,9 @@ def convert(
             help="raw, original, jpeg or png. Default: raw with --size, else original.",
         ),
     ] = None,
+    quality: Annotated[
+        int | None, Option(metavar="1-100", help="Of JPEG, which it implies. Default: 90.")
+    ] = None,
     mode: options.Mode = None,
     classes: options.Classes = None,
     columns: options.Columns = None,

@@ -21,7 +21,8 @@ from fmtbench.core.text import spreadsheet_text
 
 def recorded(settings: Settings, stamp: str) -> dict[str, Any]:
     """What a manifest keeps of how its dataset was made."""
-    omitted = ["formats", *["pickle_protocol"] * (settings.pickle_protocol is None)]
+    unset = (name for name in ("pickle_protocol", "quality") if getattr(settings, name) is None)
+    omitted = ["formats", *unset]
     return {k: v for k, v in asdict(settings).items() if k not in omitted} | {"source": stamp}
 
 

@@ -37,6 +37,7 @@ def convert(
     size: Size | None = None,
     fit: str = "stretch",
     encoding: str | None = None,
+    quality: int | None = None,
     mode: str | None = None,
     classes: Classes | None = None,
     columns: str | None = None,
@@ -67,7 +68,7 @@ def convert(
     workers = usable_cores() if workers is None else workers
     require_whole("workers", workers, 0)
     resize = None if size is None else Resize.of(size, fit)
-    encoding = encoding or ("raw" if resize else "original")
+    encoding = encoding or ("jpeg" if quality is not None else "raw" if resize else "original")
     settings = Settings(
         names_in(formats),
         resize,
@@ -77,6 +78,7 @@ def convert(
         seed,
         shards,
         pickle_protocol,
+        quality,
     )
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")

@@ -77,7 +77,8 @@ class Plan:
         if len(sizes) < len(loose):
             for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
                 with suppress(BadSampleError):
-                    values = prepare(self.source, int(index), self.found, loose).values
+                    quality = self.settings.quality
+                    values = prepare(self.source, int(index), self.found, loose, quality).values
                     for name in (name for name, field in self.stored.items() if not field.dense):
                         sizes.setdefault(name, []).append(len(values[name]))
         return [float(np.mean(each)) for each in sizes.values()]
@@ -122,6 +123,7 @@ class Plan:
             self.source.take(self.shards[number]),
             self.found,
             self.stored,
+            self.settings.quality,
             self.settings.writer_options(),
             self.staged.absolute(),
             self.out,

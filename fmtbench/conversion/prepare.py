@@ -33,7 +33,9 @@ class Prepared:
         return sum(len(v) if isinstance(v, bytes) else v.nbytes for v in self.values.values())
 
 
-def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepared:
+def prepare(
+    source: Source, index: int, found: Fields, stored: Fields, quality: int | None = None
+) -> Prepared:
     """Decode each value once. Even bytes that are kept as they are must prove that they decode."""
     prepared = Prepared()
     try:
@@ -58,7 +60,7 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
         elif target.encoding == "original":
             prepared.values[name] = value
         else:
-            prepared.values[name] = codec.encode(array, target.encoding)
+            prepared.values[name] = codec.encode(array, target.encoding, quality)
         if target.mode and isinstance(value, bytes):
             colours = codec.colour_type(value)
             if colours != target.mode:

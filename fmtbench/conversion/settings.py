@@ -13,6 +13,12 @@ def check_protocol(protocol: int | None, formats: tuple[str, ...]) -> None:
         raise UsageError("--pickle-protocol is 0 to 5, and needs pickle among the formats.")
 
 
+def check_quality(quality: int, encodings: tuple[str, ...]) -> None:
+    require_whole("--quality", quality, 1)
+    if quality > 100 or "jpeg" not in encodings:
+        raise UsageError("--quality is 1 to 100, and needs the encoding jpeg.")
+
+
 @dataclass(frozen=True)
 class Settings:
     """All that shapes the output. A conversion resumes only under the same."""
@@ -25,6 +31,7 @@ class Settings:
     seed: int
     shards: int | None
     pickle_protocol: int | None = None
+    quality: int | None = None
 
     def __post_init__(self) -> None:
         if not self.formats:
@@ -37,6 +44,8 @@ class Settings:
         if self.shards is not None:
             require_whole("shards", self.shards, 1)
         check_protocol(self.pickle_protocol, self.formats)
+        if self.quality is not None:
+            check_quality(self.quality, (self.encoding,))
         if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
             raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
 

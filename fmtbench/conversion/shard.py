@@ -93,6 +93,7 @@ class Shard:
     source: Source
     found: Fields
     stored: Fields
+    quality: int | None
     # The options of each format's writer.
     formats: dict[str, dict[str, int]]
     # The staging folder, and the folder that the formats end up in.
@@ -193,7 +194,7 @@ class Shard:
     def _prepare_all(self, progress: Callable[[int], None]) -> Iterator[Prepared | BadSampleError]:
         def attempt(index: int) -> Prepared | BadSampleError:
             try:
-                return prepare(self.source, index, self.found, self.stored)
+                return prepare(self.source, index, self.found, self.stored, self.quality)
             except BadSampleError as error:
                 return error
             except ShapeVariesError as error:

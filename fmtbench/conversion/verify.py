@@ -104,7 +104,7 @@ def _stored_checksums(dataset: ConvertedDataset) -> Iterator[int]:
 def _source_checksums(
     dataset: ConvertedDataset, source: Source
 ) -> Iterator[tuple[str, int | None]]:
-    size = dataset.manifest.settings["resize"]
+    size, quality = map(dataset.manifest.settings.get, ("resize", "quality"))
     resize = Resize(**size) if size else None
     found = {n: replace(f, resize=resize if f.picture else None) for n, f in dataset.fields.items()}
     # With no shapes, a sample that changed its shape is a difference and not an error.
@@ -113,7 +113,7 @@ def _source_checksums(
     def one(index: int) -> tuple[str, int | None]:
         try:
             return source.keys[index], _checksum(
-                dataset, prepare(source, index, found, stored).values
+                dataset, prepare(source, index, found, stored, quality).values
             )
         except BadSampleError:
             return source.keys[index], None

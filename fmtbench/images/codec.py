@@ -219,13 +219,13 @@ def load_array(data: bytes) -> Array:
     return _array_in(data).copy()
 
 
-def encode(value: Array, encoding: str) -> bytes:
-    """As "jpeg", as "png", or else as a .npy file."""
+def encode(value: Array, encoding: str, quality: int | None = None) -> bytes:
+    """As "jpeg" of this quality, as "png", or else as a .npy file."""
     value = np.require(value, requirements="C")
     if encoding == "jpeg":
         gray = value.shape[2] == 1
         colours, subsampling = ("GRAY", "Gray") if gray else ("RGB", "420")
-        return bytes(simplejpeg.encode_jpeg(value, JPEG_QUALITY, colours, subsampling))
+        return bytes(simplejpeg.encode_jpeg(value, quality or JPEG_QUALITY, colours, subsampling))
     stream = io.BytesIO()
     if encoding == "png":
         flat = value.ndim == 3 and value.shape[2] == 1

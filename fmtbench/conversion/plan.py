@@ -121,7 +121,8 @@ class Plan:
         if len(sizes) < len(loose):
             for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
                 with suppress(BadSampleError):
-                    values = prepare(self.source, int(index), self.found, loose).values
+                    quality = self.settings.quality
+                    values = prepare(self.source, int(index), self.found, loose, quality).values
                     for name in (n for n, each in self.stored.items() if not each.dense):
                         sizes.setdefault(name, []).append(len(values[name]))
         return [float(np.mean(each)) for each in sizes.values()]

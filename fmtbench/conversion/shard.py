@@ -126,7 +126,8 @@ class Shard:
     def _prepare_all(self, progress: Callable[[int], None]) -> Iterator[Prepared | BadSampleError]:
         def attempt(index: int) -> Prepared | BadSampleError:
             try:
-                return prepare(self.source, index, self.plan.found, self.stored)
+                quality = self.plan.settings.quality
+                return prepare(self.source, index, self.plan.found, self.stored, quality)
             except BadSampleError as error:
                 return error
             except ShapeVariesError as error:

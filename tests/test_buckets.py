@@ -18,6 +18,7 @@ from helpers import command, make_photos, run_python, snapshot
 from servers import KEY, SECRET, WEED, FaultyRelay, s3_environment, seaweedfs
 
 import fmtbench
+from fmtbench.conversion.verify import damage_in
 from fmtbench.core.urls import Url
 from fmtbench.formats import EVERY_FORMAT
 from fmtbench.loading.order.planner import Planner
@@ -183,6 +184,29 @@ def test_overwriting_keeps_the_earlier_dataset_whole_until_the_end(cli, url, tmp
     )
     with pytest.raises(fmtbench.StorageError, match="404"):
         first[0]
+
+
+def test_appending_keeps_a_whole_dataset_at_every_step(cli, url, tmp_path, monkeypatch):
+    photos = make_photos(tmp_path / "photos", 6)
+    fmtbench.convert(photos, url, formats="zarr", size=8)
+    first, before = fmtbench.open(url / "zarr"), Bucket(url / "zarr").listing()
+    put, counts = Bucket.put, []
+
+    def checked(bucket, name, content):
+        put(bucket, name, content)
+        if name.startswith("fmtbench"):
+            assert damage_in(url / "zarr") == []
+            counts.append(len(fmtbench.open(url / "zarr").keys))
+
+    monkeypatch.setattr(Bucket, "put", checked)
+    assert fmtbench.convert(make_photos(photos, 10), url, append=True).count == 4
+    assert counts == [6, 6, 6, 10]
+    after = Bucket(url / "zarr").listing()
+    assert all(after[name] == before[name] for name in before if name.startswith("shard"))
+    assert sum(not name.startswith("shard") for name in after) == 2
+    assert_same(list(fmtbench.open(url / "zarr", "library"))[:6], list(first))
+    assert cli("verify", url / "zarr", "--source", photos).status == 0
+    assert fmtbench.convert(photos, url, append=True).count == 0
 
 
 def test_somebodys_objects_are_never_replaced(cli, url, photos):

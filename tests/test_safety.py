@@ -287,7 +287,7 @@ def test_verify_compares_with_the_source(cli, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "Upgrade fmtbench"),
+        (lambda m: m.update(version=99), "Upgrade fmtbench"),
         (lambda m: m.update(version="1"), "damaged"),
         (lambda m: m.pop("fields"), "lacks 'fields'"),
         (lambda m: m.update(count=10**12), "do not add up"),

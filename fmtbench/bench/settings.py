@@ -7,7 +7,7 @@ from typing import Any
 
 from fmtbench.conversion.settings import check_protocol
 from fmtbench.core.errors import UsageError, require_choice, require_whole
-from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
+from fmtbench.core.schema import ENCODINGS, EVERY_MODE, FITS, MODES, Resize
 from fmtbench.formats import EVERY_FORMAT, FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
@@ -75,7 +75,7 @@ class RunSettings:
             ("encoding", self.encodings, ENCODINGS),
             ("cache", [name.partition(":")[0] for name in self.caches], CACHES),
             ("fit", (self.fit,), FITS),
-            ("mode", (self.mode,), MODES),
+            ("mode", (self.mode,), EVERY_MODE if self.source else MODES),
         ):
             for value in values:
                 require_choice(what, value, choices)

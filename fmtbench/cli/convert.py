@@ -11,7 +11,7 @@ from fmtbench.cli import options
 from fmtbench.cli.options import listed
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import EVERY_FORMAT, FORMATS
+from fmtbench.formats import EVERY_FORMAT
 
 if TYPE_CHECKING:
     from fmtbench.conversion.transaction import Conversion
@@ -53,6 +53,7 @@ def convert(
     on_error: Annotated[str, Option(metavar="fail|skip", help="For an unreadable image.")] = "fail",
     resume: Annotated[bool, Option("--resume", help="Finish an interrupted conversion.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier datasets.")] = False,
+    append: Annotated[bool, Option("--append", help="Add the samples that OUT lacks.")] = False,
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
     scheduler: Annotated[
         str | None,
@@ -66,7 +67,7 @@ def convert(
       fmtbench convert photos data --format hdf5,lmdb --size 64
     """
     # Each flag is the function's argument of the same name.
-    arguments: dict[str, Any] = locals() | {"formats": format or FORMATS}
+    arguments: dict[str, Any] = locals() | {"formats": format or None}
     del arguments["format"]
     from fmtbench.cli.progress import Progress
     from fmtbench.conversion.convert import convert
@@ -92,11 +93,13 @@ def _summary(result: "Conversion") -> list[str]:
         lines.append(f"Brought to one colour mode: {_tally(result.recoloured)}.")
     if result.recoloured["gray16"]:
         lines.append("16-bit images were scaled to 8 bits. --mode gray16 keeps all 16.")
+    if result.recoloured["rgb16"]:
+        lines.append("16-bit TIFF files were scaled to 8 bits. --mode bands keeps their values.")
     if result.left_out:
         lines.append(f"Left out: {_tally(result.left_out)}.")
     if result.skipped:
-        where = result.skipped_list
-        lines.append(f"Skipped {counted(len(result.skipped), 'unreadable sample')}: see {where}.")
+        where = f"see {result.skipped_list}." if result.skipped_list else result.skipped[0][1]
+        lines.append(f"Skipped {counted(len(result.skipped), 'unreadable sample')}: {where}")
     return lines
 
 

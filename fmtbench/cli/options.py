@@ -14,7 +14,10 @@ Fit = Annotated[
     str,
     Option(metavar="NAME", help="How other proportions meet --size: stretch, crop, pad, shorter."),
 ]
-Mode = Annotated[str | None, Option(metavar="NAME", help="rgb, gray or gray16. Default: rgb.")]
+Mode = Annotated[
+    str | None,
+    Option(metavar="NAME", help="rgb (default), gray, gray16, or bands for values as they are."),
+]
 Classes = Annotated[
     str | None,
     Option(metavar="FILE|DATASET", help="Take class numbers from a file of names, or a dataset."),

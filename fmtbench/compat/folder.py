@@ -13,6 +13,7 @@ from fmtbench.compat.fusion import Fused
 from fmtbench.core import buffers, forks
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import MODES
 from fmtbench.dataset import opening
 from fmtbench.dataset.base import Dataset, wrapped_indices
 from fmtbench.dataset.framing import framed_columns
@@ -67,9 +68,11 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         self.source = root if isinstance(root, Dataset) else opening.open(root)
         self.root = getattr(root, "path", "") if isinstance(root, Dataset) else root
         self.transform, self.target_transform, self.fuse = transform, target_transform, fuse
-        images = [name for name, field in self.source.fields.items() if field.kind == "image"]
+        images = [name for name, field in self.source.fields.items() if field.mode in MODES]
         if not images:
-            raise UsageError(f"{self.source} holds no images. Load it with fmtbench.Loader.")
+            raise UsageError(
+                f"{self.source} holds no images for Pillow. Load it with fmtbench.Loader."
+            )
         self._image = "image" if "image" in images else images[0]
         self.classes = list(self.source.classes)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}

@@ -19,6 +19,7 @@ from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging, next_shard
 from fmtbench.conversion.transaction import Conversion, Transaction
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
@@ -43,7 +44,9 @@ def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequenc
     if staging.manifest_at(out):
         raise UsageError(f"{out} is the dataset of one format. Append to the folder that holds it.")
     found = {
-        split: {n: m for n in formats or EVERY_FORMAT if (m := staging.manifest_at(out / split / n))}
+        split: {
+            n: m for n in formats or EVERY_FORMAT if (m := staging.manifest_at(out / split / n))
+        }
         for split in splits
     }
     if not any(found.values()) and not staging.holds_datasets():
@@ -51,17 +54,18 @@ def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequenc
     for split, manifests in found.items():
         missing = [name for name in formats if name not in manifests]
         if missing or not manifests:
+            place = out / split / (missing[0] if missing else "<format>")
             raise DatasetError(
-                f"There is no dataset to append to at {out / split / (missing or ['<format>'])[0]}. "
+                f"There is no dataset to append to at {place}. "
                 "Give the formats and the splits that the output has. For one split, give its "
                 "folder as the output."
             )
     return found
 
 
-def append(
-    run: Transaction,
+def append_to(
     found: Found,
+    run: Transaction,
     splits: Mapping[str, Source],
     numbered: Callable[[list[str]], Mapping[str, Source]],
     settings: Settings,
@@ -72,6 +76,8 @@ def append(
     staging, own = run.staging, next(iter(splits.values())).classes
     classes = _classes(found, own, staging.out)
     if own != classes[: len(own)] or (classes and not own):
+        if given["classes"] is not None:
+            raise UsageError(f"{staging.out} numbers its classes otherwise. Leave out --classes.")
         splits = numbered(classes)
     total = Conversion(classes=classes)
     for split, source in splits.items():
@@ -127,7 +133,7 @@ def _classes(found: Found, own: list[str], out: Place) -> list[str]:
     return known + [name for name, at in zip(own, positions(own, known), strict=True) if at < 0]
 
 
-def _absent(keys: Sequence[str], present: Sequence[str]) -> Any:
+def _absent(keys: Sequence[str], present: Sequence[str]) -> Array:
     # The set is of the source's keys, since a dataset's may be many more.
     known = set(keys).intersection(present)
     return np.flatnonzero([key not in known for key in keys])
@@ -189,7 +195,7 @@ class Append(Transaction):
         earlier = self.earlier[staged.name]
         if self.staging.manifest_at(target) != earlier.manifest:
             raise DatasetError(f"{target} was changed by another conversion. Append again.")
-        earlier.join(staged)
+        earlier.join(staged, self.staging.skipped_at(target))
 
     def _move(self, staged: Path, target: Place) -> None:
         try:
@@ -212,10 +218,12 @@ def _fitted(plan: Plan, stored: Fields) -> Fields:
     if _described(ours) != _described([*stored.values()]):
         raise SourceError(
             f"{plan.source.name} gives {_described(ours)}, and {plan.out} holds "
-            f"{_described([*stored.values()])}. Give a source like the first, with the same options."
+            f"{_described([*stored.values()])}. Give a source and options like the first."
         )
     return found
 
 
 def _described(fields: Sequence[Field]) -> str:
-    return ", ".join(sorted(f"{f.name} ({f.encoding} {f.mode or f.kind}, {f.dtype})" for f in fields))
+    return ", ".join(
+        sorted(f"{f.name} ({f.encoding} {f.mode or f.kind}, {f.dtype})" for f in fields)
+    )

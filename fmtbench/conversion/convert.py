@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fmtbench.conversion.append import append_to, datasets_to_extend
 from fmtbench.conversion.dataset_source import ConvertedSource
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
@@ -26,13 +27,14 @@ from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
 from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
+from fmtbench.storage.unpacked import unpacking_briefly
 
 
 def convert(
     source: Any,
     out: PathLike,
     *,
-    formats: str | Iterable[str] = FORMATS,
+    formats: str | Iterable[str] | None = None,
     size: Size | None = None,
     fit: str = "stretch",
     encoding: str | None = None,
@@ -49,6 +51,7 @@ def convert(
     on_error: str = "fail",
     resume: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
     fields: FieldMap | None = None,
@@ -67,9 +70,13 @@ def convert(
     workers = usable_cores() if workers is None else workers
     require_whole("workers", workers, 0)
     resize = None if size is None else Resize.of(size, fit)
+    given = {"resize": size, "encoding": encoding, "mode": mode, "classes": classes}
+    given |= {"quality": quality, "pickle_protocol": pickle_protocol}
+    if append and overwrite:
+        raise UsageError("--append keeps a dataset, and --overwrite replaces it. Give one of them.")
     encoding = encoding or ("jpeg" if quality is not None else "raw" if resize else "original")
     settings = Settings(
-        names_in(formats),
+        FORMATS if formats is None else names_in(formats),
         resize,
         encoding,
         mode or "rgb",
@@ -83,18 +90,28 @@ def convert(
         raise UsageError("Give an executor or a scheduler, and not both.")
     staging = staging_for(place_of(out), stragglers=executor is not None or scheduler is not None)
     options = SourceOptions(classes, columns, masks, root, charset, fields)
-    with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
-        splits, notes = _splits(source, options, mode, staging.folder.parent)
+    room, progress = staging.folder.parent, progress or (lambda done, total: None)
+
+    def numbered(names: list[str]) -> Mapping[str, Source]:
+        return _splits(source, replace(options, classes=names), mode, room, renumber=True)[0]
+
+    cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
+    with cluster as executor, unpacking_briefly():
+        splits, notes = _splits(source, options, mode, room)
         settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
         run = Transaction(
             staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
         )
-        result = run.convert(splits, settings, progress or (lambda done, total: None))
+        named = () if formats is None else settings.formats
+        if append and (found := datasets_to_extend(staging, [*splits], named)):
+            result = append_to(found, run, splits, numbered, settings, given, progress)
+        else:
+            result = run.convert(splits, settings, progress)
     return replace(result, notes=notes)
 
 
 def _splits(
-    source: Any, options: SourceOptions, mode: str | None, out: Path
+    source: Any, options: SourceOptions, mode: str | None, out: Path, renumber: bool = False
 ) -> tuple[Mapping[str, Source], list[str]]:
     if isinstance(source, Source):
         return {"": source}, []
@@ -112,10 +129,11 @@ def _splits(
             return tables_of(paths, options, exclude=[out]), []
     stored = isinstance(source, ContainerDataset)
     objects = ConvertedSource(source, out) if stored else ObjectSource(source)
-    if replace(options, classes=None) != SourceOptions() or (options.classes and objects.classes):
+    named_twice = options.classes and objects.classes and not renumber
+    if replace(options, classes=None) != SourceOptions() or named_twice:
         raise UsageError(
             "classes, columns, masks, root, charset and fields describe files, not an open dataset."
         )
     if options.classes is not None:
-        objects.classes = class_names(options.classes, None)
+        objects.number_by(class_names(options.classes, None))
     return {"": objects}, []

@@ -65,4 +65,4 @@ class ConvertedSource(ObjectSource):
         if not any(map(self.in_files, self.kinds)):
             return self.arrays(index)
         stored = self._dataset.read(np.array([self._indices[index]]))
-        return {name: column[0] for name, column in stored.items()}
+        return self._renumbered({name: column[0] for name, column in stored.items()})

@@ -3,15 +3,12 @@
 import csv
 import hashlib
 import io
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.conversion.assemble import write_skipped
-from fmtbench.conversion.staging import SKIPPED
-from fmtbench.core.errors import StorageError
 from fmtbench.core.index import INDEX, IndexFile, is_inline, write_index
 from fmtbench.core.manifest import File, Manifest, damaged
 from fmtbench.core.strings import Strings
@@ -36,8 +33,8 @@ class Earlier:
     def shard_bytes(self) -> int:
         return self.manifest.size - self.manifest.index.size
 
-    def join(self, staged: Path) -> None:
-        """Puts its samples before those of the dataset in `staged`."""
+    def join(self, staged: Path, skipped: bytes) -> None:
+        """Puts its samples before those of the dataset in `staged`. `skipped` is its own list."""
         old, new, added = self.manifest, Manifest.read(staged), IndexFile(staged / INDEX)
         # The new manifest would vouch for whatever damage was copied.
         if self.index.sha256() != old.index.sha256:
@@ -51,6 +48,7 @@ class Earlier:
         before, after = self.index.keys(), added.keys()
         offsets = np.concatenate([before.offsets, after.offsets[1:] + len(before.text)])
         write_index(staged / INDEX, columns, Strings(before.text + after.text, offsets))
+        lists = [skipped, *((staged / note.name).read_bytes() for note in new.notes)]
         replace(
             new,
             count=old.count + new.count,
@@ -63,19 +61,16 @@ class Earlier:
             settings=old.settings | {"appends": old.settings.get("appends", 0) + 1},
             parts=old.parts + new.parts,
             files=[*old.files[:-1], *new.files[:-1], File.of(staged, INDEX)],
-            notes=write_skipped(staged, self._skipped(staged, new, after)),
+            notes=write_skipped(staged, _still_skipped(lists, after)),
         ).write(staged)
 
-    def _skipped(self, staged: Path, new: Manifest, added: Strings) -> list[tuple[str, str]]:
-        """Those of both, less the ones that have now been repaired and added."""
-        texts = []
-        with suppress(StorageError):  # There were none, or the user has deleted the list.
-            texts.append(store_at(self.place).read_apart(SKIPPED))
-        texts += [(staged / SKIPPED).read_bytes()] if new.notes else []
-        reasons = {}
-        for text in texts:
-            rows = csv.reader(io.StringIO(text.decode(errors="replace"), newline=""), "excel-tab")
-            reasons |= {row[0]: row[-1] for row in [*rows][1:] if row}
-        for key in added if reasons else ():
-            reasons.pop(spreadsheet_text(key), None)
-        return sorted(reasons.items())
+
+def _still_skipped(lists: list[bytes], added: Strings) -> list[tuple[str, str]]:
+    """The rows of these lists, less the samples that have been repaired and added."""
+    reasons = {}
+    for text in lists:
+        rows = csv.reader(io.StringIO(text.decode(errors="replace"), newline=""), "excel-tab")
+        reasons |= {row[0]: row[-1] for row in [*rows][1:] if row}
+    for key in added if reasons else ():
+        reasons.pop(spreadsheet_text(key), None)
+    return sorted(reasons.items())

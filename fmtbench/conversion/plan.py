@@ -93,9 +93,9 @@ class Plan:
             raise UsageError(
                 f"{source.name} has {len(source):,} samples: too few for that many shards."
             )
-        if settings.encoding in ("jpeg", "png"):
-            require_pictures(source, f"stored as {settings.encoding}")
         found = fields_of(source, settings.mode, settings.resize)
+        if settings.encoding in ("jpeg", "png"):
+            require_pictures(source, found, f"stored as {settings.encoding}")
         staged = staging.folder / f"split-{split}"
         return cls(source, settings, split, staged, staging.out / split, staging.uploads, found)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fmtbench.core.errors import Error, SourceError
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.images import codec
 from fmtbench.sources.base import Source
 
@@ -16,7 +16,7 @@ class BadSampleError(SourceError):
 
 
 class ShapeVariesError(Error):
-    """A field that looked uniform is not. The arguments are its name and its split."""
+    """A field that looked uniform is not. The arguments are its name, a split and a key."""
 
 
 @dataclass
@@ -56,10 +56,10 @@ def prepare(
         if target.dense:
             prepared.values[name] = array
         elif target.encoding == "original":
-            prepared.values[name] = value
+            prepared.values[name] = codec.portable(value, found[name])
         else:
             prepared.values[name] = codec.encode(array, target.encoding, quality)
-        if target.mode and isinstance(value, bytes):
+        if target.mode in MODES and isinstance(value, bytes):
             colours = codec.colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
-from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
+from fmtbench.core.schema import BANDS, ENCODINGS, EVERY_MODE, Field, Resize
 from fmtbench.formats import EVERY_FORMAT, load, with_option
 
 
@@ -39,14 +39,14 @@ class Settings:
         for name in self.formats:
             require_choice("format", name, EVERY_FORMAT)
         require_choice("encoding", self.encoding, ENCODINGS)
-        require_choice("mode", self.mode, MODES)
+        require_choice("mode", self.mode, EVERY_MODE)
         require_whole("seed", self.seed, 0)
         if self.shards is not None:
             require_whole("shards", self.shards, 1)
         check_protocol(self.pickle_protocol, self.formats)
         if self.quality is not None:
             check_quality(self.quality, (self.encoding,))
-        if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
+        if self.encoding == "jpeg" and self.mode == "gray16":
             raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
 
     def writer_options(self) -> dict[str, dict[str, int]]:
@@ -59,6 +59,10 @@ class Settings:
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""
+        if field.mode == BANDS:
+            if field.kind == "image" and self.encoding in ("jpeg", "png"):
+                raise UsageError(f"{self.encoding} cannot hold bands. Leave out --encoding.")
+            return replace(field, encoding="raw", resize=None)
         if field.picture and self.encoding == field.encoding == "original":
             return field
         encoding = self.encoding if field.picture and self.encoding != "original" else "raw"

@@ -131,7 +131,8 @@ class Shard:
             except BadSampleError as error:
                 return error
             except ShapeVariesError as error:
-                raise ShapeVariesError(error.args[0], self.plan.split) from None
+                key = self.source.keys[index]
+                raise ShapeVariesError(error.args[0], self.plan.split, key) from None
 
         count, step = len(self.source), 8 * self.threads
         with ThreadPoolExecutor(self.threads) as pool:

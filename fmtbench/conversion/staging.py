@@ -128,6 +128,11 @@ class Staging:
     def names_in(self, target: Place) -> set[str]:
         return {*os.listdir(target)}
 
+    def skipped_at(self, target: Place) -> bytes:
+        """Its list of skipped samples, if there were any and the user has kept it."""
+        path = Path(target, SKIPPED)
+        return path.read_bytes() if path.exists() else b""
+
     def check_extension(self, target: Place, manifest: Manifest) -> None:
         """Shards that the manifest does not list are removed only if an append has left them."""
         names = self.names_in(target)

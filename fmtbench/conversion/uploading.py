@@ -10,13 +10,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fmtbench.conversion.staging import STAGING, Staging, is_our_name, next_shard, require_shards, switch
+from fmtbench.conversion.staging import (
+    SKIPPED,
+    STAGING,
+    Staging,
+    is_our_name,
+    next_shard,
+    require_shards,
+    switch,
+)
 from fmtbench.core.errors import DatasetError, StorageError
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import MANIFEST, Manifest
 from fmtbench.core.resources import cache_home
 from fmtbench.core.urls import Place, Url
-from fmtbench.storage.bucket import Bucket
+from fmtbench.storage.bucket import Bucket, NoSuchObjectError
 from fmtbench.storage.engine import in_subprocess
 from fmtbench.storage.stores import store_at
 
@@ -46,6 +54,11 @@ class BucketStaging(Staging):
 
     def names_in(self, target: Place) -> set[str]:
         return {name.partition("/")[0] for name in in_subprocess(Bucket(Url(target)).listing)}
+
+    def skipped_at(self, target: Place) -> bytes:
+        with suppress(NoSuchObjectError):
+            return in_subprocess(Bucket(Url(target)).read, SKIPPED)
+        return b""
 
     def check(self, target: Place, overwrite: bool) -> None:
         names = self.names_in(target)

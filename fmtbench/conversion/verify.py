@@ -65,7 +65,7 @@ def _difference(store: Store, file: File) -> str | None:
 def differences(folder: Place, source: Source) -> list[str]:
     """A line for each sample on which a sound dataset and its source disagree."""
     with ConvertedDataset(folder) as dataset:
-        if source.kinds != {name: field.kind for name, field in dataset.fields.items()}:
+        if source.kinds.keys() != dataset.fields.keys():
             return [
                 f"{folder} has the fields {', '.join(dataset.fields)}, and the source "
                 f"{', '.join(source.kinds)}. Give the options that it was converted with."

@@ -1,5 +1,6 @@
 """`fmtbench-index.npz`: where each sample's bytes lie, its small fields, and its key."""
 
+import hashlib
 import io
 import zipfile
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import cause
-from fmtbench.core.manifest import File, Manifest, damaged
+from fmtbench.core.manifest import File, Manifest, damaged, sha256_of
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 
@@ -58,6 +59,11 @@ class IndexFile:
             *(MemoryError, RuntimeError, zipfile.BadZipFile),
         ) as error:
             raise damaged(self.path, cause(error)) from error
+
+    def sha256(self) -> str:
+        if self.content is None:
+            return sha256_of(Path(self.path))
+        return hashlib.sha256(self.content).hexdigest()
 
     def keys(self) -> Strings:
         text, offsets = self.arrays(["keys.text", "keys.offsets"])

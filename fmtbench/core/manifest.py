@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from fmtbench.core.errors import DatasetError, cause, parse_failure
-from fmtbench.core.schema import Fields
+from fmtbench.core.schema import BANDS, Fields
 
 MANIFEST = "fmtbench.json"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,25 @@ class Manifest:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
+    @property
+    def index(self) -> File:
+        """It has another name than usual while an append or an upload replaces it."""
+        return self.files[-1]
+
+    def grew_from(self, earlier: "Manifest") -> bool:
+        """Whether this has the same samples at the same positions, with any appended ones."""
+        shards, classes = earlier.files[:-1], earlier.classes
+        appended = self.settings.get("appends", 0) > earlier.settings.get("appends", 0)
+        same = appended or self.fingerprint == earlier.fingerprint
+        return same and (self.files[: len(shards)], self.classes[: len(classes)]) == (
+            shards,
+            classes,
+        )
+
     def to_bytes(self) -> bytes:
-        data: dict[str, Any] = {"version": VERSION} | asdict(self)
+        # The oldest that can hold it, so that an older fmtbench opens whatever it can read.
+        has_bands = any(field.mode == BANDS for field in self.fields.values())
+        data: dict[str, Any] = {"version": VERSION if has_bands else 1} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
         return _signed(data)
 
@@ -121,7 +138,11 @@ class Manifest:
             steps = PurePosixPath(name).parts
             if not steps or name.startswith("/") or ".." in steps or set(name) & set("\\:\0"):
                 raise ValueError(f"the path {name!r} is not inside the dataset")
-        if not self.fields or self.payload < 1 or min(part.count for part in self.parts) < 1:
+        if (
+            not (self.fields and self.files)
+            or self.payload < 1
+            or min(part.count for part in self.parts) < 1
+        ):
             raise ValueError("it lists no samples")
         if sum(part.count for part in self.parts) != self.count:
             raise ValueError(f"its parts do not add up to {self.count} samples")

@@ -13,6 +13,9 @@ ENCODINGS = ("raw", "original", "jpeg", "png")
 FITS = ("stretch", "crop", "pad", "shorter")
 # The dtype and the number of channels that each colour mode delivers.
 MODES = {"rgb": ("uint8", 3), "gray": ("uint8", 1), "gray16": ("uint16", 1)}
+# The mode of a picture whose channels and dtype are its file's own, whatever those are.
+BANDS = "bands"
+EVERY_MODE = (*MODES, BANDS)
 MAX_SIDE = 13_000
 
 Size = int | str | Sequence[int]
@@ -56,6 +59,7 @@ class Field:
     `kind` is "image", "mask" or "array" (numbers are arrays of shape ()). `shape` is that of the
     decoded value as it is stored, H x W x C for an image, or None where samples differ.
     An image is brought to its colour `mode` when it is decoded, and any picture to its `resize`.
+    A picture that has a mode is delivered channels first. A mask has one if it has several pages.
     """
 
     name: str
@@ -76,7 +80,7 @@ class Field:
         require_choice("kind of field", self.kind, ("image", "mask", "array"))
         require_choice("encoding", self.encoding, ENCODINGS)
         if self.kind == "image":
-            require_choice("mode", self.mode, MODES)
+            require_choice("mode", self.mode, EVERY_MODE)
         if np.dtype(self.dtype).kind not in "biuf":
             raise UsageError(f"The field {self.name!r} must hold numbers, not {self.dtype}.")
 
@@ -86,7 +90,9 @@ class Field:
 
     @property
     def channels(self) -> tuple[int, ...]:
-        """What follows the height and the width in a picture's shape."""
+        """What follows the height and the width in a picture's shape, where that is known."""
+        if self.mode == BANDS:
+            return (self.shape or ())[2:]
         return (MODES[self.mode][1],) if self.mode else ()
 
     @property

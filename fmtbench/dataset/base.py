@@ -223,4 +223,4 @@ def _value(value: Any, field: Field | None) -> Any:
     if field is None or not isinstance(value, np.ndarray):
         return value
     tensor = torch.from_numpy(plain(value))
-    return tensor.permute(2, 0, 1) if field.kind == "image" else tensor
+    return tensor.permute(2, 0, 1) if field.mode else tensor

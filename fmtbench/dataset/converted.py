@@ -59,6 +59,9 @@ class ContainerDataset(StoredDataset):
 class ConvertedDataset(ContainerDataset):
     """What `convert` wrote, on a disk or in a bucket."""
 
+    # An earlier release may have stored a TIFF of several pages, to be read as its first.
+    _strict = False
+
     def __init__(
         self, place: Place, reader: str = "direct", options: Mapping[str, Any] = {}
     ) -> None:
@@ -84,7 +87,9 @@ class ConvertedDataset(ContainerDataset):
         if traits.block_bytes <= Traits.block_bytes:
             return traits
         # Few long blocks fit in a ring, but those of shuffled samples are each a mix already.
-        least = Traits.least_blocks if self.manifest.settings.get("keep_order", True) else 12
+        settings = self.manifest.settings
+        shuffled = not (settings.get("keep_order", True) or "appends" in settings)
+        least = 12 if shuffled else Traits.least_blocks
         files = offsets_of([part.count for part in self.manifest.parts])
         return replace(traits, least_blocks=least, files=files)
 

@@ -22,6 +22,7 @@ from fmtbench.images import codec, jpeg
 from fmtbench.sources.table import Table
 from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
+from fmtbench.storage.unpacked import as_given
 
 
 class StoredDataset(Dataset):
@@ -33,6 +34,7 @@ class StoredDataset(Dataset):
     notes: Sequence[str] = ()
     _reader: Reader
     _closings = 0
+    _strict = True
 
     @abstractmethod
     def _stored_bytes(self) -> float: ...
@@ -91,7 +93,7 @@ class StoredDataset(Dataset):
             if field.dense:
                 return codec.frame(column[row], field, framing, out)
             try:
-                return codec.decode(column[row], field, framing, fast, out)
+                return codec.decode(column[row], field, framing, fast, out, self._strict)
             except codec.DecodeError as error:
                 raise self._undecodable(field.name, indices[row], str(error)) from error
 
@@ -145,7 +147,7 @@ class FolderDataset(StoredDataset):
         """`place` has a copy of the table's files, to read in place of its own."""
         store = store_at(place or table.root)
         self.table = replace(table, root=store.folder or Path()) if place else table
-        self.path, self.reader = self.table.root, reader
+        self.path, self.reader = Path(as_given(str(self.table.root))), reader
         self.fields, self.classes = fields, table.classes
         self._reader = _FolderReader(table, store, direct=reader == "direct")
 
@@ -170,10 +172,10 @@ class FolderDataset(StoredDataset):
 
     def read(self, indices: Array) -> Columns:
         columns = super().read(indices)
-        if "mask" in self.table.kinds.values():
+        if "mask" in self.table.kinds.values() or self.table.keys[0].endswith(".npz"):
             for index, *values in zip(indices, *columns.values(), strict=True):
                 # A file that does not even open is reported by decoding, with the cause.
-                with suppress(OSError, ValueError):
+                with suppress(OSError, ValueError, codec.DecodeError):
                     self.table.check_masks(index, dict(zip(columns, values, strict=True)))
         return columns
 

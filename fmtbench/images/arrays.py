@@ -1,4 +1,4 @@
-"""Files whose numbers are kept as they are: TIFF of any bands and pages, NIfTI and .npz.
+"""Files whose numbers are kept as they are: TIFF of any bands and pages, NIfTI, .npy and .npz.
 
 Each reader gives a shape from the file's header, so that a size beyond the limit is refused before
 anything is decompressed.
@@ -11,6 +11,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, BinaryIO, NamedTuple
 
@@ -140,6 +141,31 @@ def array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     npy = np.lib.format
     first_version = npy.read_magic(stream) == (1, 0)
     return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(stream)
+
+
+def numbers_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    shape, fortran, dtype = array_header(stream)
+    require_numbers(dtype)
+    return shape, fortran, dtype
+
+
+@lru_cache(4096)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """numpy takes longer to parse a header than a photograph takes to crop."""
+    return numbers_header(io.BytesIO(header))
+
+
+def npy_view(data: bytes) -> Array:
+    """A view of a .npy file's bytes, where their order allows."""
+    width = 2 if data[6:7] == b"\x01" else 4
+    start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
+    shape, fortran, dtype = _parsed(bytes(data[:start]))
+    # np.load would allocate whatever the header claims before finding the file too short.
+    if math.prod(shape) * dtype.itemsize > len(data) - start:
+        raise ValueError("the file is truncated")
+    flat = np.frombuffer(data, dtype, math.prod(shape), start)
+    array = flat.reshape(shape, order="F" if fortran else "C")
+    return array.astype(dtype.newbyteorder("="), order="C", copy=not flat.flags.aligned)
 
 
 def npz_members(data: bytes) -> dict[str, Contents]:

@@ -1,11 +1,10 @@
 """From the bytes of a file to an array, and back. The type of a file comes from its content."""
 
 import io
-import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,7 +15,14 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
 from fmtbench.core.schema import BANDS, MODES, Field
 from fmtbench.images import arrays, jpeg, tiff
-from fmtbench.images.colour import bands_of, has_deep_colour, image_pixels, mask_ids, orientation_of, upright
+from fmtbench.images.colour import (
+    bands_of,
+    has_deep_colour,
+    image_pixels,
+    mask_ids,
+    orientation_of,
+    upright,
+)
 from fmtbench.images.geometry import View, fitted
 
 # Pillow opens more, but some of its plugins hand the file to other programs.
@@ -67,7 +73,7 @@ def _decode(
 ) -> Array:
     try:
         if is_array(data):
-            return adopt(_array_in(data), field, framing, out)
+            return adopt(arrays.npy_view(data), field, framing, out)
         data = bytes(data)
         if fast and field.mode in MODES and data.startswith(_JPEG):
             pixels = _decode_jpeg(data, field.mode, framing, out)
@@ -114,12 +120,19 @@ def _unchanged(data: bytes, field: Field) -> Array:
     return cast if cast is array or np.array_equal(cast, array, equal_nan=True) else array
 
 
+def portable(data: bytes, field: Field) -> bytes:
+    """A file as the encoding `original` keeps it: itself, or .npy if Pillow could not open it."""
+    if field.mode or not is_beyond_pillow(data):
+        return data
+    return encode(adopt(_unchanged(data, field), field), "raw")
+
+
 def layout_of(data: bytes, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """The shape and dtype of a file's numbers as they are, for the field of this name."""
     try:
         if data.startswith(arrays.TIFF) or arrays.is_container(data):
             return arrays.contents(data, name)[:2]
-        array = _array_in(data) if is_array(data) else bands_of(open_image(data))
+        array = arrays.npy_view(data) if is_array(data) else bands_of(open_image(data))
         return array.shape, array.dtype
     except UsageError:
         raise
@@ -232,40 +245,15 @@ def _header(file: BinaryIO) -> tuple[tuple[int, ...], str]:
     is_array = file.read(len(_NPY)) == _NPY
     file.seek(0)
     if is_array:
-        shape, _, dtype = _array_header(file)
+        shape, _, dtype = arrays.numbers_header(file)
         return shape, dtype.name
     image = Image.open(file, formats=FILE_TYPES)
     size = image.size if orientation_of(image) >= 5 else image.size[::-1]
     return size, "int32" if image.mode == "I" else "uint16" if "16" in image.mode else "uint8"
 
 
-def _array_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    shape, fortran, dtype = arrays.array_header(stream)
-    arrays.require_numbers(dtype)
-    return shape, fortran, dtype
-
-
-@lru_cache(4096)
-def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """numpy takes longer to parse a header than a photograph takes to crop."""
-    return _array_header(io.BytesIO(header))
-
-
-def _array_in(data: bytes) -> Array:
-    """A view of a .npy file's bytes, where their order allows."""
-    width = 2 if data[6:7] == b"\x01" else 4
-    start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
-    shape, fortran, dtype = _parsed(bytes(data[:start]))
-    # np.load would allocate whatever the header claims before finding the file too short.
-    if math.prod(shape) * dtype.itemsize > len(data) - start:
-        raise ValueError("the file is truncated")
-    flat = np.frombuffer(data, dtype, math.prod(shape), start)
-    array = flat.reshape(shape, order="F" if fortran else "C")
-    return array.astype(dtype.newbyteorder("="), order="C", copy=not flat.flags.aligned)
-
-
 def load_array(data: bytes) -> Array:
-    return _array_in(data).copy()
+    return arrays.npy_view(data).copy()
 
 
 def encode(value: Array, encoding: str, quality: int | None = None) -> bytes:

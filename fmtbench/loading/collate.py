@@ -41,7 +41,7 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
             _require_one_shape(name, column)
             column = stack(column, len(column))
         column = plain(column)
-        if fields[name].kind == "image":
+        if fields[name].mode:
             images = torch.from_numpy(column.transpose(0, 3, 1, 2))
             if not images.is_contiguous(memory_format=layout):
                 images = _lent(images.shape, images.dtype).copy_(images)

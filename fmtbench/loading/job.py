@@ -134,6 +134,7 @@ class Job:
             shape = field.shape if field.dense or self.decode_early else None
             if self.decode_early and self.resize and field.picture:
                 shape = (self.resize.target.height, self.resize.target.width, *field.channels)
+                shape = None if field.mode and not field.channels else shape
             if shape is not None:
                 layouts[name] = (shape, field.dtype)
         return layouts

@@ -11,6 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
+from fmtbench.core.schema import BANDS, Field
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes
 from fmtbench.dataset.converted import ContainerDataset
@@ -104,7 +105,7 @@ def write_sheet(dataset: StoredDataset, path: Path) -> None:
             row, column = divmod(place * len(pictures) + side, across)
             caption = name if side else printable(dataset.keys[index])[-22:]
             sheet.paste(
-                _tile(sample[name][0], caption),
+                _tile(_shown(sample[name][0], dataset.fields[name]), caption),
                 (column * width + _GAP // 2, row * height + _GAP // 2),
             )
     signature = PngInfo()
@@ -120,6 +121,19 @@ def _check_sheet_path(path: Path) -> None:
         raise UsageError(f"A contact sheet is a PNG file. Name it {path.with_suffix('.png').name}.")
     if path.exists() and b"Software\0fmtbench" not in path.read_bytes()[:200]:
         raise Error(f"{path} exists, and fmtbench did not write it. Choose another name.")
+
+
+def _shown(picture: Array, field: Field) -> Array:
+    """Of bands: all three, or else the middle one, stretched from the least value to the most."""
+    if field.mode != BANDS:
+        return picture
+    middle = picture[..., picture.shape[2] // 2]
+    if field.kind == "mask":
+        return middle
+    values = np.nan_to_num(
+        picture if picture.shape[2] == 3 else middle[..., None], posinf=0, neginf=0
+    )
+    return np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
 
 
 def _tile(picture: Array, caption: str) -> Image.Image:

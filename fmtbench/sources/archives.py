@@ -59,7 +59,11 @@ def located(path: Path) -> Path:
         return _packed_folder(path)
     for archive in () if os.path.lexists(path) else path.parents:
         inside = path.relative_to(archive)
-        if archive.name.lower().endswith(SUFFIXES) and archive.is_file() and ".." not in inside.parts:
+        if (
+            archive.name.lower().endswith(SUFFIXES)
+            and archive.is_file()
+            and ".." not in inside.parts
+        ):
             whole = unpacked(archive) / inside
             return whole if whole.exists() else _packed_folder(archive) / inside
     return path

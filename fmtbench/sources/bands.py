@@ -1,6 +1,7 @@
 """The fields of a source whose files hold more than ordinary pictures: bands, pages or volumes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -60,7 +61,9 @@ def unusual_fields(source: "Source", mode: str, resize: Resize | None) -> Fields
             if name in asked and kinds[name] == "array":
                 _require_channels_last(source, name, shapes)
             deep = kind == "image" or max(map(len, shapes)) == 3
-            shapes = {_sized(shape, resize) + ((*shape, 1)[2:3] if deep else ()) for shape in shapes}
+            shapes = {
+                _sized(shape, resize) + ((*shape, 1)[2:3] if deep else ()) for shape in shapes
+            }
             field = replace(field, kind=kind, mode=BANDS if deep else None, resize=resize)
         shape = shapes.pop() if len(shapes) == 1 and all(min(shapes)) else None
         fields[name] = replace(field, shape=shape)
@@ -149,9 +152,11 @@ def add_npz_members(table: "Table") -> None:
             table.paths = table.paths | {name: table.paths["image"]}
 
 
-def check_npz_members(source: "Source", index: int, sample: Sample) -> None:
-    """The fields came from one file, and another may have more arrays or fewer."""
-    data = sample.get("image")
+def check_arrays(source: "Source", index: int, sample: Sample) -> None:
+    """Whether a NIfTI or .npz file has the arrays that the first had, and a mask that fits it."""
+    data, mask = sample.get("image"), sample.get("mask")
+    if not (isinstance(data, bytes) and arrays.is_container(data)):
+        return
     if members := _members(data):
         own = {name for name, member in members.items() if _makes_a_field(name, member)}
         taken = {n for n, value in sample.items() if isinstance(value, bytes) and value == data}
@@ -159,4 +164,14 @@ def check_npz_members(source: "Source", index: int, sample: Sample) -> None:
             raise SourceError(
                 f"{source.where('image', index)} {'has' if name in own else 'lacks'} the array "
                 f"{name!r}, unlike the first file."
+            )
+    if isinstance(mask, bytes):
+        ours, theirs = codec.layout_of(mask, "mask")[0], codec.layout_of(data, "image")[0]
+        # Either may have channels, and a mask's TIFF has its pages last.
+        shorter, longer = sorted(
+            (Counter(n for n in s if n > 1) for s in (ours, theirs)), key=Counter.total
+        )
+        if not shorter <= longer:
+            raise SourceError(
+                f"{source.where('mask', index)} is {ours}, and its image is {theirs}."
             )

@@ -8,10 +8,11 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, StorageError, UsageError, require_choice
-from fmtbench.core.schema import MODES, Field, Fields, Resize
+from fmtbench.core.schema import EVERY_MODE, MODES, Field, Fields, Resize
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import size_of
 from fmtbench.images.geometry import fitted
+from fmtbench.sources.bands import check_arrays, unusual_fields
 
 PEEKED = 1024
 
@@ -32,6 +33,8 @@ class Source(ABC):
     portable = True
     # The colour mode to convert to, unless another is asked for.
     mode = "rgb"
+    # The fields that `sample` gives as H x W x C arrays of bands.
+    bands: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -49,10 +52,11 @@ class Source(ABC):
 
     def check_masks(self, index: int, sample: dict[str, Any]) -> None:
         """Resizing would hide a mask that belongs to another image, or lies on its side."""
+        check_arrays(self, index, sample)
         masks = [name for name, kind in self.kinds.items() if kind == "mask"]
         image = next((name for name, kind in self.kinds.items() if kind == "image"), None)
         for name in masks if image else ():
-            ours, theirs = (_size(sample[each or name]) for each in (name, image))
+            ours, theirs = (_size(sample[each], each) for each in (name, image or name))
             if ours != theirs:
                 raise SourceError(
                     f"{self.where(name, index)} is {ours}, and its image is {theirs}."
@@ -84,17 +88,20 @@ class Source(ABC):
 
 def fields_of(source: Source, mode: str, resize: Resize | None) -> Fields:
     """Fields as the source holds them. A shape here is a good guess: few samples were seen."""
-    require_choice("mode", mode, MODES)
+    require_choice("mode", mode, EVERY_MODE)
+    unusual = unusual_fields(source, mode, resize)
+    kinds = source.kinds.items()
+    fields = {name: unusual.get(name) or _field(source, name, k, mode, resize) for name, k in kinds}
     if resize is not None:
-        require_pictures(source, "resized")
-    return {name: _field(source, name, kind, mode, resize) for name, kind in source.kinds.items()}
+        require_pictures(source, fields, "resized")
+    return fields
 
 
-def require_pictures(source: Source, to_be: str) -> None:
-    if set(source.kinds.values()) == {"array"}:
+def require_pictures(source: Source, fields: Fields, to_be: str) -> None:
+    if not any(field.picture for field in fields.values()):
         raise UsageError(
             f"There are only arrays in {source.name}, and they cannot be {to_be}. Leave that "
-            "option out, or give images: files, Pillow images, or uint8 with 1 or 3 channels."
+            "option out, give images, or pass --mode bands to take H x W x C arrays as images."
         )
 
 
@@ -126,5 +133,6 @@ def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | Non
     return Field(name, kind, dtype, shape and (*shape, channels), encoding, mode, resize)
 
 
-def _size(picture: Any) -> str:
-    return "x".join(map(str, size_of(picture) if isinstance(picture, bytes) else picture.shape[:2]))
+def _size(picture: Any, name: str) -> str:
+    size = size_of(picture, name) if isinstance(picture, bytes) else picture.shape[:2]
+    return "x".join(map(str, size))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from itertools import chain, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, is_array, is_empty
+from fmtbench.sources.walk import CONTAINER_SUFFIXES, Walk, is_array, is_empty
 
 _SPLIT = re.compile(
     r"(train(ing|val)?|val(id|idation)?|dev|eval|test(ing)?)([_-]?(set|\d+))?", re.I
@@ -38,10 +39,27 @@ def splits_in(root: Path, exclude: Collection[Path] = ()) -> list[str]:
     return splits
 
 
+def _without_sidecars(
+    walk: Walk, loose: list[str], found: dict[str, Strings]
+) -> tuple[list[str], dict[str, Strings]]:
+    """NIfTI and .npz files among as many other samples are left out, and make no class."""
+
+    def is_sidecar(key: str) -> bool:
+        return key.lower().endswith(CONTAINER_SUFFIXES)
+
+    sidecars = [*filter(is_sidecar, chain(loose, *found.values()))]
+    if not 0 < 2 * len(sidecars) <= len(loose) + sum(map(len, found.values())):
+        return loose, found
+    walk.left_out.update(f"{os.path.splitext(key)[1].lower()} file" for key in sidecars)
+    kept = {name: Strings.of(filterfalse(is_sidecar, keys)) for name, keys in found.items()}
+    return [*filterfalse(is_sidecar, loose)], kept
+
+
 def scan_folder(root: Path, exclude: Collection[Path] = ()) -> Table:
     walk = Walk(Path(os.path.abspath(root)), exclude)
     loose, folders = walk.entries("")
     found = {name: Strings.of(walk.files(name)) for name in folders}
+    loose, found = _without_sidecars(walk, loose, found)
     filed = sum(map(len, found.values()))
     # An empty folder keeps its number, or every later class would shift.
     classes = [name for name in folders if filed and (found[name] or is_empty(walk.root / name))]

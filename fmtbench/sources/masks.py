@@ -13,7 +13,7 @@ from fmtbench.sources.walk import Walk
 
 
 def _stem(path: str) -> str:
-    return os.path.splitext(path)[0]
+    return os.path.splitext(path.removesuffix(".gz"))[0]
 
 
 def with_masks(table: Table, folder: Path) -> Table:

@@ -15,10 +15,11 @@ from PIL import Image
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, UsageError
 from fmtbench.core.samples import classes_of, is_map_style, label_is_mask, named
-from fmtbench.core.schema import MODES
+from fmtbench.core.schema import BANDS, MODES
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
+from fmtbench.sources.classes import positions
 from fmtbench.sources.roles import MASK_FIELDS, channel_axis
 
 _PEEKED = 16
@@ -26,6 +27,8 @@ _PEEKED = 16
 
 class ObjectSource(Source):
     thread_safe = False
+    # The number that each of the dataset's own classes gets, where that is another.
+    _numbers: Array | None = None
 
     def __init__(self, dataset: Any) -> None:
         self.name = f"the {type(dataset).__name__}"
@@ -48,7 +51,9 @@ class ObjectSource(Source):
         self.kinds = {name: kinds.get(name) or _kind(name, value) for name, value in first.items()}
         if label_is_mask(first) and self.kinds["image"] == "image" and np.ndim(first["label"]) == 2:
             self.kinds["label"] = "mask"
-        images = (_pixels(first[name]) for name, kind in self.kinds.items() if kind == "image")
+        self.bands = frozenset(n for n in kinds if getattr(declared[n], "mode", None) == BANDS)  # type: ignore[index]
+        plain = (n for n, kind in self.kinds.items() if kind == "image" and n not in self.bands)
+        images = (_pixels(first[name]) for name in plain)
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
@@ -57,6 +62,19 @@ class ObjectSource(Source):
     @property
     def forkable(self) -> bool:
         return bool(getattr(self._dataset, "forkable", True))
+
+    def number_by(self, classes: list[str]) -> None:
+        """`classes` hold all of its own. If it has none, they name its labels."""
+        self._numbers = positions(self.classes, classes) if self.classes else None
+        self.classes = classes
+
+    def _renumbered(self, sample: dict[str, Any]) -> dict[str, Any]:
+        if self._numbers is None or "label" not in sample:
+            return sample
+        label = np.asarray(sample["label"])
+        if label.ndim or not 0 <= label < len(self._numbers):
+            raise SourceError(f"{self.name} has the label {label}, which is none of its classes.")
+        return sample | {"label": self._numbers[int(label)].astype(label.dtype)}
 
     def _item(self, index: int) -> dict[str, Any]:
         try:
@@ -79,10 +97,12 @@ class ObjectSource(Source):
         item = self._item(index)
         if item.keys() != self.kinds.keys():
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
-        return {name: self._value(name, index, item[name]) for name in self.kinds}
+        return self._renumbered({name: self._value(name, index, item[name]) for name in self.kinds})
 
     def _value(self, name: str, index: int, value: Any) -> Array:
         try:
+            if name in self.bands:
+                return np.moveaxis(_array(value), 0, 2)
             if self.kinds[name] == "image":
                 return _pixels(value)
             is_mask = self.kinds[name] == "mask" and isinstance(value, Image.Image)

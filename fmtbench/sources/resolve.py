@@ -3,19 +3,22 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.strings import Strings
+from fmtbench.sources.archives import located
+from fmtbench.sources.bands import add_npz_members
 from fmtbench.sources.classes import Classes, class_names, renumbered, union
 from fmtbench.sources.folder import scan_folder, splits_in
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.masks import with_masks
 from fmtbench.sources.table import Table
 from fmtbench.sources.walk import Walk, named_as_file
+from fmtbench.storage.unpacked import as_given, named_as_given
 
 PathLike = str | os.PathLike[str]
 # For another tool's dataset: our name of each field, and theirs.
@@ -36,6 +39,19 @@ def tables_of(
     paths: Sequence[PathLike], options: SourceOptions, exclude: Collection[Path] = ()
 ) -> dict[str, Table]:
     """By the name of each split, or by "" where there are none. All share one class mapping."""
+    with named_as_given():
+        masks, root = (path and located(Path(path)) for path in (options.masks, options.root))
+        options = replace(options, masks=masks, root=root)
+        tables = _tables([located(Path(path)) for path in paths], options, exclude)
+    for table in tables.values():
+        table.name = as_given(table.name)
+        add_npz_members(table)
+    return tables
+
+
+def _tables(
+    paths: Sequence[PathLike], options: SourceOptions, exclude: Collection[Path]
+) -> dict[str, Table]:
     fixed = None if options.classes is None else class_names(options.classes, options.charset)
     exclude = [*exclude, *([Path(options.masks)] if options.masks else [])]
     sources = [_splits(Path(path), options, fixed, exclude) for path in paths]
@@ -123,10 +139,15 @@ def _merged(tables: Sequence[Table]) -> Table:
         )
         for name in first.paths
     }
+    keys = next(iter(paths.values()))
+    if (given := [as_given(str(t.root)) for t in tables]) != [str(t.root) for t in tables]:
+        # Keys start from the folder that holds the archives, wherever they were unpacked.
+        top = os.path.commonpath(given)
+        keys = Strings.of(os.path.relpath(as_given(os.path.join(root, key)), top) for key in keys)
     return Table(
         " and ".join(table.name for table in tables),
         root,
-        next(iter(paths.values())),
+        keys,
         first.kinds,
         paths,
         {name: np.concatenate([table.values[name] for table in tables]) for name in first.values},

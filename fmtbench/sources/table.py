@@ -16,6 +16,7 @@ from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
+from fmtbench.storage.unpacked import as_given
 
 
 @dataclass(eq=False)
@@ -49,7 +50,8 @@ class Table(Source):
         return name in self.paths
 
     def where(self, name: str, index: int) -> str:
-        return self.path(name, index) if name in self.paths else f"{self.keys[index]} ({name})"
+        in_file = name in self.paths
+        return as_given(self.path(name, index)) if in_file else f"{self.keys[index]} ({name})"
 
     def sample(self, index: int) -> dict[str, Any]:
         return {

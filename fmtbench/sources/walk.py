@@ -12,8 +12,9 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".bmp", ".dib"}
     | {".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"}
 )
-ARRAY_SUFFIX = ".npy"
-_SUFFIXES = (*IMAGE_SUFFIXES, ARRAY_SUFFIX)
+CONTAINER_SUFFIXES = (".npz", ".nii", ".nii.gz")
+ARRAY_SUFFIXES = (".npy", *CONTAINER_SUFFIXES)
+_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 _LITTER_PREFIXES = ("._", ".DS_Store", ".ipynb_checkpoints", ".fmtbench")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 
@@ -29,7 +30,7 @@ def is_empty(folder: Path) -> bool:
 
 
 def is_array(path: str) -> bool:
-    return path.lower().endswith(ARRAY_SUFFIX)
+    return path.lower().endswith(ARRAY_SUFFIXES)
 
 
 def named_as_file(name: str) -> bool:
@@ -69,7 +70,7 @@ class Walk:
     def _sort(self, entry: os.DirEntry[str]) -> str:
         """Whether it is a "file" to take, a "folder" to enter, or "" to leave."""
         suffix = os.path.splitext(entry.name)[1].lower()
-        named_as_sample = suffix in IMAGE_SUFFIXES or suffix == ARRAY_SUFFIX
+        named_as_sample = suffix in IMAGE_SUFFIXES or is_array(entry.name)
         linked = entry.is_symlink()
         if linked and not os.path.exists(entry.path):
             # One named as an image is a lost sample, which the conversion reports by name.

@@ -13,7 +13,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, Error, StorageError, UsageError
-from fmtbench.core.index import INDEX, IndexFile
+from fmtbench.core.index import IndexFile
 from fmtbench.core.manifest import MANIFEST, File, Manifest, damaged
 from fmtbench.core.urls import WRITABLE, Url
 from fmtbench.storage import engine
@@ -69,12 +69,13 @@ class Bucket(Store):
 
     def open_dataset(self) -> tuple[Manifest, IndexFile]:
         manifest, index, self.tags = engine.in_subprocess(self._fetch_metadata)
-        return manifest, IndexFile(self.name_of(INDEX), index)
+        return manifest, IndexFile(self.name_of(manifest.index.name), index)
 
     def _fetch_metadata(self) -> tuple[Manifest, bytes, dict[str, str | None]]:
-        manifest, index = self.manifest(), self.read(INDEX)
-        if File(INDEX, len(index), hashlib.sha256(index).hexdigest()) not in manifest.files:
-            raise damaged(self.name_of(INDEX), "it is not the manifest's, or is being replaced")
+        manifest = self.manifest()
+        index = self.read(name := manifest.index.name)
+        if File(name, len(index), hashlib.sha256(index).hexdigest()) != manifest.index:
+            raise damaged(self.name_of(name), "it is not the manifest's, or is being replaced")
         # A web server has no listing, so there each answer is checked instead.
         if self.place.scheme not in WRITABLE:
             return manifest, index, {}

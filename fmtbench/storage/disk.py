@@ -13,9 +13,10 @@ from typing import Any, BinaryIO
 
 import psutil
 
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError
-from fmtbench.core.index import INDEX, IndexFile
-from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, sha256_of
+from fmtbench.core.index import IndexFile
+from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under
 from fmtbench.storage.base import STREAM_BUFFER, R, Ranged, Store, T
 from fmtbench.storage.files import RangedFiles, check_size, read_whole
 
@@ -76,8 +77,9 @@ class Disk(Store):
         self.place = self.folder = folder.absolute()
         self._given = folder
         self._quiet_reads = self._blocks_read = 0
-        # Of the manifest when the dataset was opened: its size and time, and its digest.
-        self._opened: tuple[object, str] | None = None
+        # The manifest when the dataset was opened, and the latest with its size and time.
+        self._opened: Manifest | None = None
+        self._latest: tuple[object, Manifest] | None = None
 
     @cached_property
     def local(self) -> bool:
@@ -97,10 +99,11 @@ class Disk(Store):
         return Manifest.read(self.folder)
 
     def open_dataset(self) -> tuple[Manifest, IndexFile]:
-        manifest = self.manifest()
-        self._opened = self._status(), sha256_of(self.folder / MANIFEST)
+        self._latest = self._status(), (manifest := self.manifest())
+        self._opened = manifest
         self.each(lambda file: check_size(self.name_of(file.name), file.size), manifest.files)
-        return manifest, IndexFile(self.folder / INDEX)
+        index = self.folder / manifest.index.name
+        return manifest, _OpenIndex(index, disk=self, count=manifest.count)
 
     def _status(self) -> tuple[int, int] | None:
         with suppress(OSError):
@@ -112,10 +115,17 @@ class Disk(Store):
         return self._opened and self._status()
 
     def check_unreplaced(self) -> None:
-        if self._opened is None or self._status() == self._opened[0]:
-            return
-        if sha256_of(self.folder / MANIFEST) != self._opened[1]:
-            raise DatasetError(f"{self.folder} was replaced while it was open. Open it again.")
+        if self._opened is not None:
+            self.latest_manifest()
+
+    def latest_manifest(self) -> Manifest:
+        """Of the open dataset, which may have been appended to, and must not have been replaced."""
+        assert self._opened and self._latest
+        if (status := self._status()) != self._latest[0]:
+            if not (manifest := self.manifest()).grew_from(self._opened):
+                raise DatasetError(f"{self.folder} was replaced while it was open. Open it again.")
+            self._latest = status, manifest
+        return self._latest[1]
 
     def read(self, name: str) -> bytes:
         return read_whole(os.path.join(self.folder, name))
@@ -158,6 +168,22 @@ class Disk(Store):
         with ThreadPoolExecutor(threads, "fmtbench-open") as pool:
             done = list(pool.map(lambda share: [action(item) for item in share], shares))
         return [done[at % threads][at // threads] for at in range(len(items))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OpenIndex(IndexFile):
+    """Keys and labels are read when they are first wanted, and the file may be another by then."""
+
+    disk: Disk
+    count: int
+
+    def arrays(self, names: Sequence[str]) -> list[Array]:
+        latest = self.disk.latest_manifest()
+        arrays = IndexFile(self.disk.folder / latest.index.name).arrays(names)
+        if latest.count == self.count:
+            return arrays
+        ends = {"keys.text": None, "keys.offsets": self.count + 1}
+        return [a[: ends.get(name, self.count)] for name, a in zip(names, arrays, strict=True)]
 
 
 def _blocks_read() -> int:

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from fmtbench.core.errors import StorageError, cause
+from fmtbench.core.errors import Error, StorageError, cause
 from fmtbench.core.resources import cache_home
 from fmtbench.storage.archives import unpack
 
@@ -35,6 +35,16 @@ def _home() -> Path:
 def as_given(text: str) -> str:
     """`text` with each path in an unpacked copy spelled as a path in its archive."""
     return re.sub(re.escape(str(_home())) + "/[0-9a-f]{32}/files", "", text)
+
+
+@contextmanager
+def named_as_given() -> Iterator[None]:
+    """Applies `as_given` to the message of an error."""
+    try:
+        yield
+    except Error as error:
+        error.args = (as_given(str(error)),)
+        raise
 
 
 @contextmanager

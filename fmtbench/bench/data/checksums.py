@@ -11,7 +11,7 @@ from fmtbench.core.schema import Fields
 
 def checksums_of(batch: Mapping[str, Any], fields: Fields) -> Array:
     columns = [
-        (batch[name].permute(0, 2, 3, 1) if field.kind == "image" else batch[name]).cpu().numpy()
+        (batch[name].permute(0, 2, 3, 1) if field.mode else batch[name]).cpu().numpy()
         for name, field in fields.items()
     ]
     return np.array([checksum(*values) for values in zip(*columns, strict=True)], np.uint32)

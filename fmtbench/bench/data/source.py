@@ -22,7 +22,7 @@ from fmtbench.core.columns import Array, checksum
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
-from fmtbench.core.schema import Fields, Resize
+from fmtbench.core.schema import BANDS, Fields, Resize
 from fmtbench.core.strings import Strings
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
@@ -57,7 +57,7 @@ class SourceData:
 
     def _small_encoding(self) -> str | None:
         image = next((field for field in self.fields.values() if field.kind == "image"), None)
-        if image is None:
+        if image is None or image.mode == BANDS:
             return None
         lossy = False
         with suppress(OSError), open(self.whole.path(image.name, 0), "rb") as file:

@@ -22,7 +22,7 @@ class Writer(LmdbWriter):
     @staticmethod
     def check(fields: Fields) -> None:
         image, label = fields.get("image"), fields.get("label")
-        pixels = image and (image.kind, image.dtype) == ("image", "uint8")
+        pixels = image and image.mode in ("rgb", "gray")
         whole = label is None or (label.shape == () and np.dtype(label.dtype).kind in "iu")
         if not (pixels and whole and fields.keys() <= {"image", "label"}):
             raise UsageError(

@@ -17,6 +17,7 @@ from fmtbench.core.text import pattern_for
 from fmtbench.core.urls import Place, place_of
 from fmtbench.formats import load
 from fmtbench.formats.discovery.recognise import format_of, is_metadata, reading
+from fmtbench.sources.archives import is_packed_folder
 from fmtbench.sources.lines import at_line, read_lines
 from fmtbench.sources.resolve import PathLike
 from fmtbench.sources.walk import Walk, holds_an_image, is_litter, named_as_file
@@ -100,6 +101,8 @@ def _foreign_splits(paths: Sequence[PathLike], charset: str | None) -> dict[str,
 def _parts(path: Path, charset: str | None) -> list[Part]:
     if not os.path.lexists(path):
         return _of_pattern(str(path)) if re.search(r"[*?[{]", str(path)) else []
+    if is_packed_folder(path):
+        return []
     if part := format_of(path):
         return [part]
     return _of_folder(path) if path.is_dir() else _of_list(path, charset)
@@ -155,7 +158,8 @@ def _natural(path: Path) -> list[str]:
 
 def _of_folder(folder: Path) -> list[Part]:
     others, images = list[Path](), 0
-    for path in _entries(folder, set()):
+    # A .npz file may be a sample, or a mean or an index that lies beside shards.
+    for path in (path for path in _entries(folder, set()) if not path.endswith(".npz")):
         if named_as_file(path) or holds_an_image(path, os.path.splitext(path)[1].lower()):
             if (images := images + 1) == _ENOUGH_IMAGES:
                 return []

@@ -8,7 +8,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Any, BinaryIO, Self, cast
+from typing import Any, BinaryIO, cast
 
 import msgpack
 from webdataset import tenbin
@@ -25,11 +25,11 @@ from fmtbench.formats.scanning import (
 from fmtbench.formats.survey import Piece
 from fmtbench.formats.webdataset.read import with_webdataset
 from fmtbench.sources.walk import IMAGE_SUFFIXES, is_litter
+from fmtbench.storage.archives import StrictHeader
 
 # As the library has it, a key ends at the first dot of the file's own name.
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _MOST_UNZIPPED = 256 << 20
-_DAMAGED = "the header of a member is damaged"
 
 
 def _is_sample(name: str) -> bool:
@@ -75,38 +75,18 @@ def _named(members: Mapping[str, Any]) -> dict[str, Any]:
     return {renamed.get(suffix, suffix.lower()): value for suffix, value in members.items()}
 
 
-class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a damaged header for the end of the archive."""
-
-    # Not `frombuf`, which the later patch releases of Python no longer call.
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            kind = type(error).__name__
-            if kind == "EOFHeaderError":
-                raise
-            short = kind in ("EmptyHeaderError", "TruncatedHeaderError")
-            raise ValueError("it is truncated" if short else _DAMAGED) from None
-
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        # Records that only describe the next member are read whole.
-        if self.size < 0 or (not self.isreg() and self.size > 1 << 20):
-            raise ValueError(_DAMAGED)
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
 def _members(path: Path) -> Iterator[tuple[str, str, Piece]]:
     compressed = is_gzip(path)
     with (
         open_stream(path, compressed) as file,
-        tarfile.TarFile(fileobj=file, tarinfo=_StrictHeader) as archive,
+        tarfile.TarFile(fileobj=file, tarinfo=StrictHeader) as archive,
     ):
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
             if member.size < 0 or member.issparse():
                 raise ValueError(f"its member {member.name} is sparse or damaged")
+            if (member.islnk() or member.issym()) and _is_sample(member.name):
+                raise ValueError(f"its member {member.name} is a link, which WebDataset would drop")
             if member.isreg() and _is_sample(member.name):
                 key, suffix = cast(re.Match[str], _MEMBER.fullmatch(member.name)).groups()
                 data = read_exactly(cast(BinaryIO, archive.extractfile(member)), member.size)

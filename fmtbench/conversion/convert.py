@@ -63,7 +63,8 @@ def convert(
 
     `source` is an image folder, a list file, a list of those, a converted dataset, another
     tool's dataset, or any map-style dataset of arrays and numbers. `out` is a folder or a bucket's
-    URL. docs/converting.md describes the other arguments.
+    URL. A zip or a tar may stand for a folder. `append` adds the samples that `out` lacks, in the
+    formats and with the settings that it has. docs/converting.md describes the other arguments.
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))

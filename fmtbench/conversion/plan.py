@@ -93,9 +93,9 @@ class Plan:
             raise UsageError(
                 f"{source.name} has {len(source):,} samples: too few for that many shards."
             )
-        if settings.encoding in ("jpeg", "png"):
-            require_pictures(source, f"stored as {settings.encoding}")
         found = fields_of(source, settings.mode, settings.resize)
+        if settings.encoding in ("jpeg", "png"):
+            require_pictures(source, found, f"stored as {settings.encoding}")
         staged = staging.folder / f"split-{split}"
         return cls(source, settings, split, staged, staging.out / split, staging.uploads, found)
 
@@ -121,7 +121,8 @@ class Plan:
         if len(sizes) < len(loose):
             for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
                 with suppress(BadSampleError):
-                    values = prepare(self.source, int(index), self.found, loose).values
+                    quality = self.settings.quality
+                    values = prepare(self.source, int(index), self.found, loose, quality).values
                     for name in (n for n, each in self.stored.items() if not each.dense):
                         sizes.setdefault(name, []).append(len(values[name]))
         return [float(np.mean(each)) for each in sizes.values()]

@@ -126,11 +126,13 @@ class Shard:
     def _prepare_all(self, progress: Callable[[int], None]) -> Iterator[Prepared | BadSampleError]:
         def attempt(index: int) -> Prepared | BadSampleError:
             try:
-                return prepare(self.source, index, self.plan.found, self.stored)
+                quality = self.plan.settings.quality
+                return prepare(self.source, index, self.plan.found, self.stored, quality)
             except BadSampleError as error:
                 return error
             except ShapeVariesError as error:
-                raise ShapeVariesError(error.args[0], self.plan.split) from None
+                key = self.source.keys[index]
+                raise ShapeVariesError(error.args[0], self.plan.split, key) from None
 
         count, step = len(self.source), 8 * self.threads
         with ThreadPoolExecutor(self.threads) as pool:

@@ -13,6 +13,9 @@ ENCODINGS = ("raw", "original", "jpeg", "png")
 FITS = ("stretch", "crop", "pad", "shorter")
 # The dtype and the number of channels that each colour mode delivers.
 MODES = {"rgb": ("uint8", 3), "gray": ("uint8", 1), "gray16": ("uint16", 1)}
+# The mode of a picture whose channels and dtype are its file's own, whatever those are.
+BANDS = "bands"
+EVERY_MODE = (*MODES, BANDS)
 MAX_SIDE = 13_000
 # The kinds of field whose values each have a length of their own, with their dtypes.
 LISTED = {"text": "str", "boxes": "float32", "labels": "int64"}
@@ -62,7 +65,8 @@ class Field:
         dtype: Of the decoded value, by numpy's name. That of text is "str".
         shape: Of the decoded value, H x W x C for an image, or None where samples differ.
         encoding: How it is stored: "raw", "original", "jpeg" or "png".
-        mode: The colour mode that an image is brought to when it is decoded.
+        mode: The colour mode that an image is brought to when it is decoded. A picture that has
+            one is delivered channels first. A mask has one if it has several pages.
         resize: The size that a picture is brought to when it is decoded.
     """
 
@@ -84,7 +88,7 @@ class Field:
         require_choice("kind of field", self.kind, ("image", "mask", "array", *LISTED))
         require_choice("encoding", self.encoding, ENCODINGS)
         if self.kind == "image":
-            require_choice("mode", self.mode, MODES)
+            require_choice("mode", self.mode, EVERY_MODE)
         if self.listed:
             if (self.dtype, self.shape, self.encoding) != (LISTED[self.kind], None, "raw"):
                 raise UsageError(f"The field {self.name!r} is not laid out as {self.kind}.")
@@ -102,7 +106,9 @@ class Field:
 
     @property
     def channels(self) -> tuple[int, ...]:
-        """What follows the height and the width in a picture's shape."""
+        """What follows the height and the width in a picture's shape, where that is known."""
+        if self.mode == BANDS:
+            return (self.shape or ())[2:]
         return (MODES[self.mode][1],) if self.mode else ()
 
     @property

@@ -22,6 +22,7 @@ from fmtbench.sources.boxes import UNSTATED, Boxes
 from fmtbench.sources.lines import text_of
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
+from fmtbench.storage.unpacked import as_given
 
 
 @dataclass(eq=False)
@@ -64,7 +65,8 @@ class Table(Source):
         return name in self.paths
 
     def where(self, name: str, index: int) -> str:
-        return self.path(name, index) if name in self.paths else f"{self.keys[index]} ({name})"
+        in_file = name in self.paths
+        return as_given(self.path(name, index)) if in_file else f"{self.keys[index]} ({name})"
 
     def require_sound(self) -> None:
         if found := [*filter(None, self.problems or ())]:

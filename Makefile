@@ -16,7 +16,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/fmtbench run
+	$(BIN)/fmtbench run --transform train
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --dist worksteal
@@ -28,8 +28,8 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmark: setup .venvs/frameworks/installed
-	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_drop_in.py; status=$$?; \
-	.venvs/frameworks/bin/pytest benchmarks/test_drop_in.py --timeout 0 && exit $$status
+	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_drop_in.py --ignore benchmarks/test_advice.py; status=$$?; \
+	.venvs/frameworks/bin/pytest benchmarks/test_drop_in.py benchmarks/test_advice.py --timeout 0 && exit $$status
 
 fuzz: setup
 	$(BIN)/pip install --quiet atheris

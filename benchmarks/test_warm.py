@@ -8,7 +8,7 @@ import torch
 from workloads import bare_gather, converted, epoch_rate, source
 
 import fmtbench
-from fmtbench.bench.trial.loaders import BaselineLoader
+from fmtbench.bench.trial.baselines import BaselineLoader
 from fmtbench.core.resources import usable_cores
 from fmtbench.formats import EVERY_FORMAT
 from fmtbench.storage import pagecache

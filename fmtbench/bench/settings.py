@@ -2,15 +2,23 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fmtbench.conversion.settings import check_protocol
+from fmtbench.conversion.settings import check_protocol, check_quality
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ENCODINGS, FITS, MODES, Resize
+from fmtbench.core.text import names_in
 from fmtbench.formats import EVERY_FORMAT, FOLDER, FORMATS, READERS
 
 BATCH_SIZE = 128
+# A trial is whole rounds of batches, and under a transform larger ones would take too long.
+TRANSFORM_BATCH_SIZE = 32
+# In dB. docs/choosing.md relates it to a classifier's answers.
+MIN_PSNR = 30.0
+ORIGINAL = "original"
+# The reader of the case that times the user's own loader.
+YOURS = "yours"
 # MLPerf Storage's pass mark for an accelerator's utilisation.
 BUSY_ENOUGH = 0.9
 MOST_CLIENTS = 4096
@@ -50,8 +58,10 @@ class RunSettings:
     shuffles: tuple[str, ...] = ()
     page_caches: tuple[str, ...] = ("cold",)
     caches: tuple[str, ...] = (NO_CACHE,)
+    # One size, or several with commas between them.
     size: str | None = None
-    fit: str = "stretch"
+    # None keeps an image's shape under a transform, and otherwise stretches it.
+    fit: str | None = None
     mode: str = "rgb"
     encodings: tuple[str, ...] = ()
     batch_size: int | None = None
@@ -65,6 +75,14 @@ class RunSettings:
     # How many read at the same time, each its own share.
     clients: tuple[int, ...] = (1,)
     pickle_protocol: int | None = None
+    # As the flags give them.
+    transform: str | None = None
+    baseline: str | None = None
+    step: str | None = None
+    qualities: tuple[int, ...] = ()
+    min_psnr: float | None = None
+    # Whether trials go where the decision is open, and not `repeats` of them to every case.
+    adaptive: bool = False
 
     def __post_init__(self) -> None:
         for what, values, choices in (
@@ -74,7 +92,7 @@ class RunSettings:
             ("page cache state", self.page_caches, ("cold", "warm")),
             ("encoding", self.encodings, ENCODINGS),
             ("cache", [name.partition(":")[0] for name in self.caches], CACHES),
-            ("fit", (self.fit,), FITS),
+            ("fit", (self.fitting,), FITS),
             ("mode", (self.mode,), MODES),
         ):
             for value in values:
@@ -96,7 +114,44 @@ class RunSettings:
         require_seconds(self.seconds)
         if 0 in (self.step_time, self.budget):
             raise UsageError("--step-time and --budget must be above 0.")
-        if self.size is not None:
-            Resize.of(self.size, self.fit)
-        if self.fit == "shorter":
-            raise UsageError("--fit shorter leaves images of several sizes, which do not batch.")
+        if self.step and self.step_time:
+            raise UsageError("--step-time stands in for --step. Give one of the two.")
+        for quality in self.qualities:
+            check_quality(quality, self.encodings or ("jpeg",))
+        if not 0 <= (self.min_psnr or 0) < math.inf:
+            raise UsageError(f"--min-psnr is in dB, from 0, and not {self.min_psnr}.")
+        for size in filter(None, self.sizes):
+            Resize.of(size, self.fitting)
+
+    @property
+    def sizes(self) -> tuple[str | None, ...]:
+        """None is the original size."""
+        names = () if self.size is None else names_in(self.size) or (self.size,)
+        return tuple(None if name == ORIGINAL else name for name in names)
+
+    @property
+    def fitting(self) -> str:
+        one_side = all(size.isdigit() for size in filter(None, self.sizes))
+        return self.fit or ("shorter" if self.transform and one_side else "stretch")
+
+    def settled(self, sizes_differ: bool) -> "RunSettings":
+        """With `train` where images would otherwise not batch, or cases not deliver alike."""
+        uneven = self.fit == "shorter" if any(self.sizes) else sizes_differ
+        default = "train" if uneven or len(self.sizes) > 1 else None
+        settings = replace(self, transform=default if self.transform is None else self.transform)
+        # Whoever names the one size to store has accepted what it loses.
+        named = len(self.sizes) == 1 and any(self.sizes) and len(self.qualities) < 2
+        usual = MIN_PSNR if settings.transform and not named else 0.0
+        least = usual if self.min_psnr is None else self.min_psnr
+        return replace(settings, fit=settings.fitting, min_psnr=least)
+
+    @property
+    def usual_batch_size(self) -> int:
+        # A step time is for a batch, and has always meant one of the full size.
+        small = self.transform and not self.step_time
+        return self.batch_size or (TRANSFORM_BATCH_SIZE if small else BATCH_SIZE)
+
+    @property
+    def delivered_size(self) -> str | None:
+        """Without a transform, every case brings images to this one size."""
+        return None if self.transform else next(iter(self.sizes), None)

@@ -42,7 +42,7 @@ def _root(
 
     \b
     Example:
-      fmtbench run photos --size 64
+      fmtbench run photos --transform train
     """
 
 

@@ -44,4 +44,4 @@ def whole_numbers(flag: str, texts: list[str]) -> tuple[int, ...]:
     try:
         return tuple(dict.fromkeys(int(text) for text in names_in(texts)))
     except ValueError:
-        raise UsageError(f"{flag} takes whole numbers, as in {flag} 1,4.") from None
+        raise UsageError(f"{flag} takes whole numbers, with commas between them.") from None

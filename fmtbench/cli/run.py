@@ -19,6 +19,22 @@ def run(
         str | None,
         Argument(help="A folder, a list file, or a dataset in any format. Default: a sample."),
     ] = None,
+    transform: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="train[:224], eval[:224], or yours as FILE.py:NAME or MODULE:NAME. Default: "
+            "train for images of several sizes with no --size, else none.",
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="A function from a folder to the loader you use now."),
+    ] = None,
+    step: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="Your training step: a function of a batch."),
+    ] = None,
     storage: Annotated[
         list[str] | None,
         Option(
@@ -40,8 +56,25 @@ def run(
         Listed,
         listed("Across epochs, of none, ram, disk, preload; ram:65% limits it. Default: none."),
     ] = None,
-    size: options.Size = None,
-    fit: options.Fit = "stretch",
+    size: Annotated[
+        Listed,
+        listed(
+            "Sizes to store, as in 160,256,original. Default under a transform: 8/7 of its crop, "
+            "and original. With no transform, one size to resize to: 64 or HxW."
+        ),
+    ] = None,
+    fit: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="stretch, crop, pad or shorter. Default: shorter under a transform, else stretch.",
+        ),
+    ] = None,
+    quality: Annotated[Listed, listed("JPEG qualities, as in 75,90. Default: 90.")] = None,
+    min_psnr: Annotated[
+        float | None,
+        Option(metavar="DB", help="The least fidelity to advise. Default: 30 under a transform."),
+    ] = None,
     mode: options.Mode = None,
     classes: options.Classes = None,
     columns: options.Columns = None,
@@ -51,16 +84,20 @@ def run(
     fields: options.Fields = None,
     pickle_protocol: options.PickleProtocol = None,
     encoding: Annotated[
-        Listed, listed("Of raw, original, jpeg, png. Default: raw with --size, else original.")
+        Listed, listed("Of raw, original, jpeg, png. Default: the usual two or three.")
     ] = None,
     clients: Annotated[
         Listed, listed("How many read at once, as in 1,2,4. Default: 1, or torchrun's ranks.")
     ] = None,
-    batch_size: Annotated[int | None, Option(help="Default: 128, or less for little data.")] = None,
-    repeats: Annotated[int, Option(help="Trials of each case.")] = 3,
+    batch_size: Annotated[
+        int | None, Option(help="Default: 128, 32 under a transform, or that of --baseline.")
+    ] = None,
+    repeats: Annotated[
+        int | None, Option(help="Trials of each case. Default: 1, and up to 5 of the leaders.")
+    ] = None,
     seconds: Annotated[
         float | None,
-        Option(help="The length that a trial aims for. Default: 1, or 0.5 with no SOURCE."),
+        Option(help="The length that a trial aims for. Default: 1, or 0.5 for a bare run."),
     ] = None,
     limit: Annotated[
         int | None, Option(help="Measure this many samples. Default: up to 40,000 or 2 GB.")
@@ -79,11 +116,11 @@ def run(
     resume: Annotated[bool, Option("--resume", help="Finish the run in --out.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List cases, time and disk space.")] = False,
 ) -> None:
-    """Measure each format on each storage, and report what to use.
+    """Measure your job in each format on each storage, and report what to use.
 
     \b
     Example:
-      fmtbench run photos --size 64 --storage ssd --storage nas=/mnt/nas
+      fmtbench run photos --transform train --storage ssd --storage nas=/mnt/nas
     """
     from fmtbench.bench.settings import SAMPLE_SECONDS, SECONDS, RunSettings
 
@@ -106,19 +143,27 @@ def run(
         shuffles=names_in(shuffle or ()),
         page_caches=names_in(page_cache or default.page_caches),
         caches=names_in(cache or default.caches),
-        size=size,
+        size=",".join(size) if size else None,
         fit=fit,
         mode=mode or default.mode,
         encodings=names_in(encoding or ()),
         batch_size=batch_size,
-        repeats=repeats,
-        seconds=(SECONDS if source else SAMPLE_SECONDS) if seconds is None else seconds,
+        repeats=default.repeats if repeats is None else repeats,
+        adaptive=repeats is None,
+        seconds=(SECONDS if source or transform else SAMPLE_SECONDS)
+        if seconds is None
+        else seconds,
         limit=limit,
         device=device,
         step_time=None if step_time is None else parse_seconds(step_time),
         budget=None if budget is None else parse_seconds(budget),
         clients=whole_numbers("--clients", clients) if clients else default.clients,
         pickle_protocol=pickle_protocol,
+        transform=transform,
+        baseline=baseline,
+        step=step,
+        qualities=whole_numbers("--quality", quality or []),
+        min_psnr=min_psnr,
     )
     from fmtbench.cli.running import carry_out
 

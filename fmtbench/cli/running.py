@@ -52,7 +52,7 @@ def _lead(
         print(_estimate(job))
         return
     made = not out.exists()
-    files.claim(out, [RESULTS, *files.REPORTS])
+    files.claim(out, [RESULTS, files.ADVICE, *files.REPORTS])
     if (out / RESULTS).exists() and not (overwrite or resume):
         raise Error(
             f"{out / RESULTS} already exists. Pass --resume or --overwrite, or give another --out."

@@ -21,13 +21,19 @@ _MARKERS = "osD^vPX"
 _WIDTH_INCHES = 5.2
 
 
-def bars(labels: Sequence[str], series: Mapping[str, Sequence[Estimate | None]], unit: str) -> str:
-    """Horizontal bars from zero, with their intervals, in a cluster for each label."""
-    figure, axes = _canvas(0.9 + len(labels) * (0.12 + 0.2 * len(series)), unit)
+def bars(
+    labels: Sequence[str],
+    series: Mapping[str, Sequence[Estimate | None]],
+    unit: str,
+    one_each: bool = False,
+) -> str:
+    """Horizontal bars from zero, with their intervals: a cluster for each label, or one each."""
+    clustered = 1 if one_each else len(series)
+    figure, axes = _canvas(0.9 + len(labels) * (0.12 + 0.2 * clustered), unit)
     top = max(each.median for values in series.values() for each in values if each)
-    thickness = 0.82 / len(series)
+    thickness = 0.82 / clustered
     for number, (name, values) in enumerate(series.items()):
-        shift = (number - (len(series) - 1) / 2) * thickness
+        shift = (number % clustered - (clustered - 1) / 2) * thickness
         drawn = [(row + shift, value) for row, value in enumerate(values) if value]
         places, lengths = [place for place, _ in drawn], [value.median for _, value in drawn]
         axes.barh(places, lengths, thickness, color=COLOURS[number % len(COLOURS)], label=name)

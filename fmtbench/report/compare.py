@@ -20,6 +20,7 @@ def _circumstances(results: Results) -> dict[str, Any]:
     data = results.data
     return {
         "data": (data.count, data.shape, round(results.copies[0].sample_bytes)),
+        "transform": results.job.transform,
         "batch size": data.batch_size,
         "ring": data.ring_samples,
         "trial length": results.settings["seconds"],
@@ -30,7 +31,7 @@ def _circumstances(results: Results) -> dict[str, Any]:
 
 
 def regressions(runs: Mapping[str, Results]) -> list[str]:
-    """Cases of the first run that a later one failed, or ran slower than a tie."""
+    """Cases of the first run that a later one failed, or ran slower beyond doubt."""
     first, *later = runs
     before, found = _rows(runs[first]), []
     for name in later:
@@ -39,7 +40,7 @@ def regressions(runs: Mapping[str, Results]) -> list[str]:
             if old is None or not old.ok:
                 continue
             if not row.ok or (
-                row.fresh.median < old.fresh.median and not row.fresh.ties_with(old.fresh)
+                row.fresh.median < old.fresh.median and row.fresh.differs_from(old.fresh)
             ):
                 found.append(f"{name}: {', '.join(key[:-1])}, reuse {key[-1]}")
     return found

@@ -31,6 +31,8 @@ from fmtbench.report.document import (
     Text,
     number,
 )
+from fmtbench.report.options import options, transform_steps, worst_crops
+from fmtbench.report.recipe import recipes
 from fmtbench.report.wording import (
     CASE_COLUMNS,
     READERS,
@@ -39,19 +41,25 @@ from fmtbench.report.wording import (
     data_line,
     gain,
     group_name,
+    interval,
     no_figure,
     rate,
     storage_name,
+    variant_name,
 )
 
 
 def report_of(results: Results) -> Document:
     every = groups_of(results)
-    groups = [group for group in every if any(row.ok for row in group.rows)]
+    groups = [group for group in every if any(row.ok for row in group.rows + group.extras)]
     sections = [
         decision(results),
-        _speeds(groups),
+        recipes(results),
         _failures(results),
+        options(results),
+        worst_crops(results),
+        transform_steps(results),
+        _speeds(groups),
         clients(results),
         explanation.accelerator(results),
         explanation.gains(groups),
@@ -83,16 +91,18 @@ def _speeds(groups: list[Group]) -> Section:
             if way[1] == 1
         }
         parts.append(Heading(group_name(group)))
-        if any(map(any, series.values())):
+        if group.rows and any(map(any, series.values())):
             draw = partial(charts.bars, [*table], series, "fresh samples a second")
             parts.append(Chart(f"Samples a second on {group_name(group)}", draw))
         parts.append(Table(["format", *header], cells))
     if parts:
         key = (
             "Samples delivered a second, as medians, and against the baseline in brackets. With "
-            "reuse N, only one in N is fresh."
+            "reuse N, only one in N is fresh. 'Unclear' means too few trials to tell."
         )
-        flags = {flag for group in groups for row in group.rows for flag in row.flags}
+        flags = {
+            flag for group in groups for row in group.rows + group.extras for flag in row.flags
+        }
         marked = f" A * marks a flagged case ({', '.join(sorted(flags))})." if flags else ""
         parts.append(Text(key + marked, "small"))
     return Section("Speed", parts, brief=True)
@@ -107,7 +117,9 @@ def _speed(row: Row | None, group: Group) -> Number:
         return no_figure(row)
     text = rate(row.delivered.median) + "*" * bool(row.flags)
     if row.case.reuse == 1 and group.baseline:
-        text += " (base)" if row.is_baseline else f" ({gain(row.fresh, group.baseline.fresh)})"
+        text += (
+            " (base)" if row is group.baseline else f" ({gain(row.fresh, group.baseline.fresh)})"
+        )
     return Number(row.delivered.median, text)
 
 
@@ -150,7 +162,7 @@ def _reuse(groups: list[Group]) -> Section:
 def _sizes(results: Results) -> Section:
     cells: list[list[Cell]] = [
         [
-            f"{copy.format} {copy.encoding}",
+            f"{copy.format} {variant_name(copy.variant)}",
             number(copy.bytes_on_disk, show_bytes),
             number(copy.bytes_on_disk / (copy.sample_bytes * results.data.count) - 1, "{:.0%}"),
             number(copy.conversion_seconds, show_seconds),
@@ -174,12 +186,12 @@ def _cases(results: Results) -> Section:
 def _case_cells(row: Row) -> dict[str, Cell]:
     case, fresh, trial, figures = row.case, row.fresh, row.case.trials[0], row.figures
     options = "".join(f", {name}={value}" for name, value in case.options.items())
-    interval = f"{rate(fresh.low)} to {rate(fresh.high)}" if fresh.count > 1 else "-"
     return {
         **dict(zip(CASE_COLUMNS, case_names(row), strict=True)),
         "reuse": number(case.reuse),
         "fresh/s": number(fresh.median, rate),
-        "95% interval": Number(fresh.low, interval),
+        "95% interval": interval(fresh),
+        "trials": number(fresh.count),
         "delivered/s": number(row.delivered.median, rate),
         "MB/s": number(figures["storage_mb_per_s"], "{:,.1f}"),
         "read/wanted": number(figures["read_amplification"], "{:.2f}"),
@@ -211,18 +223,27 @@ def _method(results: Results) -> Section:
         ["device", machine["device"]],
         ["versions", ", ".join(f"{name} {each}" for name, each in results.versions.items())],
     ]  # fmt: skip
+    trials = f"Each case has {counted(settings['repeats'], 'trial')}"
+    if settings.get("adaptive"):
+        trials = "Each case has one trial, and those that the advice turns on have more"
+    checked, baseline = "the content of some batches", "The baseline is"
+    if results.job.baseline:
+        baseline = "The baseline is your loader, whose samples are only counted. Beside it are"
+    if results.job.transform:
+        trials = f"Every case runs the transform, and delivers its result. {trials}"
+        checked = "the labels of some batches"
     texts = [
-        f"Each case has {counted(settings['repeats'], 'trial')}, interleaved with the rest, each "
+        f"{trials}. Trials are interleaved, each "
         f"in a fresh process. A trial times whole epochs, cut to about {settings['seconds']:g} s, "
         "from idle workers to the last batch on the device. A cold trial is one epoch, after "
         "eviction or on a new mount, and is checked to have been cold. Caches inside a file "
         "server, a drive or a hypervisor are out of reach.",
-        "The baseline is the folder's files, decoded by Pillow under torch's DataLoader. Library "
+        f"{baseline} the folder's files, decoded by Pillow under torch's DataLoader. Library "
         "readers use the format's own library and Pillow, with the best workers and options of a "
         "short search. Direct readers use the Loader's defaults, but do not read ahead, so that "
         "their figures hold for data that is larger than memory. Loose files are always shuffled "
         f"globally. Block shuffle and reuse mix within {results.data.ring_samples:,} samples.",
         "Every sample of every reader was checked once. In each trial, the number of times that "
-        "each sample came and the content of some batches were checked, outside the timed part.",
+        f"each sample came and {checked} were checked, outside the timed part.",
     ]
     return Section("Method", [*map(Text, texts), Table(["what", "was"], facts)])

@@ -1,197 +1,191 @@
-"""The part of a report that says what to use."""
+"""The first screen of a report: what to do, the gain, the cost, and why."""
 
-import math
-import os
-import shlex
-
-from fmtbench.bench.results.advice import Advice, advise
+from fmtbench.bench.results.advice import (
+    WORTH_A_LOSS,
+    WORTH_CHANGING,
+    Advice,
+    advise,
+    feeding,
+    payback_epochs,
+)
 from fmtbench.bench.results.ceilings import ceilings_of
-from fmtbench.bench.results.file import Results, Utilisation
-from fmtbench.bench.settings import BUSY_ENOUGH
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.summary import Row
+from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import with_option
-from fmtbench.report.document import Code, Heading, Part, Section, Text
-from fmtbench.report.wording import copy_name, rate, storage_name, times
+from fmtbench.formats import FOLDER
+from fmtbench.report.document import Card, Part, Section, Text
+from fmtbench.report.wording import rate, storage_name, times
+
+_ENCODINGS = {
+    "raw": "raw pixels",
+    "original": "the files as they are",
+    "png": "PNG",
+    "jpeg": "JPEG",
+}
+_LIMITS = {
+    "bandwidth": "the storage's bandwidth",
+    "requests": "the requests a second that the storage allows",
+    "latency": "the wait for each request to the storage",
+    "decoding": "decoding the images",
+    "device copy": "the copy to the device",
+    "CPU": "the CPU",
+    "waiting": "the hand-over of batches",
+}
 
 
 def decision(results: Results) -> Section:
     parts: list[Part] = []
     for advice in advise(results):
-        parts += [Heading(storage_name(advice.storage)), Text(_verdict(advice), "lead")]
-        paragraphs = (
-            (_why(advice, results), _ties(advice), _doubts(advice)),
-            (_encoding(advice), _shuffle(advice)),
-            (_cost(advice, results), _reuse(advice), _utilisation(advice, results)),
-        )
-        parts += [Text(" ".join(filter(None, each))) for each in paragraphs if any(each)]
-        if command := convert_command(advice, results):
-            parts.append(Code("sh", command))
-        parts.append(Code("python", python_lines(advice, results)))
+        facts = {
+            "Gain": _gain(advice),
+            "Step": _step(advice, results),
+            "Cost": _cost(advice, results),
+            "Why": _why(advice, results),
+            "Limit": _limit(advice.choice, results) if advice.choice is advice.best else "",
+            "Doubt": _doubts(advice),
+        }
+        given = [(name, text) for name, text in facts.items() if text]
+        parts.append(Card(storage_name(advice.storage), _verdict(advice), given))
     return Section("What to use", parts or [Text("No case could be measured.")], brief=True)
 
 
 def _verdict(advice: Advice) -> str:
-    choice, baseline, case = advice.choice, advice.baseline, advice.choice.case
-    what = f"Use {case.format} ({case.encoding})" if advice.converts else "Keep the plain folder"
-    if not advice.converts and advice.compared_formats:
-        what = "Do not convert. Read the folder"
-    speed = f"{rate(choice.fresh.median)} samples/s {case.page_cache}"
-    speed += f" from {case.clients} clients in all" if case.clients > 1 else ""
-    if baseline and baseline is not choice:
-        ratio = times(choice.fresh.median / baseline.fresh.median)
-        tie = choice.fresh.ties_with(baseline.fresh)
-        speed += f", {'a tie with' if tie else ratio} the plain folder under DataLoader"
-    return f"{what} with the {case.reader} reader and {case.shuffle} shuffle: {speed}."
-
-
-def _why(advice: Advice, results: Results) -> str:
-    trial = advice.choice.case.trials[0]
-    workers = f"{trial.workers} {trial.executor} workers" if trial.workers else "no workers"
-    return f"With {workers}, its bottleneck is {ceilings_of(advice.choice, results).bottleneck}."
-
-
-def _encoding(advice: Advice) -> str:
-    other, text = advice.other_encoding, ""
-    if other is not None and advice.converts:
-        text = f"Stored as {other.case.encoding}, the best is {rate(other.fresh.median)} samples/s."
-    lossy = advice.choice.case.encoding == "jpeg"
-    return f"{text} JPEG changes the pixels slightly.".strip() if lossy else text
-
-
-def _shuffle(advice: Advice) -> str:
-    choice, sentences = advice.choice, []
-    if choice.case.shuffle == "block" and advice.converts and choice.neighbours is not None:
-        share = choice.figures["class_diversity"]
-        classes = f"gave {share:.0%} of a true shuffle's classes in a batch and " if share else ""
-        sentences.append(
-            f"Block shuffle {classes}kept {choice.neighbours:.0%} of stored neighbours together."
+    case, copy = advice.choice.case, advice.choice.copy
+    if advice.choice is not advice.best:
+        return "Loading is not your bottleneck: change nothing."
+    if advice.choice is advice.baseline:
+        return "Do not convert, and keep your loader: change nothing."
+    if not advice.converts:
+        compared = any(row.case.format != FOLDER for row in advice.rows)
+        return "Do not convert. " * compared + "Read the folder with fmtbench's loader."
+    if copy.path is not None:
+        return f"Use {case.format} with the {case.reader} reader and {case.shuffle} shuffle."
+    what = _ENCODINGS[case.encoding] + (f" of quality {case.quality}" if case.quality else "")
+    if case.size:
+        what += (
+            f" with a shorter side of {case.size}" if case.size.isdigit() else f" at {case.size}"
         )
-    if choice.poorly_shuffled:
-        sentences.append(
-            "That is poor, and can harm training. Avoid --keep-order, or shuffle globally."
-        )
-    if (other := advice.other_shuffle) is not None and advice.converts:
-        sentences.append(
-            f"With {other.case.shuffle} shuffle it is {rate(other.fresh.median)} samples/s."
-        )
-    if (faster := advice.passed_over) is not None:
-        sentences.append(
-            f"{copy_name(faster)} with {faster.case.shuffle} shuffle reached "
-            f"{rate(faster.fresh.median)} samples/s, but it shuffles poorly."
-        )
-    return " ".join(sentences)
+    return f"Convert to {case.format}, storing {what}."
 
 
-def _last_utilisation(advice: Advice, results: Results) -> Utilisation | None:
-    """The advised case's last attempt, which is the least reuse that passed, if any did."""
-    case = advice.choice.case
-    way = (case.storage, case.format, case.encoding, case.reader)
-    tried = [f for f in results.feeding if (f.storage, f.format, f.encoding, f.reader) == way]
-    return tried[-1] if tried else None
+def _baseline_name(baseline: Row) -> str:
+    return "your loader" if baseline.case.reader == YOURS else "the folder under torch's DataLoader"
 
 
-def _utilisation(advice: Advice, results: Results) -> str:
-    if (last := _last_utilisation(advice, results)) is None:
+def _gain(advice: Advice) -> str:
+    choice, baseline, gain = advice.choice, advice.baseline, advice.speedup
+    speed = f"{rate(choice.fresh.median)} samples/s {choice.case.page_cache}"
+    speed += f" from {choice.case.clients} clients in all" if choice.case.clients > 1 else ""
+    if baseline is None or gain is None:
+        return f"It loads {speed}."
+    if baseline is choice:
+        return f"None is advised over {_baseline_name(baseline)}, which loads {speed}."
+    interval = f"95% interval {times(gain.low)} to {times(gain.high)}"
+    return (
+        f"{times(gain.median)} as fast as {_baseline_name(baseline)} "
+        f"({interval if gain.count > 1 else 'one trial, so no interval'}): "
+        f"{speed}, against {rate(baseline.fresh.median)}."
+    )
+
+
+def _step(advice: Advice, results: Results) -> str:
+    before = feeding(advice.baseline, results) if advice.baseline else []
+    after, seconds = feeding(advice.choice, results), results.settings.get("step_time")
+    if not after:
         return ""
-    busy = f"a step of {show_seconds(results.settings['step_time'])} {last.utilisation:.0%} busy"
+    step = f"A step of {show_seconds(seconds)}" if seconds else "Your step"
+    text = f"{step} waits for data {1 - (before or after)[0].utilisation:.0%} of the time"
+    if before and advice.choice is not advice.baseline:
+        text += f"; with this, {1 - after[0].utilisation:.0%}"
+        if after[0].rate and before[0].rate:
+            text += f". Training runs {times(after[0].rate / before[0].rate)} as fast"
+    if (last := after[-1]).reuse == 1:
+        return f"{text}."
+    busy = f"it {last.utilisation:.0%} busy"
     if last.utilisation < BUSY_ENOUGH:
-        return f"Even Reuse({last.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
-    if last.reuse == 1:
-        return f"It kept {busy}, so it needs no reuse."
+        return f"{text}. Even Reuse({last.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
     least = f"Reuse({last.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}"
-    return f"{least}: it kept {busy}."
-
-
-def _ties(advice: Advice) -> str:
-    names = [
-        f"{copy_name(row)}{'' if row.case.reader == 'direct' else ' (library)'}"
-        for row in advice.ties
-    ]
-    names = [name for name in dict.fromkeys(names) if name != copy_name(advice.choice)]
-    return f"The trials cannot tell it from {', '.join(names)}." if names else ""
+    return f"{text}. {least}: it kept {busy}."
 
 
 def _cost(advice: Advice, results: Results) -> str:
-    copy, data, baseline = advice.choice.copy, results.data, advice.baseline
-    if not advice.converts or copy.conversion_seconds is None or baseline is None:
+    copy, data = advice.choice.copy, results.data
+    if copy.conversion_seconds is None:
         return ""
-    scale = data.source_count / data.count
-    cost = (
-        f"It takes {show_bytes(copy.bytes_on_disk * scale)} and about "
+    scale, source = data.source_count / data.count, results.copies[0]
+    text = (
+        f"{show_bytes(copy.bytes_on_disk * scale)} and about "
         f"{show_seconds(copy.conversion_seconds * scale)} to convert on the local disk"
         + (f" (projected to all {data.source_count:,} samples)" if data.sampled else "")
     )
-    saved = data.count * (1 / baseline.fresh.median - 1 / advice.choice.fresh.median)
-    if saved <= 0:
-        return f"{cost}."
-    epochs = counted(math.ceil(copy.conversion_seconds / saved), "epoch")
-    return f"{cost}, repaid in {epochs} if input is what holds training up."
+    if epochs := payback_epochs(advice, results):
+        text += f", repaid in {counted(epochs, 'epoch')}"
+        text += "" if feeding(advice.choice, results) else " if loading is what holds training up"
+    text += f". The source takes {show_bytes(source.bytes_on_disk * scale)}."
+    return f"{text} {_loss(advice)}"
 
 
-def _reuse(advice: Advice) -> str:
-    if not advice.reused:
-        return ""
-    rates = " and ".join(
-        f"Reuse({row.case.reuse}) delivers {rate(row.delivered.median)} samples/s"
-        for row in advice.reused
+def _loss(advice: Advice) -> str:
+    choice = advice.choice
+    if choice.lossless:
+        return "The pixels that are delivered do not change."
+    text = "It changes the pixels" + (
+        f": {choice.fidelity.psnr:.1f} dB PSNR, and {choice.fidelity.worst_psnr:.1f} in the worst "
+        "crop (higher is closer)."
+        if choice.fidelity
+        else ", by an amount that was not measured."
     )
-    return f"If that is too slow, {rates}, but reuse repeats samples: it adds no fresh data."
+    exact = [row for row in advice.options if row.lossless]
+    if exact and advice.baseline:
+        best = max(row.fresh.median for row in exact) / advice.baseline.fresh.median
+        text += f" With no loss, the best gain is {times(best)}."
+    return text
+
+
+def _why(advice: Advice, results: Results) -> str:
+    choice, best, source = advice.choice, advice.best, results.copies[0]
+    if choice is not best:
+        gain = times(best.fresh.median / choice.fresh.median)
+        return f"Loading could be {gain} as fast, but the step would hardly gain by it."
+    if not advice.converts:
+        stored = [row for row in advice.eligible if row.case.format != FOLDER]
+        if not stored:
+            return ""
+        return (
+            f"The best conversion is {times(stored[0].fresh.median / choice.fresh.median)} as fast "
+            f"as this. To be worth a second copy it should be {times(WORTH_CHANGING)}, or "
+            f"{times(WORTH_A_LOSS)} if it changes the pixels."
+        )
+    if choice.copy.path is not None:
+        return ""
+    reasons = ["A few large files take fewer requests than a file for each image"]
+    if choice.case.encoding == "raw":
+        reasons.append("raw pixels need no decoding")
+    elif choice.case.encoding != "original" and (choice.case.size or results.data.size):
+        reasons.append("smaller images are quicker to decode")
+    if (shrunk := source.sample_bytes / choice.copy.sample_bytes) > 1.5:
+        reasons.append(f"there is {1 / shrunk:.0%} as much to read")
+    return ", ".join(reasons[:-1]) + ", and " * (len(reasons) > 1) + f"{reasons[-1]}."
+
+
+def _limit(row: Row, results: Results) -> str:
+    if (bottleneck := ceilings_of(row, results).bottleneck) != "transform":
+        return f"The bottleneck is then {_LIMITS[bottleneck]}."
+    slowest, total = max(row.steps, key=lambda s: s.seconds), sum(s.seconds for s in row.steps)
+    remedy = "More cores would help, or doing that step on the GPU, a batch at a time"
+    if not slowest.fused:
+        remedy = f"fmtbench has no fast way to do it. {remedy}"
+    return (
+        f"The bottleneck is then the transform. Its slowest step is {slowest.name}, at "
+        f"{1000 * slowest.seconds:.2f} of its {1000 * total:.2f} ms an image. {remedy}; another "
+        "format would not."
+    )
 
 
 def _doubts(advice: Advice) -> str:
     flags = advice.choice.flags
-    return f"This case is flagged: {', '.join(flags)}." if flags else ""
-
-
-def _source(results: Results) -> str:
-    return str(results.settings["source"] or "photos")
-
-
-def _image_settings(results: Results) -> dict[str, str]:
-    chosen = {"size": results.data.size, **{n: results.settings[n] for n in ("fit", "mode")}}
-    chosen |= results.settings["source_options"]
-    return {n: value for n, value in chosen.items() if value not in (None, "stretch", "rgb")}
-
-
-def convert_command(advice: Advice, results: Results) -> str | None:
-    case = advice.choice.case
-    if advice.choice.copy.conversion_seconds is None:
-        return None
-    flags = {"format": case.format, "encoding": case.encoding} | _image_settings(results)
-    if results.settings.get("pickle_protocol") is not None and case.format in with_option(
-        "pickle_protocol"
-    ):
-        flags["pickle-protocol"] = results.settings["pickle_protocol"]
-    words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
-    return shlex.join(["fmtbench", "convert", _source(results), "data", *words])
-
-
-def python_lines(advice: Advice, results: Results) -> str:
-    case, trial, data = advice.choice.case, advice.choice.case.trials[0], results.data
-    opening: dict[str, object] = {"reader": case.reader} | case.options
-    loading: dict[str, object] = {"batch_size": data.batch_size, "shuffle": case.shuffle}
-    if not advice.converts:
-        path = os.path.join(_source(results), data.split).rstrip("/")
-        opening |= _image_settings(results)
-    elif advice.choice.copy.conversion_seconds is not None:
-        path = os.path.join("data", data.split, case.format)
-    else:
-        path = advice.choice.copy.path or _source(results)
-        loading |= {"size": data.size} if data.size else {}
-        opening |= results.settings["source_options"]
-    if case.reader == "library":
-        executor = "thread" if trial.executor == "thread" else "process"
-        loading |= {"workers": trial.workers, "executor": executor}
-    arguments = _arguments(loading)
-    last = _last_utilisation(advice, results)
-    if (reuse := last.reuse if last and last.utilisation >= BUSY_ENOUGH else case.reuse) > 1:
-        arguments += f", reuse=fmtbench.Reuse({reuse})"
-    return (
-        f"dataset = fmtbench.open({path!r}, {_arguments(opening)})\n"
-        f"loader = fmtbench.Loader(dataset, {arguments})"
-    )
-
-
-def _arguments(values: dict[str, object]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+    harm = " That can harm training: avoid --keep-order, or shuffle globally."
+    text = f"This case is flagged: {', '.join(flags)}." + harm * advice.choice.poorly_shuffled
+    return text if flags else ""

@@ -52,7 +52,29 @@ class Heading:
     text: str
 
 
-Part = Text | Code | Table | Chart | Heading
+@dataclass(frozen=True)
+class Card:
+    """A verdict, and named facts that support it. A page sets cards side by side."""
+
+    title: str
+    verdict: str
+    facts: Sequence[tuple[str, str]]
+
+    @property
+    def parts(self) -> "list[Part]":
+        facts = (Text(f"{name}: {text}") for name, text in self.facts)
+        return [Heading(self.title), Text(self.verdict, "lead"), *facts]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Outputs other than HTML show the caption alone."""
+
+    caption: str
+    png_base64: str
+
+
+Part = Text | Code | Table | Chart | Heading | Card | Picture
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import pairwise
 
 from fmtbench.bench.results.ceilings import ceilings_of
-from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.file import Results, Variant
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Group, Row, measured_rows, under_most_load
 from fmtbench.bench.settings import BUSY_ENOUGH
@@ -21,6 +21,7 @@ from fmtbench.report.wording import (
     rate,
     storage_and_clients,
     storage_name,
+    variant_name,
 )
 
 
@@ -28,13 +29,13 @@ def gains(groups: list[Group]) -> Section:
     """Each step changes one thing, so the steps multiply to the whole gain."""
     cells: list[list[Cell]] = []
     for group in groups:
-        controls = {row.case.encoding: row for row in group.controls if row.ok}
+        controls = {row.case.variant: row for row in group.controls if row.ok}
         resized = next((row for row in controls.values() if row.case.control == "resizing"), None)
         for name, rows in by_copy(group).items():
             library, direct = (rows.get((reader, 1)) for reader in READERS)
             if not (group.baseline and library and library.ok) or library.case.format == FOLDER:
                 continue
-            loose = controls.get(library.case.encoding)
+            loose = controls.get(library.case.variant)
             if library.case.encoding == "original":
                 chain = [group.baseline] * 3
             elif loose:
@@ -65,15 +66,12 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         cells: list[list[Cell]] = [
             [
                 name,
-                *(
-                    number(value, rate)
-                    for value in (row.fresh.median, c.storage, c.decoding, c.copy)
-                ),
+                *(number(value, rate) for value in (row.fresh.median, *c.stages)),
                 c.bottleneck,
             ]
             for name, row, c in zip(names, rows, limits, strict=True)
         ]
-        lowest = [min(filter(None, (c.storage, c.decoding, c.copy)), default=None) for c in limits]
+        lowest = [min(filter(None, c.stages), default=None) for c in limits]
         series: dict[str, list[Estimate | None]] = {
             "measured": [row.fresh for row in rows],
             "lowest ceiling": [Estimate.of([value]) if value else None for value in lowest],
@@ -82,12 +80,21 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         if len(rows) > 2:
             draw = partial(charts.bars, names, series, "fresh samples a second")
             parts.append(Chart(f"Ceilings on {group_name(group)}", draw))
-        header = ["case", "measured", "storage", "decoding", "device copy", "bottleneck"]
+        header = [
+            "case",
+            "measured",
+            "storage",
+            "decoding",
+            "transform",
+            "device copy",
+            "bottleneck",
+        ]
         parts.append(Table(header, cells))
     key = (
         "Fresh samples a second that each stage could give alone. Storage is its bandwidth or its "
         "IOPS over what the case asks of it for a sample; on a real disk these come from a short "
-        "probe, so a case can pass them. Decoding is one core's best rate times the cores. Where "
+        "probe, so a case can pass them. Decoding and the transform are one core's rate times the "
+        "cores. Where "
         "no stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its "
         "requests."
     )
@@ -123,19 +130,21 @@ def accelerator(results: Results) -> Section:
     cells: list[list[Cell]] = [
         [
             names[tried.storage],
-            f"{tried.format} {tried.encoding}, {tried.reader}",
+            f"{tried.format} {variant_name(Variant(tried.encoding, tried.size, tried.quality))}, "
+            + tried.reader,
             number(tried.reuse),
+            number(tried.rate, rate),
             number(tried.utilisation, "{:.1%}"),
             "passes" if tried.utilisation >= BUSY_ENOUGH else "starved",
         ]
         for tried in results.feeding
     ]
     if not cells:
-        return Section("Simulated accelerator", [])
-    step = show_seconds(results.settings["step_time"])
+        return Section("Feeding the step", [])
+    step = results.job.step or f"a simulated step of {show_seconds(results.settings['step_time'])}"
     key = (
-        f"The baseline and the advised case, feeding a step of {step}. Utilisation is compute "
+        f"The baseline and the advised case, feeding {step}. Utilisation is compute "
         f"time over all time from the first batch on, and the mark is {BUSY_ENOUGH:.0%}."
     )
-    table = Table(["storage", "case", "reuse", "utilisation", "verdict"], cells)
-    return Section("Simulated accelerator", [Text(key), table], brief=True)
+    table = Table(["storage", "case", "reuse", "samples/s", "utilisation", "verdict"], cells)
+    return Section("Feeding the step", [Text(key), table], brief=True)

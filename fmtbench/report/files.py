@@ -6,20 +6,24 @@ from pathlib import Path
 
 from fmtbench.bench.results.file import RESULTS, Results
 from fmtbench.core.errors import Error, cause
-from fmtbench.report import markdown, spreadsheet
+from fmtbench.report import markdown, recipe, spreadsheet
 from fmtbench.report.compare import comparison_of
 from fmtbench.report.content import report_of
 from fmtbench.report.document import Document
 from fmtbench.report.html import to_html
 
+ADVICE = "advice.json"
+REPORTS = ("results.csv", "report.md", "report.html")
 # Each file that fmtbench writes, and what it finds near the start of its own.
 _SIGNATURES = {
     RESULTS: '"written_by": "fmtbench"',
+    ADVICE: '"written_by": "fmtbench"',
     "results.csv": spreadsheet.SIGNATURE,
     "report.md": markdown.SIGNATURE,
     "report.html": markdown.SIGNATURE,
 }
-REPORTS = tuple(name for name in _SIGNATURES if name != RESULTS)
+# Room for a storage's name, which comes first in the advice.
+_START = 5000
 
 
 def document_of(runs: Mapping[str, Results]) -> Document:
@@ -34,7 +38,7 @@ def claim(out: Path, names: Iterable[str]) -> None:
             raise PermissionError("it is read-only")
         for path in (out / name for name in names if os.path.lexists(out / name)):
             with open(path, errors="replace") as file:
-                if path.is_symlink() or _SIGNATURES[path.name] not in file.read(200):
+                if path.is_symlink() or _SIGNATURES[path.name] not in file.read(_START):
                     raise Error(
                         f"{path} exists, and fmtbench did not write it. "
                         "Move it away, or give another --out."
@@ -46,6 +50,12 @@ def claim(out: Path, names: Iterable[str]) -> None:
 def write_report(runs: Mapping[str, Results], out: Path) -> None:
     document = document_of(runs)
     texts = (spreadsheet.to_csv(runs), markdown.to_markdown(document), to_html(document))
-    claim(out, REPORTS)
+    claim(out, [*REPORTS, *[ADVICE] * (len(runs) == 1)])
     for name, text in zip(REPORTS, texts, strict=True):
         (out / name).write_text(text, encoding="utf-8")
+    if len(runs) > 1:
+        return
+    if advice := recipe.to_json(*runs.values()):
+        (out / ADVICE).write_text(advice)
+    else:
+        (out / ADVICE).unlink(missing_ok=True)  # It is an earlier run's.

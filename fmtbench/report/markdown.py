@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fmtbench.core.text import printable
-from fmtbench.report.document import Code, Document, Heading, Part, Table, Text
+from fmtbench.report.document import Card, Code, Document, Heading, Part, Picture, Table, Text
 
 SIGNATURE = "<!-- written by fmtbench -->"
 
@@ -18,6 +18,10 @@ def to_markdown(document: Document) -> str:
 
 
 def _block(part: Part) -> str:
+    if isinstance(part, Card):
+        return "\n\n".join(map(_block, part.parts))
+    if isinstance(part, Picture):
+        return _block(Text(part.caption))
     if isinstance(part, Heading):
         return f"### {_escape(part.text)}"
     if isinstance(part, Text):

@@ -4,10 +4,13 @@ import csv
 import io
 from collections.abc import Mapping
 
+from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.ceilings import ceilings_of
-from fmtbench.bench.results.file import Results
+from fmtbench.bench.results.file import CaseResult, Results
 from fmtbench.bench.results.summary import Row, is_too_small, rows_of
+from fmtbench.bench.settings import ORIGINAL
 from fmtbench.core.text import spreadsheet_text
+from fmtbench.images.codec import JPEG_QUALITY
 
 SIGNATURE = "format,encoding,reader,storage,emulated,"
 
@@ -17,7 +20,7 @@ def to_csv(runs: Mapping[str, Results]) -> str:
     records = [
         _record(row, results) | ({"run": name} if len(runs) > 1 else {})
         for name, results in runs.items()
-        for row in rows_of(results, results.cases)
+        for row in rows_of(results, _cases(results))
     ]
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
@@ -26,9 +29,17 @@ def to_csv(runs: Mapping[str, Results]) -> str:
     return stream.getvalue()
 
 
+def _cases(results: Results) -> list[CaseResult]:
+    """Under a transform the extras are the search for what to store. Otherwise they are asides."""
+    advised = {id(advice.choice.case) for advice in advise(results)}
+    extras = [case for case in results.extras if results.job.transform or id(case) in advised]
+    return results.cases + extras
+
+
 def _record(row: Row, results: Results) -> dict[str, object]:
     case, trial = row.case, row.case.trials[0] if row.case.trials else None
     fresh = row.fresh if row.ok else None
+    encoded_here = case.encoding == "jpeg" and row.copy.path is None
     return {
         "format": case.format,
         "encoding": case.encoding,
@@ -59,7 +70,16 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "clients": case.clients,
         "slowest_client_per_s": row.slowest_client,
         "over_http": row.storage.over_http,
+        "transform": results.job.transform,
+        "stored_size": _stored_size(row, results),
+        "quality": case.quality or (JPEG_QUALITY if encoded_here else None),
+        "psnr": None if row.lossless else row.psnr,
     }
+
+
+def _stored_size(row: Row, results: Results) -> str:
+    resized_here = row.case.encoding != ORIGINAL and row.copy.path is None
+    return row.case.size or (results.data.size if resized_here else None) or ORIGINAL
 
 
 def _cell(value: object) -> object:

@@ -6,16 +6,15 @@ from rich.table import Table as RichTable
 from rich.text import Text as RichText
 
 from fmtbench.core.text import printable
-from fmtbench.report.document import Code, Document, Heading, Part, Table, Text
+from fmtbench.report.document import Card, Code, Document, Heading, Part, Table, Text
 
 _STYLES = {"plain": "", "lead": "bold", "caution": "yellow", "small": "dim"}
 
 
 def show(document: Document, console: Console) -> None:
     show_parts(document.opening, console)
-    # The first section, the decision, comes last: there it is still on the screen.
-    brief = [section for section in document.sections if section.brief]
-    for section in brief[1:] + brief[:1]:
+    # The first sections matter most, so they come last: there they are still on the screen.
+    for section in (section for section in reversed(document.sections) if section.brief):
         console.print()
         console.print(_text(section.title, "bold underline"))
         show_parts(section.parts, console)
@@ -23,7 +22,9 @@ def show(document: Document, console: Console) -> None:
 
 def show_parts(parts: list[Part], console: Console) -> None:
     for part in parts:
-        if isinstance(part, Heading):
+        if isinstance(part, Card):
+            show_parts(part.parts, console)
+        elif isinstance(part, Heading):
             console.print()
             console.print(_text(part.text, "bold cyan"))
         elif isinstance(part, Text):

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
-from fmtbench.bench.results.file import Results, StorageInfo
+from fmtbench.bench.results.file import Results, StorageInfo, Variant
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Group, Row
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.settings import NO_CACHE, YOURS
+from fmtbench.formats import FOLDER
 from fmtbench.report.document import Number
 
 # Library readers come first, since it is they that tell formats apart.
@@ -40,8 +41,23 @@ def no_figure(row: Row | None) -> Number:
     return Number(None, row.case.outcome if row else "-")
 
 
+def variant_name(variant: Variant) -> str:
+    """As in "jpeg 256 q90"."""
+    encoding, size, quality = variant
+    return " ".join(filter(None, (encoding, size, f"q{quality}" if quality else None)))
+
+
 def copy_name(row: Row) -> str:
-    return f"{row.case.format} {row.case.encoding}"
+    case = row.case
+    return "your loader" if case.reader == YOURS else f"{case.format} {variant_name(case.variant)}"
+
+
+def way_name(row: Row) -> str:
+    case = row.case
+    if case.format == FOLDER and case.reader != YOURS:
+        return "folder, " + ("torch's DataLoader" if row.is_baseline else "fmtbench's loader")
+    how = [case.reader] * (case.reader == "library") + [case.shuffle] * (case.reader != YOURS)
+    return ", ".join([copy_name(row), *how])
 
 
 def rate(value: float) -> str:
@@ -55,12 +71,19 @@ def times(ratio: float) -> str:
 
 def gain(ours: Estimate, theirs: Estimate) -> Number:
     ratio = ours.median / theirs.median
-    return Number(ratio, f"{times(ratio)} tie" if ours.ties_with(theirs) else times(ratio))
+    doubt = "" if ours.differs_from(theirs) else " tie" if ours.ties_with(theirs) else " unclear"
+    return Number(ratio, times(ratio) + doubt)
+
+
+def interval(rates: Estimate) -> Number:
+    text = f"{rate(rates.low)} to {rate(rates.high)}" if rates.count > 1 else "one trial"
+    return Number(rates.low, text)
 
 
 def data_line(results: Results) -> str:
-    data = results.data
+    data, transform = results.data, results.job.transform
     shape = f" of {'x'.join(map(str, data.shape))}" if data.shape else ""
+    shape += f" through the transform {transform}" if transform else ""
     return (
         f"{data.name}: {data.count:,} samples{shape}, in batches of {data.batch_size} to "
         f"{results.machine['device']}. Measured on {results.created[:10]}."
@@ -69,6 +92,7 @@ def data_line(results: Results) -> str:
 
 def by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
     table: dict[str, dict[tuple[str, int], Row]] = defaultdict(dict)
-    for row in group.rows:
-        table[copy_name(row)][row.case.reader, row.case.reuse] = row
+    for row in group.rows + group.extras:
+        reader = "library" if row.case.reader == YOURS else row.case.reader
+        table[copy_name(row)][reader, row.case.reuse] = row
     return table

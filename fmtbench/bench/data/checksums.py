@@ -2,12 +2,16 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Fields
+from fmtbench.dataset.base import Dataset, Sample
+from fmtbench.loading.loader import Loader
 
 
 def checksum(values: Iterable[Any]) -> int:
@@ -24,3 +28,20 @@ def checksums_of(batch: Mapping[str, Any], fields: Fields) -> Array:
         for name, field in fields.items()
     ]
     return np.array([checksum(values) for values in zip(*columns, strict=True)], np.uint32)
+
+
+def _summed(fields: Fields, sample: Sample, rng: object) -> Sample:
+    batch = {name: torch.as_tensor(sample[name])[None] for name in fields}
+    return {"checksum": int(checksums_of(batch, fields)[0])}
+
+
+def stored_checksums(dataset: Dataset, size: str | None, **options: Any) -> tuple[Array, Array]:
+    """The index and the checksum of each sample that a Loader delivers in the stored order."""
+    fields, indices, found = dataset.fields, [], []
+    # Images of several sizes do not batch, so the workers sum them.
+    stack = size is not None or all(field.shape is not None for field in fields.values())
+    summing = None if stack else partial(_summed, fields)
+    for batch in Loader(dataset, shuffle=False, size=size, transform=summing, **options):
+        indices.append(batch["index"].cpu().numpy())
+        found.append(checksums_of(batch, fields) if stack else batch["checksum"].cpu().numpy())
+    return np.concatenate(indices), np.concatenate(found).astype(np.uint32)

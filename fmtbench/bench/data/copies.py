@@ -11,7 +11,7 @@ from fmtbench.bench.results.file import CopyInfo
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
-from fmtbench.core.schema import Fields, Resize
+from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import ForeignDataset
@@ -19,8 +19,6 @@ from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.sources.table import Table
 from fmtbench.storage.pagecache import files_under
-
-_FALLBACK_SIZE = "224"
 
 
 @dataclass
@@ -83,7 +81,7 @@ class Data:
     # In the whole source, of which `count` were taken.
     source_count: int
     classes: int
-    # Of one sample as it is delivered.
+    # Of one sample as it is delivered, or under a transform, as it is given to that.
     decoded_bytes: int
     shape: tuple[int, ...] | None
     # The size that images are brought to, if they are.
@@ -94,11 +92,3 @@ class Data:
 
     def files(self) -> Iterator[str]:
         return (file for copy in self.copies for file in copy.files(self.folder))
-
-
-def fallback_size(fields: Fields, notes: list[str]) -> str | None:
-    """A size for images that differ in size, and so would not batch. It adds a note of that."""
-    if not any(each.picture and each.shape is None for each in fields.values()):
-        return None
-    notes.append(f"The images differ in size, so they are resized to {Resize.of(_FALLBACK_SIZE)}.")
-    return _FALLBACK_SIZE

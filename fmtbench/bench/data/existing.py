@@ -3,10 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from fmtbench.bench.data.checksums import checksums_of
-from fmtbench.bench.data.copies import Copy, Data, fallback_size
+from fmtbench.bench.data.checksums import stored_checksums
+from fmtbench.bench.data.copies import Copy, Data
 from fmtbench.bench.settings import RunSettings
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.manifest import Manifest
@@ -15,10 +13,11 @@ from fmtbench.loading.loader import Loader
 
 
 def refuse_conversion_options(settings: RunSettings, also: object = None) -> None:
-    if settings.encodings or settings.limit or settings.pickle_protocol is not None or also:
+    given = (settings.encodings, settings.qualities, settings.limit, settings.baseline, also)
+    if any(given) or settings.pickle_protocol is not None:
         raise UsageError(
-            f"{settings.source} is already converted, so --encoding, --limit, --pickle-protocol "
-            "and the options for reading a source do not apply."
+            f"{settings.source} is already converted, so --encoding, --quality, --limit, "
+            "--baseline, --pickle-protocol and the options for reading a source do not apply."
         )
 
 
@@ -37,7 +36,7 @@ def chosen_datasets(paths: list[Path], settings: RunSettings) -> dict[Path, Mani
     return found
 
 
-def _reference(copy: Copy, folder: Path) -> StoredDataset:
+def reference(copy: Copy, folder: Path) -> StoredDataset:
     try:
         return copy.open(folder, "library", {})
     except UnsupportedError:  # Its framework is not installed.
@@ -46,13 +45,12 @@ def _reference(copy: Copy, folder: Path) -> StoredDataset:
 
 def existing_data(folder: Path, copies: list[Copy], settings: RunSettings) -> Data:
     notes = ["The data was already converted, so there is no plain folder to compare with."]
-    with _reference(copies[0], folder) as dataset:
-        fields, checksums = dataset.fields, []
-        size = settings.size or fallback_size(fields, notes)
-        for batch in Loader(dataset, shuffle=False, size=size, world_size=1, device="cpu"):
-            checksums.append(checksums_of(batch, fields))
-    sample, expected = [batch[name][0] for name in fields], np.concatenate(checksums)
-    is_image = next(iter(fields.values())).kind == "image"
+    size, options = settings.delivered_size, {"world_size": 1, "device": "cpu"}
+    with reference(copies[0], folder) as dataset:
+        fields, (_, expected) = dataset.fields, stored_checksums(dataset, size, **options)
+        batch = next(iter(Loader(dataset, 1, shuffle=False, size=size, world_size=1, workers=0)))
+    sample, first = [batch[name][0] for name in fields], next(iter(fields.values()))
+    shape = tuple((sample[0].permute(1, 2, 0) if first.kind == "image" else sample[0]).shape)
     return Data(
         folder,
         [replace(copy, checksums=expected) for copy in copies],
@@ -60,7 +58,7 @@ def existing_data(folder: Path, copies: list[Copy], settings: RunSettings) -> Da
         len(dataset),
         len(dataset.classes),
         sum(value.nbytes for value in sample),
-        tuple((sample[0].permute(1, 2, 0) if is_image else sample[0]).shape),
+        shape if size else first.shape,
         size=size,
         loader_size=size,
         notes=(*notes, *dataset.notes),

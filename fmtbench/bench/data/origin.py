@@ -1,41 +1,71 @@
 """Where a run's data comes from: a source, the generated sample, or datasets converted before."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fmtbench.bench.data.copies import Copy, Data, size_of, stored_copy
-from fmtbench.bench.data.existing import chosen_datasets, existing_data, refuse_conversion_options
-from fmtbench.bench.data.plan import Outline, plan_copies
+from fmtbench.bench.data.existing import (
+    chosen_datasets,
+    existing_data,
+    reference,
+    refuse_conversion_options,
+)
+from fmtbench.bench.data.plan import Outline, plan_copies, sizes_to_store
 from fmtbench.bench.data.source import Say, SourceData
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
 from fmtbench.core.errors import UsageError
-from fmtbench.core.schema import MODES, Resize
+from fmtbench.core.manifest import Manifest
+from fmtbench.core.schema import MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.foreign import catalogs_of
+from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.identify import identify
+from fmtbench.images.geometry import fitted
 from fmtbench.sources import synthetic
+from fmtbench.sources.fields import fields_of
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
+from fmtbench.sources.table import Table
 from fmtbench.storage.stores import store_at
 
 SAMPLE = synthetic.Recipe(count=5120, height=96, width=128)
 SAMPLE_SIZE = "64"
+# For a transform: of the size and the quality that ImageNet's photographs have.
+PHOTOGRAPHS = synthetic.Recipe(count=2048, height=375, width=500, quality=96)
+_PREVIEWED = 32
 
 
 class Origin(ABC):
     name: str
+    # With the transform that its images need, if none was asked for.
+    settings: RunSettings
+    fields: Fields
     outline: Outline
     split = ""
 
     @abstractmethod
+    def preview(self, stack: ExitStack) -> StoredDataset:
+        """Samples to try the user's code on, before anything is made."""
+
+    @abstractmethod
+    def plan(self, side: int | None) -> None:
+        """Sets `outline`, for a transform that delivers this many pixels."""
+
+    @abstractmethod
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         """With as many samples as `outline` then has. `stack` removes whatever is made."""
+
+    def _settle(self, settings: RunSettings, fields: Fields) -> None:
+        differ = any(field.picture and field.shape is None for field in fields.values())
+        self.settings, self.fields = settings.settled(differ), fields
 
     def _work_folder(self, beside: Path | None, out: Path, stack: ExitStack) -> Path:
         work = stack.enter_context(scratch_folder(local_home(beside, out)))
@@ -64,47 +94,94 @@ def _main_split(names: list[str]) -> str:
 
 class _Files(Origin):
     def __init__(self, path: Path, settings: RunSettings) -> None:
+        if settings.baseline and path.is_file():
+            raise UsageError(f"--baseline is given a folder, and {path} is a file. Leave it out.")
         tables = tables_of([path], SourceOptions(**settings.source_options))
         self.name, self.split = str(settings.source), _main_split([*tables])
-        self._data = SourceData(tables[self.split], settings)
+        self._table = tables[self.split]
+        # A size spares it a look at the files.
+        size = next(filter(None, settings.sizes), None)
+        self._settle(
+            settings, fields_of(self._table, settings.mode, Resize.of(size) if size else None)
+        )
+
+    def preview(self, stack: ExitStack) -> StoredDataset:
+        return _as_dataset(self._table, self.settings)
+
+    def plan(self, side: int | None) -> None:
+        self._data = SourceData(self._table, self.settings, side)
         self.outline = self._data.outline()
         if self.split:
             self._data.notes.append(f"Of the splits, {self.split} was measured.")
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         self._data.count = self.outline.count
-        return self._data.build(self._work_folder(self._data.whole.root, out, stack) / "data", say)
+        return self._data.build(self._work_folder(self._table.root, out, stack) / "data", say)
+
+
+def _as_dataset(table: Table, settings: RunSettings) -> StoredDataset:
+    return FolderDataset(table, fields_of(table, settings.mode, None), "direct")
 
 
 class _Generated(Origin):
-    name = f"generated {SAMPLE.width}x{SAMPLE.height} images"
-
     def __init__(self, settings: RunSettings) -> None:
-        self._settings = settings = replace(settings, size=settings.size or SAMPLE_SIZE)
-        size = Resize.of(settings.size or SAMPLE_SIZE)
-        raw_bytes = size.height * size.width * MODES[settings.mode][1]
-        copies = plan_copies(settings, resized=True, small_encoding="jpeg")
-        self.outline = Outline.of_source(
-            settings.limit or SAMPLE.count, copies, 6000, raw_bytes, 3e-4
-        )
+        image = Field("image", "image", MODES[settings.mode][0], (), mode=settings.mode)
+        self._settle(settings, {"image": image, "label": Field("label", "array", "int64", ())})
+        self._recipe = PHOTOGRAPHS if self.settings.transform else SAMPLE
+        self.name = f"generated {self._recipe.width}x{self._recipe.height} images"
+        self._sized = self.settings
+        if not self.settings.transform:
+            self._sized = replace(self.settings, size=settings.size or SAMPLE_SIZE)
+
+    def preview(self, stack: ExitStack) -> StoredDataset:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="fmtbench-"))) / "sample"
+        synthetic.generate(replace(self._recipe, count=_PREVIEWED), folder)
+        return _as_dataset(scan_folder(folder), self.settings)
+
+    def plan(self, side: int | None) -> None:
+        settings, shape, self._side = self._sized, (self._recipe.height, self._recipe.width), side
+
+        def raw_bytes(size: str | None) -> float:
+            size = size or settings.delivered_size
+            sides = fitted(Resize.of(size, settings.fitting), *shape).size if size else shape
+            return math.prod(sides) * MODES[settings.mode][1]
+
+        copies = plan_copies(settings, sizes_to_store(settings, side, min(shape)), "jpeg")
+        count, pixels = settings.limit or self._recipe.count, math.prod(shape)
+        self.outline = Outline.of_source(count, copies, pixels / 2, raw_bytes, 2e-4 + pixels * 8e-9)
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         work = self._work_folder(None, out, stack)
         say("Generating the sample images")
-        synthetic.generate(replace(SAMPLE, count=self.outline.count), work / "sample")
-        return SourceData(scan_folder(work / "sample"), self._settings).build(work / "data", say)
+        synthetic.generate(replace(self._recipe, count=self.outline.count), work / "sample")
+        source = SourceData(scan_folder(work / "sample"), self._sized, self._side)
+        return source.build(work / "data", say)
 
 
 class _Existing(Origin):
     """It is measured as it is, in the folder that its copies start from."""
 
-    def __init__(self, folder: Path, count: int, copies: list[Copy], settings: RunSettings) -> None:
-        self.name, self._folder, self._settings = str(settings.source), folder, settings
-        self.outline = Outline(count, copies, 0)
+    def __init__(
+        self, folder: Path, manifest: Manifest, copies: list[Copy], settings: RunSettings
+    ) -> None:
+        self.name, self._folder = str(settings.source), folder
+        self.outline = Outline(manifest.count, copies, 0)
+        self._settle(settings, manifest.fields)
+        if self.settings.transform and any(settings.sizes):
+            raise UsageError(
+                f"{settings.source} is already converted, so its stored size is set. Leave out "
+                "--size, or measure the source that it was converted from."
+            )
+
+    def preview(self, stack: ExitStack) -> StoredDataset:
+        return stack.enter_context(reference(self.outline.copies[0], self._folder))
+
+    def plan(self, side: int | None) -> None:
+        """There is nothing to choose."""
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         say("Reading the data once, to know what it holds")
-        return existing_data(self._folder, self.outline.copies, self._settings)
+        return existing_data(self._folder, self.outline.copies, self.settings)
 
 
 def _converted(paths: list[Path], settings: RunSettings) -> Origin:
@@ -115,7 +192,7 @@ def _converted(paths: list[Path], settings: RunSettings) -> Origin:
         real = Path(os.path.abspath(path))
         ConvertedDataset(real)  # So that a damaged one is named before the run.
         copies.append(replace(stored_copy(manifest, real.name), path=str(path)))
-    return _Existing(real.parent, manifest.count, copies, settings)
+    return _Existing(real.parent, manifest, copies, settings)
 
 
 def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
@@ -129,4 +206,4 @@ def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
         )
     path = splits[split].pattern if split else settings.source
     copy = replace(stored_copy(catalog.manifest, ""), catalog=catalog, path=path)
-    return _Existing(catalog.root, catalog.manifest.count, [copy], settings)
+    return _Existing(catalog.root, catalog.manifest, [copy], settings)

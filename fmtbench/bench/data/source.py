@@ -1,20 +1,23 @@
 """Making the data that a run measures: a copy of the source, its conversions, and controls."""
 
-import os
-import shutil
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from statistics import fmean, median
 from time import perf_counter
 
 import numpy as np
 
 from fmtbench.bench.data.checksums import checksum
-from fmtbench.bench.data.copies import Copy, Data, fallback_size, stored_copy
-from fmtbench.bench.data.plan import Outline, plan_copies
+from fmtbench.bench.data.copies import Copy, Data, stored_copy
+from fmtbench.bench.data.loose import copy_files, loose_copy
+from fmtbench.bench.data.plan import AS_IT_IS, Outline, plan_copies, sizes_to_store
+from fmtbench.bench.job.job import image_name
+from fmtbench.bench.results.file import Variant
 from fmtbench.bench.settings import RunSettings
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
@@ -24,15 +27,16 @@ from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Fields, Resize
-from fmtbench.core.strings import Strings
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
+from fmtbench.images.geometry import fitted
 from fmtbench.sources.fields import fields_of
 from fmtbench.sources.table import Table
 
 # Unless --limit says otherwise, a larger source is sampled.
 MOST_SAMPLES = 40_000
 MOST_BYTES = 2_000_000_000
+_LEAST_SAMPLES = 512
 
 Say = Callable[[str], None]
 
@@ -40,21 +44,47 @@ Say = Callable[[str], None]
 class SourceData:
     """The part of a source that is measured, and how it will be stored."""
 
-    def __init__(self, whole: Table, settings: RunSettings) -> None:
+    def __init__(self, whole: Table, settings: RunSettings, side: int | None = None) -> None:
+        """`side` is that of what the transform delivers."""
         self.settings, self.whole, self.notes = settings, whole, list[str]()
-        self.resize = None if settings.size is None else Resize.of(settings.size, settings.fit)
-        self.fields = fields_of(whole, settings.mode, self.resize)
-        if not self.resize and (size := fallback_size(self.fields, self.notes)):
-            self.resize = Resize.of(size, settings.fit)
-            self.fields = fields_of(whole, settings.mode, self.resize)
-        self.size = str(self.resize) if self.resize else None
-        self.planned = plan_copies(settings, self.resize is not None, self._small_encoding())
-        self.decoded_bytes = sum(field.nbytes for field in self.fields.values())
-        if any(field.shape is None for field in self.fields.values()):
+        size = settings.delivered_size
+        self.size = size and str(Resize.of(size))
+        self.fields = self._fields_at(None)
+        if any(field.shape is None and not field.picture for field in self.fields.values()):
             raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
-        has_raw = any(copy.encoding == "raw" for copy in self.planned)
-        largest = max(whole.stored_bytes(), self.decoded_bytes * has_raw, 1)
-        self.count = min(len(whole), settings.limit or min(MOST_SAMPLES, int(MOST_BYTES / largest)))
+        image, few = image_name(self.fields), np.linspace(0, len(whole) - 1, 64).astype(int)
+        seen = whole.peek(image, few) if image and settings.transform else []
+        self._shapes = [shape[:2] for shape, _ in seen] or [(1, 1)]
+        sizes = sizes_to_store(settings, side, median(map(min, self._shapes)))
+        self.planned = plan_copies(settings, sizes, self._small_encoding())
+        self.decoded_bytes = self._raw_bytes(None)
+        raw = [self._raw_bytes(copy.size) for copy in self.planned if copy.encoding == "raw"]
+        most = min(MOST_SAMPLES, int(MOST_BYTES / max(whole.stored_bytes(), *raw, 1)))
+        if settings.transform:
+            # Each way of storing decodes the whole sample again.
+            most = min(most, max(_LEAST_SAMPLES, int(MOST_BYTES / self.decoded_bytes)))
+        self.count = min(len(whole), settings.limit or most)
+
+    def _resize(self, size: str | None) -> Resize | None:
+        size = size or self.size
+        return Resize.of(size, self.settings.fitting) if size else None
+
+    def _fields_at(self, size: str | None) -> Fields:
+        return fields_of(self.whole, self.settings.mode, self._resize(size))
+
+    def _raw_bytes(self, size: str | None) -> int:
+        """Of a decoded sample, on average."""
+        if not self.settings.transform:
+            return sum(field.nbytes for field in self.fields.values())
+        resize = self._resize(size)
+        shapes = (fitted(resize, *shape).size if resize else shape for shape in self._shapes)
+        pixels = round(fmean(map(math.prod, shapes)))
+        return sum(
+            replace(field, shape=(pixels, *field.channels)).nbytes
+            if field.picture
+            else field.nbytes
+            for field in self.fields.values()
+        )
 
     def _small_encoding(self) -> str | None:
         image = next((field for field in self.fields.values() if field.kind == "image"), None)
@@ -71,10 +101,10 @@ class SourceData:
         for index in range(len(few)):
             start = perf_counter()
             with suppress(BadSampleError):
-                prepare(few, index, self.fields, self._stored("original"))
+                prepare(few, index, self.fields, self._stored(AS_IT_IS, self.fields))
             times.append(perf_counter() - start)
-        sizes = (self.whole.stored_bytes(), self.decoded_bytes)
-        return Outline.of_source(self.count, self.planned, *sizes, float(np.median(times)))
+        sizes = (self.whole.stored_bytes(), self._raw_bytes)
+        return Outline.of_source(self.count, self.planned, *sizes, median(times))
 
     def build(self, folder: Path, say: Say) -> Data:
         say(f"Copying {self.count:,} samples")
@@ -82,24 +112,23 @@ class SourceData:
         chosen = np.random.default_rng(0).permutation(len(self.whole))[: self.count]
         original = self.whole.take(chosen)
         # From the source itself, so that a bad file is named where it really is.
-        expected = {"original": self._expected(original, "original")}
-        table = _copy_files(original, folder / FOLDER)
-        copies, controls = [_loose(self.planned[0], table, self.fields, expected["original"])], []
+        expected = {AS_IT_IS: self._expected(original, AS_IT_IS)}
+        table = copy_files(original, folder / FOLDER, keep_names=bool(self.settings.baseline))
+        copies, controls = [loose_copy(self.planned[0], table, self.fields, expected[AS_IT_IS])], []
         for control in (copy for copy in self.planned if copy.control):
             say("Writing the controls")
             controls.append(self._control(control, table, folder))
-            expected[control.encoding] = controls[-1].checksums
+            expected[control.variant] = controls[-1].checksums
         stored = (copy for copy in self.planned if copy.format != FOLDER)
-        for (encoding, extra), alike in groupby(stored, lambda copy: (copy.encoding, copy.extra)):
-            names = tuple(copy.format for copy in alike)
-            say(f"Converting to {', '.join(names)} ({encoding})")
-            if encoding not in expected:
-                lossy = encoding == "jpeg"
-                expected[encoding] = (
-                    self._expected(table, encoding) if lossy else expected["original"]
-                )
-            converted = self._converted(table, folder, encoding, names)
-            copies += [replace(s, checksums=expected[encoding], extra=extra) for s in converted]
+        for variant, alike in groupby(stored, lambda copy: copy.variant):
+            planned = [*alike]
+            names = ", ".join(copy.format for copy in planned)
+            say(f"Converting to {names} ({' '.join(map(str, filter(None, variant)))})")
+            if variant not in expected:
+                same = variant.encoding != "jpeg" and variant.size is None
+                expected[variant] = expected[AS_IT_IS] if same else self._expected(table, variant)
+            converted = self._converted(table, folder, planned)
+            copies += [replace(copy, checksums=expected[variant]) for copy in converted]
         return Data(
             folder,
             copies + controls,
@@ -112,18 +141,19 @@ class SourceData:
             notes=tuple(self.notes),
         )
 
-    def _stored(self, encoding: str) -> Fields:
-        settings = Settings(FORMATS, self.resize, encoding, self.settings.mode, True, 0, None)
-        return {name: replace(settings.stored(f), shape=None) for name, f in self.fields.items()}
+    def _stored(self, variant: Variant, fields: Fields) -> Fields:
+        settings = Settings(FORMATS, None, variant.encoding, self.settings.mode, True, 0, None)
+        return {name: replace(settings.stored(f), shape=None) for name, f in fields.items()}
 
     def _expected(
-        self, table: Table, encoding: str, keep: Callable[[str, int, bytes], None] | None = None
+        self, table: Table, variant: Variant, keep: Callable[[str, int, bytes], None] | None = None
     ) -> Array:
         """Checksums by a route that shares no reader with the trials: file by file, with Pillow."""
-        stored = self._stored(encoding)
+        fields = self._fields_at(variant.size) if variant.size else self.fields
+        stored = self._stored(variant, fields)
 
         def one(index: int) -> int:
-            values = prepare(table, index, self.fields, stored).values
+            values = prepare(table, index, fields, stored, variant.quality).values
             for name in table.paths if keep else ():
                 assert keep is not None
                 keep(name, index, values[name])
@@ -137,67 +167,43 @@ class SourceData:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _converted(
-        self, table: Table, folder: Path, encoding: str, names: tuple[str, ...]
-    ) -> list[Copy]:
+    def _converted(self, table: Table, folder: Path, planned: list[Copy]) -> Iterator[Copy]:
+        variant, names = planned[0].variant, [copy.format for copy in planned]
         takes_protocol = with_option("pickle_protocol").intersection(names)
         result = convert(
             table,
-            folder / encoding,
+            folder / _folder_name(variant),
             formats=names,
-            size=self.size,
-            fit=self.settings.fit,
+            size=variant.size or self.size,
+            fit=self.settings.fitting,
             mode=self.settings.mode,
-            encoding=encoding,
+            encoding=variant.encoding,
+            quality=variant.quality,
             keep_order=True,
             pickle_protocol=self.settings.pickle_protocol if takes_protocol else None,
         )
-        return [
-            replace(
-                stored_copy(Manifest.read(Path(path)), f"{encoding}/{name}"),
-                encoding=encoding,
-                conversion_seconds=result.seconds * result.shares[name],
+        for copy in planned:
+            manifest = Manifest.read(Path(result.datasets[copy.format]))
+            yield replace(
+                stored_copy(manifest, f"{_folder_name(variant)}/{copy.format}"),
+                **variant._asdict(),
+                extra=copy.extra,
+                conversion_seconds=result.seconds * result.shares[copy.format],
             )
-            for name, path in result.datasets.items()
-        ]
 
     def _control(self, planned: Copy, table: Table, folder: Path) -> Copy:
-        loose = replace(table, root=folder / f"loose-{planned.encoding}", mean_bytes=None)
+        root = folder / f"loose-{_folder_name(planned.variant)}"
+        loose = replace(table, root=root, mean_bytes=None)
 
         def keep(name: str, index: int, data: bytes) -> None:
             path = Path(loose.path(name, index))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
-        checksums = self._expected(table, planned.encoding, keep)
+        checksums = self._expected(table, planned.variant, keep)
         fields = {n: replace(field, resize=None) for n, field in self.fields.items()}
-        return _loose(planned, loose, fields, checksums)
+        return loose_copy(planned, loose, fields, checksums)
 
 
-def _copy_files(table: Table, root: Path) -> Table:
-    """Files go into as many folders as they came from, under plain names of the run's own."""
-    paths = {}
-    for name in table.paths:
-        sources = [table.path(name, index) for index in range(len(table))]
-        parents = {path: n for n, path in enumerate(sorted({*map(os.path.dirname, sources)}))}
-        for number in parents.values():
-            (root / name / str(number)).mkdir(parents=True)
-        targets = [f"{name}/{parents[os.path.dirname(path)]}/{n}" for n, path in enumerate(sources)]
-        for source, target in sorted(zip(sources, targets, strict=True)):
-            shutil.copyfile(source, root / target)
-        paths[name] = Strings.of(targets)
-    return replace(table, root=root, paths=paths)
-
-
-def _loose(planned: Copy, table: Table, fields: Fields, checksums: Array) -> Copy:
-    files = [os.stat(table.path(n, i)) for n in table.paths for i in range(len(table))]
-    mean = sum(status.st_size for status in files) / len(table)
-    return replace(
-        planned,
-        folder=table.root.name,
-        checksums=checksums,
-        bytes_on_disk=sum(max(status.st_size, status.st_blocks * 512) for status in files),
-        sample_bytes=mean,
-        table=replace(table, mean_bytes=mean),
-        fields=fields,
-    )
+def _folder_name(variant: Variant) -> str:
+    return "-".join(map(str, filter(None, variant)))

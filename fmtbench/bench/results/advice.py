@@ -3,83 +3,161 @@
 import math
 from dataclasses import dataclass
 
-from fmtbench.bench.results.file import Results, StorageInfo
-from fmtbench.bench.results.summary import Group, Row, groups_of, under_most_load
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.results.file import Results, StorageInfo, Utilisation, Variant
+from fmtbench.bench.results.statistics import Estimate
+from fmtbench.bench.results.summary import Row, baseline_among, measured_rows, under_most_load
+from fmtbench.bench.settings import BUSY_ENOUGH, NO_CACHE, YOURS
 from fmtbench.formats import FOLDER
 
-# Converting costs time, disk and a second copy to keep in step. It should gain at least this.
-WORTH_CONVERTING = 1.2
+# A change costs time, disk and a second copy to keep in step. It should gain at least this, and
+# more if it loses pixels too.
+WORTH_CHANGING, WORTH_A_LOSS = 1.1, 1.2
+# The advice may be this much slower than the fastest case, if the trials do not part the two.
+NEAR = 1.1
+_ALWAYS_NEAR = 1.05
+# Among formats of one speed and size: few files that most tools can read come first.
+PREFERENCE = ("hdf5", "lmdb", "webdataset", "zarr", "pickle")
 
 
 @dataclass(frozen=True)
 class Advice:
     storage: StorageInfo
     choice: Row
-    # Other cases that the measurements cannot tell from the fastest.
-    ties: list[Row]
+    # The choice by the speed of loading alone, which a step that never waits overrules.
+    best: Row
     baseline: Row | None
+    # Every way to load that was compared, fastest first, and those of them that may be advised.
+    rows: list[Row]
+    eligible: list[Row]
     # The same choice with reuse, for each amount measured.
     reused: list[Row]
-    compared_formats: bool
-    # A faster case whose shuffle is poor.
-    passed_over: Row | None
-    # The best in any other encoding, and with any other shuffle.
-    other_encoding: Row | None
-    other_shuffle: Row | None
+    sampled: bool
 
     @property
     def converts(self) -> bool:
         return self.choice.case.format != FOLDER
 
+    @property
+    def speedup(self) -> Estimate | None:
+        if self.choice is self.baseline:
+            return Estimate.of([1.0])
+        return self.choice.fresh.over(self.baseline.fresh) if self.baseline else None
+
+    @property
+    def ties(self) -> list[Row]:
+        others = (row for row in self.eligible if row is not self.choice)
+        return [row for row in others if row.fresh.ties_with(self.choice.fresh)]
+
+    @property
+    def options(self) -> list[Row]:
+        """The best way to read the folder, and the best for each thing that could be stored."""
+        groups: dict[Variant | None, list[Row]] = {}
+        for row in self.rows:
+            if row.case.reader != YOURS:
+                key = None if row.case.format == FOLDER else row.case.variant
+                groups.setdefault(key, []).append(row)
+        return [
+            self.best if self.best in rows else pick(_sound(rows), self.sampled)
+            for rows in groups.values()
+        ]
+
 
 def advise(results: Results) -> list[Advice]:
-    groups, sampled = groups_of(results), results.data.sampled
-    found = (_advise([g for g in groups if g.storage == s], sampled) for s in results.storages)
-    return [advice for advice in found if advice]
+    measured = [row for row in measured_rows(results) if row.case.cache == NO_CACHE]
+    by_storage = ([row for row in measured if row.storage == each] for each in results.storages)
+    return [_advise(under_most_load(rows), results) for rows in by_storage if rows]
 
 
-def _advise(groups: list[Group], sampled: bool) -> Advice | None:
-    every = [row for group in groups for row in group.rows + group.extras]
-    rows = under_most_load([row for row in every if row.ok and row.case.cache == NO_CACHE])
-    if not rows:
-        return None
-    least_reuse = {_way(row): row for row in sorted(rows, key=lambda row: -row.case.reuse)}
-    ranked = sorted(least_reuse.values(), key=lambda row: -row.fresh.median)
-    sound = [row for row in ranked if not row.poorly_shuffled]
-    passed_over = ranked[0] if sound and sound[0] is not ranked[0] else None
-    ranked = sound or ranked
-    fastest = ranked[0]
-    folder = next((row for row in ranked if row.case.format == FOLDER), None)
-    if folder and fastest.fresh.median < WORTH_CONVERTING * folder.fresh.median:
-        fastest, ranked = folder, [row for row in ranked if row.case.format == FOLDER]
-    tied = [row for row in ranked if row.fresh.ties_with(fastest.fresh)]
-    # A tie that rests on noisy trials is no reason to give up much speed.
-    close = [row for row in tied if row.fresh.median >= 0.95 * fastest.fresh.median]
-    choice = min(close, key=_cost)
-    if sampled and choice.case.format != FOLDER:
-        # A small sample flatters a global shuffle, which falls behind as the data grows.
-        choice = next((r for r in tied if _way(r) == (*_way(choice)[:3], "block")), choice)
-    stored = [row for row in ranked if row.case.format != FOLDER]
-    other = "global" if choice.case.shuffle == "block" else "block"
-    return Advice(
-        groups[0].storage,
-        choice,
-        [row for row in tied if row is not choice],
-        next((row for row in rows if row.is_baseline), None),
-        [row for row in rows if _way(row) == _way(choice) and row.case.reuse > choice.case.reuse],
-        any(row.case.format != FOLDER for row in rows),
-        passed_over,
-        next((r for r in stored if r.case.encoding != choice.case.encoding), None),
-        next((r for r in stored if _way(r)[1:] == (*_way(choice)[1:3], other)), None),
+def _advise(every: list[Row], results: Results) -> Advice:
+    least_reuse = {way(row): row for row in sorted(every, key=lambda row: -row.case.reuse)}
+    rows = sorted(least_reuse.values(), key=lambda row: -row.fresh.median)
+    eligible = _faithful(_sound(rows), results.settings.get("min_psnr") or 0)
+    choice = best = _best(eligible, results.data.sampled)
+    baseline = baseline_among(every)
+    if baseline and (fed := feeding(baseline, results)) and fed[0].utilisation >= BUSY_ENOUGH:
+        choice = baseline
+    reused = [r for r in every if way(r) == way(choice) and r.case.reuse > choice.case.reuse]
+    storage, sampled = choice.storage, results.data.sampled
+    return Advice(storage, choice, best, baseline, rows, eligible, reused, sampled)
+
+
+def _sound(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not row.poorly_shuffled] or rows
+
+
+def _faithful(rows: list[Row], least_psnr: float) -> list[Row]:
+    return [row for row in rows if (row.psnr or 0) >= least_psnr] or rows
+
+
+def _best(rows: list[Row], sampled: bool) -> Row:
+    """Each larger change must earn its place: another loader, a conversion, a lossy one."""
+    theirs = [row for row in rows if row.case.reader == YOURS]
+    loose = [row for row in rows if row.case.format == FOLDER and row.case.reader != YOURS]
+    stored = [row for row in rows if row.case.format != FOLDER]
+    lossless = [row for row in stored if row.lossless]
+    candidates = [pick(each, sampled) for each in (stored, lossless, loose, theirs) if each]
+    unconverted = [row for row in candidates if row.case.format == FOLDER]
+
+    def earns(row: Row) -> bool:
+        simpler = unconverted if row.case.format != FOLDER else theirs
+        gain = WORTH_CHANGING if row.lossless else WORTH_A_LOSS
+        return all(row is r or row.fresh.median >= gain * r.fresh.median for r in simpler)
+
+    return next(filter(earns, candidates))
+
+
+def pick(rows: list[Row], sampled: bool) -> Row:
+    """Of those that are nearly as fast as the fastest, the one that a fixed preference favours."""
+    fastest = max((row.fresh for row in rows), key=lambda each: each.median)
+
+    def near(row: Row) -> bool:
+        gap = _ALWAYS_NEAR if row.fresh.differs_from(fastest) else NEAR
+        return row.fresh.median * gap >= fastest.median
+
+    return min(filter(near, rows), key=lambda row: preference(row, sampled))
+
+
+def preference(row: Row, sampled: bool) -> tuple[float | str, ...]:
+    """Lower is better. No timing is part of it, so every run agrees."""
+    case, copy = row.case, row.copy
+    overhead = copy.bytes_on_disk / (copy.sample_bytes * row.count) - 1
+    return (
+        case.reader != "direct",
+        not row.lossless,
+        # Disk space, to a tenth: of what is stored, and then of what the format adds to it.
+        round(10 * math.log(copy.sample_bytes)),
+        max(0, int(10 * overhead)),
+        # A sample flatters a global shuffle, which falls behind as the data grows.
+        case.shuffle != ("block" if sampled else "global"),
+        (*PREFERENCE, case.format).index(case.format),
+        case.format,
     )
 
 
-def _way(row: Row) -> tuple[str, ...]:
-    return row.case.format, row.case.encoding, row.case.reader, row.case.shuffle
+def way(row: Row) -> tuple[object, ...]:
+    return row.case.format, row.case.variant, row.case.reader, row.case.shuffle
 
 
-def _cost(row: Row) -> tuple[object, ...]:
-    """Among equals: a true shuffle, the default reader, the least disk to a few percent, speed."""
-    case, disk = row.case, round(20 * math.log(row.copy.bytes_on_disk))
-    return case.shuffle != "global", case.reader != "direct", disk, -row.fresh.median
+def feeding(row: Row, results: Results) -> list[Utilisation]:
+    """How busy it kept the step, with no reuse and then with more and more."""
+    case = row.case
+    return [
+        each
+        for each in results.feeding
+        if (each.storage, each.format, each.reader) == (case.storage, case.format, case.reader)
+        and (each.encoding, each.size, each.quality) == case.variant
+    ]
+
+
+def payback_epochs(advice: Advice, results: Results) -> int | None:
+    """After how many epochs the conversion has saved as much time as it took."""
+    seconds = advice.choice.copy.conversion_seconds
+    if seconds is None or advice.baseline is None:
+        return None
+    # Behind a step, an epoch takes as long as the slower of the two.
+    before, after = (
+        next((each.rate for each in feeding(row, results)), None) or row.fresh.median
+        for row in (advice.baseline, advice.choice)
+    )
+    saved = results.data.count * (1 / before - 1 / after)
+    return math.ceil(seconds / saved) if saved > 0 else None

@@ -18,12 +18,17 @@ class Ceilings:
     link: float | None
     requests: float | None
     decoding: float | None
+    transform: float | None
     copy: float | None
     bottleneck: str
 
     @property
     def storage(self) -> float | None:
         return min(filter(None, (self.link, self.requests)), default=None)
+
+    @property
+    def stages(self) -> tuple[float | None, ...]:
+        return self.storage, self.decoding, self.transform, self.copy
 
 
 def ceilings_of(row: Row, results: Results) -> Ceilings:
@@ -41,7 +46,11 @@ def ceilings_of(row: Row, results: Results) -> Ceilings:
     machines = results.machine.get("machines", 1)
     decoding = decoding and decoding * machines
     copy = results.copy_rate and results.copy_rate * case.clients / case.reuse
+    # A baseline runs other code for the same steps.
+    seconds = 0 if row.is_baseline else case.reuse * sum(step.seconds for step in row.steps)
+    transform = machines * results.machine["cores"] / seconds if seconds else None
     stages = {"bandwidth": link, "requests": requests, "decoding": decoding, "device copy": copy}
+    stages["transform"] = transform
     known = {name: rate for name, rate in stages.items() if rate}
     lowest = min(known, key=known.__getitem__, default="")
     busy_cores = row.typical(lambda trial: trial.cpu_seconds / trial.seconds) or 0
@@ -52,9 +61,11 @@ def ceilings_of(row: Row, results: Results) -> Ceilings:
     ):
         decodes = decoding and row.fresh.median >= decoding / 2
         bottleneck = "decoding" if decodes else "CPU"
+        if transform:
+            bottleneck = "decoding" if decoding and decoding < transform else "transform"
     else:
         bottleneck = "latency" if reads_storage else "waiting"
-    return Ceilings(link, requests, decoding, copy, bottleneck)
+    return Ceilings(link, requests, decoding, transform, copy, bottleneck)
 
 
 def _cores_at_hand(row: Row) -> int:

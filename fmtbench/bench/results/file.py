@@ -3,14 +3,16 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from fmtbench.core.errors import Error, parse_failure
 
 RESULTS = "results.json"
-VERSION = 1
+VERSION = 2
+# The PSNR of pixels that do not differ, since JSON has no infinity.
+IDENTICAL = 99.0
 OK, NOT_RUN = "ok", "not run"
 _HEADER = {"written_by": "fmtbench", "version": VERSION}
 # What a report needs of the two parts that are open to new keys.
@@ -45,8 +47,9 @@ class Trial:
     diversity: float | None = None
     neighbours: float | None = None
     reuse_distance: float | None = None
-    # Of a simulated accelerator.
+    # Of the step behind the loader, if there was one.
     utilisation: float | None = None
+    step_seconds: float | None = None
     # With several clients, each one's fresh samples a second. Counts are then of them all.
     client_rates: list[float] = field(default_factory=list)
 
@@ -55,16 +58,30 @@ class Trial:
         return self.fresh / self.seconds
 
 
+class Variant(NamedTuple):
+    """What is stored, whatever the format. None is the run's own size, and the default quality."""
+
+    encoding: str
+    size: str | None = None
+    quality: int | None = None
+
+
 @dataclass
 class _OfCopy:
     format: str
     encoding: str
     # For a control, the step on the way from the source to a dataset that it stands for.
     control: str | None
+    size: str | None = field(default=None, kw_only=True)
+    quality: int | None = field(default=None, kw_only=True)
 
     @property
-    def copy_key(self) -> tuple[str, str, str | None]:
-        return self.format, self.encoding, self.control
+    def variant(self) -> Variant:
+        return Variant(self.encoding, self.size, self.quality)
+
+    @property
+    def copy_key(self) -> tuple[str, Variant, str | None]:
+        return self.format, self.variant, self.control
 
 
 @dataclass
@@ -98,7 +115,7 @@ class CaseResult(_OfCopy):
 
 @dataclass(frozen=True)
 class Utilisation:
-    """How busy a case kept the simulated accelerator."""
+    """How busy a case kept the user's step, or the simulated one."""
 
     storage: str
     format: str
@@ -106,6 +123,51 @@ class Utilisation:
     reader: str
     reuse: int
     utilisation: float
+    size: str | None = None
+    quality: int | None = None
+    # Samples a second through the step.
+    rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """Of the transform's crops against the same crops of the originals, in dB."""
+
+    psnr: float
+    worst_psnr: float
+    # The worst crops under their originals, as a PNG in base64.
+    strip: str
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """One step of the transform, for one sample on one core."""
+
+    name: str
+    seconds: float
+    fused: bool
+
+
+@dataclass(frozen=True)
+class VariantInfo:
+    variant: Variant
+    fidelity: Fidelity | None
+    steps: list[StepTime]
+
+
+@dataclass
+class JobInfo:
+    """See job/job.py."""
+
+    transform: str | None = None
+    baseline: str | None = None
+    step: str | None = None
+    # The Python that defines each. It is shown, and never run from here.
+    lines: dict[str, str] = field(default_factory=dict)
+    takes_images: bool = False
+    pairs: bool = False
+    # Why the step could not be measured.
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -167,6 +229,10 @@ class Results:
     feeding: list[Utilisation] = field(default_factory=list)
     # Samples a second onto the device.
     copy_rate: float | None = None
+    # Version 2 added these two, and a size and a quality to each case. The defaults are right for
+    # version 1, which had no transform and one size.
+    job: JobInfo = field(default_factory=JobInfo)
+    variants: list[VariantInfo] = field(default_factory=list)
 
     @property
     def all_cases(self) -> list[CaseResult]:

@@ -6,16 +6,19 @@ from functools import cached_property
 from statistics import median
 
 from fmtbench.bench.results.file import (
+    IDENTICAL,
     NOT_RUN,
     OK,
     CaseResult,
     CopyInfo,
+    Fidelity,
     Results,
+    StepTime,
     StorageInfo,
     Trial,
 )
 from fmtbench.bench.results.statistics import Estimate
-from fmtbench.bench.settings import BASELINE, NO_CACHE
+from fmtbench.bench.settings import BASELINE, NO_CACHE, YOURS
 from fmtbench.formats import FOLDER
 
 SMALL_SAMPLES = 5_000
@@ -31,13 +34,28 @@ FLAGS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     case: CaseResult
     copy: CopyInfo
     storage: StorageInfo
     # Samples in the dataset.
     count: int
+    # Of what it stores.
+    fidelity: Fidelity | None
+    steps: list[StepTime]
+
+    @property
+    def psnr(self) -> float | None:
+        """None where something was lost, and it is not known how much."""
+        if self.fidelity:
+            return self.fidelity.psnr
+        changed = self.case.encoding == "jpeg" or self.case.size is not None
+        return None if changed and self.copy.path is None else IDENTICAL
+
+    @property
+    def lossless(self) -> bool:
+        return self.psnr == IDENTICAL
 
     @property
     def ok(self) -> bool:
@@ -114,7 +132,8 @@ class Row:
     def is_baseline(self) -> bool:
         case = self.case
         way = (case.reader, case.reuse, case.cache)
-        return case.format == FOLDER and not case.control and way == BASELINE
+        torchs = case.format == FOLDER and not case.control and way == BASELINE
+        return torchs or case.reader == YOURS
 
 
 @dataclass(frozen=True)
@@ -132,13 +151,26 @@ class Group:
 
     @property
     def baseline(self) -> Row | None:
-        return next((row for row in self.rows if row.is_baseline and row.ok), None)
+        return baseline_among(self.rows)
+
+
+def baseline_among(rows: list[Row]) -> Row | None:
+    """The user's own loader if it was measured, and else torch's."""
+    found = [row for row in rows if row.is_baseline and row.ok]
+    return min(found, key=lambda row: row.case.reader != YOURS, default=None)
 
 
 def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
     copies = {copy.copy_key: copy for copy in results.copies}
     storages = {storage.name: storage for storage in results.storages}
-    return [Row(c, copies[c.copy_key], storages[c.storage], results.data.count) for c in cases]
+    variants = {each.variant: (each.fidelity, each.steps) for each in results.variants}
+    return [
+        Row(
+            *(case, copies[case.copy_key], storages[case.storage], results.data.count),
+            *variants.get(case.variant, (None, [])),
+        )
+        for case in cases
+    ]
 
 
 def measured_rows(results: Results) -> list[Row]:
@@ -185,8 +217,10 @@ def cautions(results: Results) -> list[str]:
             f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
             "Figures for all of them are projected."
         )
-    if any(case.status == OK and len(case.trials) == 1 for case in results.cases):
-        notes.append("Some cases have a single trial, so their figures have no interval.")
+    if max(len(case.trials) for case in results.all_cases) == 1:
+        notes.append("No case has more than one trial, so the figures have no intervals.")
+    if results.job.failure:
+        notes.append(f"The step could not be measured: {results.job.failure}")
     if any(case.status == NOT_RUN for case in results.all_cases):
         notes.append("The run was stopped before every case was measured. --resume finishes it.")
     return notes

@@ -14,6 +14,8 @@ from fmtbench.core.resources import usable_cores
 _LEAST_SECONDS, _LEAST_SAMPLES = 0.25, 500
 # Of a budget. A busy machine takes half as long again as the forecast.
 _PLANNED_SHARE = 0.6
+# The mean, where only the leaders are repeated.
+_ADAPTIVE_REPEATS = 1.6
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,18 @@ class Forecast:
         disk = size_of(outline.copies)
         copying = sum(3 + disk / 100e6 for storage in storages if storage.profile is None)
         making = count * (0.002 + 8 * outline.decode_seconds / usable_cores())
-        measuring = 0.0
+        measuring, repeats = 0.0, _ADAPTIVE_REPEATS if settings.adaptive else settings.repeats
         for case in cases:
             searched = (4 if case.reader == "library" else 1) * (case.reuse == min(settings.reuse))
             # A cold trial ends with its data. Each also takes a process and an eviction.
             length = settings.seconds if case.warm else min(settings.seconds, count / 12_000)
             overhead = 0.25 + count * 3e-5 * (case.copy.format == formats.FOLDER)
-            measuring += (settings.repeats + 0.8 * searched) * (length + overhead)
-        stepping = len(storages) * min(40, 300 * (settings.step_time or 0))
+            if settings.transform:
+                length, searched = settings.seconds, min(searched, 1)
+            measuring += (repeats + 0.8 * searched) * (length + overhead)
+        stepping = len(storages) * (
+            20 if settings.step else min(40, 300 * (settings.step_time or 0))
+        )
         return cls(cases, making + copying + measuring + stepping, disk)
 
 

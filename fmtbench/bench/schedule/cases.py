@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from fmtbench.bench.data.copies import Copy, Data
-from fmtbench.bench.settings import BASELINE, BATCH_SIZE, RunSettings
+from fmtbench.bench.settings import BASELINE, NO_CACHE, YOURS, RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.core.errors import UsageError
@@ -30,26 +30,29 @@ def _cases(settings: RunSettings, storages: list[Storage], copies: list[Copy]) -
             # Every comparison needs its baseline, whatever else was asked for.
             if copy.format == FOLDER and BASELINE not in ways:
                 ways.insert(0, BASELINE)
+            if copy.format == FOLDER and settings.baseline and not copy.control:
+                ways.insert(0, (YOURS, 1, NO_CACHE))
             for reader, reuse, cache in ways:
                 yield Case(copy, storage, reader, page_cache, shuffle, reuse, cache)
-        if "direct" not in settings.readers:
-            continue
-        # Direct readers nearly tie, so one format stands for all in the other encoding and shuffle.
+        # Direct readers nearly tie, so one format stands for all in other encodings and shuffles.
+        reader = "direct" if "direct" in settings.readers else "library"
         stored = [copy for copy in copies if copy.format != FOLDER]
         for copy in (each for each in stored if each.format == stored[0].format):
             others = [*product(shuffles, amounts)] if copy.extra else []
-            for shuffle, reuse in others + [("global", 1)] * (not settings.shuffles):
-                yield Case(copy, storage, "direct", page_cache, shuffle, reuse, extra=True)
+            others += [("global", 1)] * (reader == "direct" and not settings.shuffles)
+            for shuffle, reuse in others:
+                yield Case(copy, storage, reader, page_cache, shuffle, reuse, extra=True)
 
 
-def sizing_for(settings: RunSettings, data: Data) -> Sizing:
+def sizing_for(settings: RunSettings, data: Data, theirs: int | None = None) -> Sizing:
+    """`theirs` is the batch size of the user's loader."""
     count = data.count // max(settings.clients)
     if not count:
         raise UsageError(f"{data.count:,} samples are too few for that many clients.")
     # Room for the schedule of the greatest reuse, however the epoch divides into windows.
     batches = 2 * (max(settings.reuse) + 1)
     fitting = 2 ** max(0, (count // (2 * batches)).bit_length() - 1)
-    batch = min(settings.batch_size or min(BATCH_SIZE, fitting), count)
+    batch = min(settings.batch_size or theirs or min(settings.usual_batch_size, fitting), count)
     # A ring that held most of the data would measure memory.
     ring = min(DEFAULT_CAPACITY_BYTES // max(1, data.decoded_bytes), count // 4)
     return Sizing(batch, min(count, max(ring, batches * batch)))

@@ -3,20 +3,25 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from fmtbench.bench.data.copies import Data, size_of
-from fmtbench.bench.data.origin import origin_of
+from fmtbench.bench.data.origin import SAMPLE_SIZE, Origin, origin_of
+from fmtbench.bench.job.job import Job
 from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.file import NOT_RUN, OK, RESULTS, CaseResult, DataInfo, Results
 from fmtbench.bench.results.machine import describe_machine, library_versions, machines
 from fmtbench.bench.schedule.budget import Forecast, within_budget
 from fmtbench.bench.schedule.cases import plan_cases, sizing_for
+from fmtbench.bench.schedule.leaders import undecided
 from fmtbench.bench.schedule.scheduler import TIMEOUT_SECONDS, Progress, Scheduler
 from fmtbench.bench.schedule.torchrun import TorchrunGroup
 from fmtbench.bench.schedule.utilisation import measure_utilisation
@@ -25,11 +30,17 @@ from fmtbench.bench.storage.deploy import deploy, why_unavailable, with_fallback
 from fmtbench.bench.storage.probe import describe_storage
 from fmtbench.bench.storage.scratch import local_home
 from fmtbench.bench.storage.spec import Storage, parse_storages
-from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process, preload_frameworks
+from fmtbench.bench.trial.preflight import Preflight, preflight
 from fmtbench.bench.trial.spec import Case, Sizing
-from fmtbench.bench.trial.stages import copy_rate
+from fmtbench.bench.trial.stages import assess, copy_rate
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.loading.device import resolve
+
+A = TypeVar("A")
+T = TypeVar("T")
+# Their code may load a model, or list a million files.
+_USERS_TIMEOUT_SECONDS = 600
 
 
 class Run:
@@ -47,12 +58,15 @@ class Run:
             )
         self.results: Results | None = None
         self._origin, self._earlier = origin_of(settings), earlier
+        settings, self.job = self._origin.settings, _tried_job(self._origin)
+        self._origin.plan(self.job.side)
         outline = self._origin.outline
         if earlier is not None:
             if earlier.settings.get("budget"):
                 settings = replace(settings, seconds=earlier.settings["seconds"])
                 outline = outline.with_count(min(outline.count, earlier.data.count))
-            then = asdict(RunSettings()) | earlier.settings | {"budget": settings.budget}
+            now = {"budget": settings.budget, "adaptive": settings.adaptive}
+            then = asdict(RunSettings(min_psnr=0)) | earlier.settings | now
             _require_same("setting", then, asdict(settings))
         elif settings.budget:
             left = self._deadline - time.monotonic()
@@ -65,12 +79,14 @@ class Run:
         """Something was measured, and whatever was not was impossible rather than wrong."""
         cases = self.results.all_cases if self.results else []
         statuses = {case.outcome for case in cases}
-        return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
+        sound = self.results is not None and not self.results.job.failure
+        return sound and OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
 
     def measure(self, out: Path, progress: Progress, group: TorchrunGroup | None = None) -> None:
         with ExitStack() as stack:
             data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
-            sizing, local = sizing_for(self.settings, data), local_home(data.folder, out)
+            sizing = sizing_for(self.settings, data, self.job.batch_size)
+            local = local_home(data.folder, out)
             cases = [
                 (case, CaseResult(**case.describe()))
                 for case in plan_cases(self.settings, self.storages, data.copies)
@@ -88,17 +104,19 @@ class Run:
             self.results = results
             results.write(out / RESULTS)
             scheduler = Scheduler(
-                self.settings, data, sizing, folders, local, self._deadline, group
+                self.settings, self.job, data, sizing, folders, local, self._deadline, group
             )
             cases = [pair for pair in cases if pair[0].storage.name in folders]
-            scheduler.run(cases, progress, lambda: results.write(out / RESULTS))
-            if self.settings.step_time and time.monotonic() < self._deadline:
-                progress("Feeding a simulated accelerator", 0, 0)
+            save = partial(results.write, out / RESULTS)
+            scheduler.run(cases, progress, save, partial(undecided, results, self.settings.repeats))
+            if (self.settings.step_time or self.job.step) and time.monotonic() < self._deadline:
+                progress("Feeding the step", 0, 0)
                 _add_utilisation(results, scheduler, cases)
 
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
         facts = vars(data) | vars(sizing) | {"shape": data.shape or None}
         facts |= {"name": self._origin.name, "split": self._origin.split}
+        facts["notes"] = data.notes + self.job.notes
         results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=asdict(self.settings),
@@ -110,7 +128,11 @@ class Run:
             cases=[result for case, result in cases if not (case.extra or result.control)],
             controls=[result for _, result in cases if result.control],
             extras=[result for case, result in cases if case.extra],
+            job=self.job.describe(),
         )
+        lossy = any(copy.encoding == "jpeg" and copy.path is None for copy in data.copies)
+        if self.job.transform or lossy:
+            results.variants = _tried(assess, (self.job, data))
         if self._earlier is not None:
             _take_over(self._earlier, results)
         if self.device.type != "cpu":
@@ -118,6 +140,31 @@ class Run:
             with suppress(TrialError):
                 results.copy_rate = in_fresh_process(copy_rate, batch, TIMEOUT_SECONDS)
         return results
+
+
+def _tried_job(origin: Origin) -> Job:
+    settings, job = origin.settings, Job.of(origin.settings, origin.fields)
+    if not job.users_code:
+        return job
+    preload_frameworks()
+    with ExitStack() as stack:
+        dataset = origin.preview(stack)
+        size = settings.delivered_size or (
+            None if settings.source or job.transform else SAMPLE_SIZE
+        )
+        batch_size = settings.usual_batch_size
+        asked = Preflight(job, dataset, Path(dataset.path), size, batch_size, settings.device)
+        return _tried(preflight, asked)
+
+
+def _tried(action: Callable[[A], T], argument: A) -> T:
+    """The user's code runs in other processes alone, where it may crash, hang or start CUDA."""
+    try:
+        return in_fresh_process(action, argument, _USERS_TIMEOUT_SECONDS)
+    except TrialError as error:
+        outcome, _, reason = str(error).partition(": ")
+        ours = outcome in ("failed", "unsupported")
+        raise Error(reason if ours else f"A first try of the job {outcome}: {reason}.") from error
 
 
 def _why_unsupported(storage: Storage, data: Data) -> str | None:
@@ -156,4 +203,10 @@ def _add_utilisation(
         for case, result in cases:
             chosen = result is advice.choice.case
             if chosen or (advice.baseline and result is advice.baseline.case):
-                results.feeding += measure_utilisation(scheduler, case, result, climb=chosen)
+                # Reuse changes training, so it is never advised for a real step unasked.
+                climb = chosen and scheduler.job.step is None
+                try:
+                    results.feeding += measure_utilisation(scheduler, case, result, climb)
+                except TrialError as error:
+                    results.job.failure = str(error).partition(": ")[2]
+                    return

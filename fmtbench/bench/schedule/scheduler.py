@@ -5,10 +5,12 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from fmtbench.bench.data.copies import Data
+from fmtbench.bench.job.job import Job
 from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
 from fmtbench.bench.schedule.clients import attempt
 from fmtbench.bench.schedule.search import Search
@@ -22,8 +24,6 @@ from fmtbench.core.urls import Place
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 TIMEOUT_SECONDS = 60.0
 CRAWL_SAMPLES_PER_SECOND = 20
-# The first trial of a case, with its check and its search, takes about this many later ones.
-_FIRST_TRIAL_WEIGHT = 2
 
 # Called with what is being done, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -32,6 +32,7 @@ Progress = Callable[[str, int, int], None]
 @dataclass
 class Scheduler:
     settings: RunSettings
+    job: Job
     data: Data
     sizing: Sizing
     # The data folder on each storage that can be used.
@@ -45,33 +46,50 @@ class Scheduler:
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
     def run(
-        self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]
+        self,
+        cases: list[tuple[Case, CaseResult]],
+        progress: Progress,
+        save: Callable[[], None],
+        undecided: Callable[[], list[CaseResult]],
     ) -> None:
-        """Brings each case up to its number of trials, so it also finishes an earlier run."""
-        done, total = 0, len(cases) * (self.settings.repeats + _FIRST_TRIAL_WEIGHT - 1)
-        for repeat in range(self.settings.repeats):
-            for case, result in cases:
+        """Gives trials in rounds to the cases that lack them, so it can finish an earlier run."""
+        adaptive, repeats = self.settings.adaptive, self.settings.repeats
+        for number in count():
+            due = [
+                (case, result)
+                for case, result in cases
+                if result.status in (OK, NOT_RUN)
+                and len(result.trials) < (1 if adaptive else min(repeats, number + 1))
+            ]
+            doing = "Measuring" if number == 0 else f"Measuring again, round {number + 1}"
+            if adaptive and not due:
+                wanted = {*map(id, undecided())}
+                due = [(case, result) for case, result in cases if id(result) in wanted]
+            if not due and (adaptive or number >= repeats):
+                return
+            # A new order each time, so that drift in the machine lands on no case in particular.
+            due = random.Random(number).sample(due, len(due)) if number else due
+            for done, (case, result) in enumerate(due):
                 if time.monotonic() > self.deadline:
                     return
-                progress("Measuring", done, total)
-                done += 1 if repeat else _FIRST_TRIAL_WEIGHT
-                if result.status in (OK, NOT_RUN) and len(result.trials) == repeat:
-                    try:
-                        result.trials.append(self._next_trial(case, result))
-                        result.status = OK
-                    except TrialError as error:
-                        result.status = str(error)
-                    save()
-            # A new order each time, so that drift in the machine lands on no case in particular.
-            cases = random.Random(repeat).sample(cases, len(cases))
+                progress(doing, done, len(due))
+                try:
+                    result.trials.append(self._next_trial(case, result))
+                    result.status = OK
+                except TrialError as error:
+                    result.status = str(error)
+                save()
 
     def _next_trial(self, case: Case, result: CaseResult) -> Trial:
         if not result.trials:
             result.decode_rate, search = self._verify(case), self._search(case)
-            setup, rate = search.best
             result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
-            result.setup = asdict(setup)
-            result.samples = search.samples_for(setup, rate * self.settings.seconds)
+            result.setup = asdict(search.best[0])
+            result.samples = search.samples_of_a_trial(case.reuse)
+            plain = (case.reuse, case.cache, case.warm) == (1, NO_CACHE, False)
+            spare = search.spare_trial(result.samples) if plain and self.job.transform else None
+            if spare and spare.delivered == spare.fresh:
+                return spare
         spec = self.spec(case, Setup(**result.setup), result.samples)
         return self.attempt(replace(spec, seed=len(result.trials) + 1))
 
@@ -87,13 +105,14 @@ class Scheduler:
             seconds=self.settings.seconds,
             seed=0,
             local=self.local,
+            job=self.job,
         )
 
     def attempt(self, spec: TrialSpec) -> Trial:
         return attempt(spec, _timeout(spec), self.group)
 
     def _verify(self, case: Case) -> float | None:
-        key = (case.copy.folder, case.reader)
+        key = (case.copy.folder, case.opened_by)
         if key not in self._verified:
             spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
             try:
@@ -114,7 +133,9 @@ class Scheduler:
             return self.attempt(replace(spec, seconds=spec.seconds / 3))
 
         if key not in self._searches:
-            search = Search(case, self.sizing, self.settings.seconds, briefly)
+            search = Search(
+                case, self.sizing, self.settings.seconds, briefly, bool(self.job.transform)
+            )
             search.run()
             self._searches[key] = search
         return self._searches[key]
@@ -122,5 +143,5 @@ class Scheduler:
 
 def _timeout(spec: TrialSpec) -> float:
     steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
-    crawl = spec.samples / CRAWL_SAMPLES_PER_SECOND
+    crawl = spec.samples * (spec.case.reuse if spec.job.transform else 1) / CRAWL_SAMPLES_PER_SECOND
     return TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)

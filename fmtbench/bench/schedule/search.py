@@ -12,16 +12,27 @@ from fmtbench.core.resources import usable_cores
 from fmtbench.formats.base import STREAMS, StreamReader
 from fmtbench.loading.workers.config import MOST_WORKERS
 
+# Workers that keep this share of the cores busy leave nothing for more of them to gain.
+_SATURATED = 0.9
+# A stream's parts are read whole, so a trial that uses few samples of them must be longer.
+_STREAM_LENGTHS = 3
+
 
 class Search:
     """`attempt` runs a trial with some settings and some number of samples."""
 
     def __init__(
-        self, case: Case, sizing: Sizing, seconds: float, attempt: Callable[[Setup, int], Trial]
+        self,
+        case: Case,
+        sizing: Sizing,
+        seconds: float,
+        attempt: Callable[[Setup, int], Trial],
+        transforms: bool = False,
     ) -> None:
         self._case, self._sizing, self._attempt = case, sizing, attempt
-        self._seconds = seconds
+        self._seconds, self._transforms = seconds, transforms
         self.tried: list[tuple[Setup, float]] = []
+        self._trials: list[Trial] = []
         loose = case.reader == "direct" or case.copy.format == formats.FOLDER
         self._reader = None if loose else formats.load(case.copy.format).reader
         self._variants = self._reader.variants if self._reader and not case.copy.catalog else ()
@@ -30,21 +41,30 @@ class Search:
     def best(self) -> tuple[Setup, float]:
         return max(self.tried, key=lambda each: each[1])
 
+    def spare_trial(self, samples: int) -> Trial | None:
+        """One that is long enough to count, and was not picked from several for being fast."""
+        return (
+            self._trials[0] if len(self.tried) == 1 and self._trials[0].fresh >= samples else None
+        )
+
     def run(self) -> None:
-        if self._case.reader == "direct":
+        if self._case.reader != "library":
             # As users get it. Only the library readers are helped.
             self._try(Setup())
             return
         cores = min(usable_cores(), MOST_WORKERS)
         many = cores if self._case.warm else min(4 * cores, MOST_WORKERS)
-        setups = [Setup(cores, "process"), Setup(many, "process"), Setup(0, "thread")]
-        if self._reader is not None:
-            setups.append(Setup(many, "thread"))
+        setups = [Setup(cores, "process"), Setup(many, "process")]
+        # A transform is Python for each sample, which threads cannot run side by side.
+        if not self._transforms:
+            setups += [Setup(0, "thread"), *[Setup(many, "thread")] * (self._reader is not None)]
         if self._reader is not None and formats.load(self._case.copy.format).framework:
             # It has threads of its own, and each process would take seconds to import it.
             setups = [Setup(cores, "thread"), Setup(STREAMS, "thread"), Setup(0, "thread")]
         for setup in setups:
             self._try(setup)
+            if self._transforms and self._busy_cores() >= _SATURATED * cores:
+                return
         for options in self._variants[1:]:
             # Without readahead, say, more workers may be needed to keep storage busy.
             for setup in (self.best[0], Setup(many, "process")):
@@ -72,14 +92,31 @@ class Search:
             self.tried.append((setup, 0.0))
         else:
             self.tried.append((setup, trial.fresh_rate))
+            self._trials.append(trial)
 
-    def samples_for(self, setup: Setup, wanted: float) -> int:
+    def _busy_cores(self) -> float:
+        return max(trial.cpu_seconds / trial.seconds for trial in self._trials)
+
+    def samples_of_a_trial(self, reuse: int) -> int:
+        setup, rate = self.best
+        if self._transforms and reuse > 1:
+            # The transform runs for each use, so the cores may allow fewer fresh samples.
+            spare = usable_cores() / max(self._busy_cores(), 0.1)
+            rate *= min(1, spare * self._case.reuse / reuse)
+        return self.samples_for(setup, rate * self._seconds, reuse)
+
+    def samples_for(self, setup: Setup, wanted: float, reuse: int = 1) -> int:
         """Whole rounds of work for every worker, and at least two, or the tail would weigh."""
         workers = max(2, usable_cores() if setup.workers is None else setup.workers)
-        unit, least = workers * self._sizing.batch_size, 2
+        batch, least = self._sizing.batch_size, 2
+        # With reuse it is the delivered batches that make up the rounds.
+        unit = batch * (-(-workers // reuse) if self._transforms else workers)
         if self._reader is not None and issubclass(self._reader, StreamReader):
-            # A part that is read whole should be used whole.
-            part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.copy.sample_bytes) + 1)
-            unit, least = STREAMS * max(part, self._sizing.batch_size), 1
+            if self._transforms:
+                wanted *= _STREAM_LENGTHS
+            else:
+                # A part that is read whole should be used whole.
+                part = min(CHUNK_SAMPLES, int(CHUNK_BYTES / self._case.copy.sample_bytes) + 1)
+                unit, least = STREAMS * max(part, batch), 1
         unit, count = unit * self._case.clients, len(self._case.copy.checksums)
         return min(count - count % self._case.clients, unit * max(least, round(wanted / unit)))

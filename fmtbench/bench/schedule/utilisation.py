@@ -1,4 +1,4 @@
-"""How busy a simulated accelerator stays, and the least reuse that keeps it busy enough."""
+"""How busy a real or simulated step stays, and the least reuse that keeps it busy enough."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fmtbench.bench.results.file import CaseResult, Utilisation
 from fmtbench.bench.schedule.scheduler import Scheduler
-from fmtbench.bench.settings import BUSY_ENOUGH
+from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
 from fmtbench.bench.trial.launcher import TrialError
 from fmtbench.bench.trial.spec import Case, Setup, Sizing
 
@@ -19,12 +19,14 @@ def measure_utilisation(
     scheduler: Scheduler, case: Case, result: CaseResult, climb: bool
 ) -> Iterator[Utilisation]:
     """With no reuse, and if `climb`, with more and more until the mark is reached."""
-    step, batch = scheduler.settings.step_time, scheduler.sizing.batch_size
+    step = scheduler.settings.step_time or scheduler.job.step_seconds
+    batch = scheduler.sizing.batch_size
     count = scheduler.data.count // case.clients
     assert step is not None
-    reuse = 1
+    reuse, rate = 1, result.trials[0].fresh_rate
     while reuse <= (MOST_REUSE if climb else 1):
-        batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / (step * reuse))))
+        each = max(step * reuse, batch / rate)
+        batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / each)))
         samples = case.clients * min(count, batches * batch)
         spec = scheduler.spec(replace(case, reuse=reuse), Setup(**result.setup), samples)
         # The least ring that works, because a short trial would spend its time filling a large one.
@@ -32,11 +34,14 @@ def measure_utilisation(
         try:
             trial = scheduler.attempt(replace(spec, sizing=sizing, step_time=step, seconds=0))
         except TrialError:
+            if scheduler.job.step:
+                raise
             return
         busy = trial.utilisation or 0.0
-        yield Utilisation(
-            case.storage.name, result.format, result.encoding, result.reader, reuse, busy
-        )
+        theirs = scheduler.job.batch_size if case.reader == YOURS else None
+        way = (case.storage.name, result.format, result.encoding, result.reader, reuse)
+        through = case.clients * (theirs or batch) * busy / (trial.step_seconds or step)
+        yield Utilisation(*way, busy, result.size, result.quality, through)
         if busy >= BUSY_ENOUGH:
             return
         # Reuse multiplies utilisation at best, so any amount below this one would fail too.

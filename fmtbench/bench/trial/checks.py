@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fmtbench.bench.data.checksums import checksums_of
+from fmtbench.bench.job.job import tensors_in
 from fmtbench.bench.results.file import Trial
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.settings import NO_CACHE, YOURS
 from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error
@@ -23,7 +24,20 @@ class CheckError(Error):
 
 
 def check_content(batch: Mapping[str, Any], fields: Fields, expected: Array) -> None:
-    indices, found = batch["index"].cpu().numpy(), checksums_of(batch, fields)
+    check_checksums(batch["index"].cpu().numpy(), checksums_of(batch, fields), expected)
+
+
+def check_transformed(batch: Mapping[str, Any], labels: Array | None) -> None:
+    """What a random transform should give is not known, so its pixels cannot be checked."""
+    indices = batch["index"].cpu().numpy()
+    for tensor in tensors_in(batch):
+        if tensor.ndim and len(tensor) != len(indices):
+            raise CheckError(f"a batch of {len(indices)} came with {len(tensor)} samples")
+    if labels is not None and not np.array_equal(batch["label"].cpu(), labels[indices]):
+        raise CheckError("a batch came with the labels of other samples")
+
+
+def check_checksums(indices: Array, found: Array, expected: Array) -> None:
     if len(found) != len(indices):
         raise CheckError(f"a batch of {len(indices)} came with {len(found)} samples")
     wrong = indices[found != expected[indices]]
@@ -52,7 +66,7 @@ def check_bytes(spec: TrialSpec, trial: Trial) -> None:
     case = spec.case
     store = store_at(spec.data)
     counted = store.meter or case.storage.profile or store.local
-    from_storage = not case.warm and case.cache == NO_CACHE
+    from_storage = not case.warm and case.cache == NO_CACHE and case.reader != YOURS
     # Half, because the samples that were read may be smaller than the mean.
     too_few = trial.storage_bytes < trial.fresh * case.copy.sample_bytes / 2
     if from_storage and (counted or trial.cached_share is None) and too_few:

@@ -7,19 +7,28 @@ clock starts: neither a ring that is filling nor a prefetch can flatter it.
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from time import perf_counter
+from statistics import median
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
 import psutil
 
+from fmtbench.bench.data.checksums import stored_checksums
 from fmtbench.bench.results.file import Trial
-from fmtbench.bench.settings import NO_CACHE, cache_share
+from fmtbench.bench.settings import NO_CACHE, YOURS, cache_share
 from fmtbench.bench.storage.scratch import scratch_folder
 from fmtbench.bench.trial import quality
-from fmtbench.bench.trial.checks import check_content, check_counts, check_page_cache
+from fmtbench.bench.trial.checks import (
+    check_checksums,
+    check_content,
+    check_counts,
+    check_page_cache,
+    check_transformed,
+)
 from fmtbench.bench.trial.epoch import Epoch, TimedLoader, bytes_read, private_bytes, time_epoch
 from fmtbench.bench.trial.launcher import barrier
 from fmtbench.bench.trial.loaders import loader_for
@@ -28,7 +37,6 @@ from fmtbench.bench.trial.stages import decode_rate
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.dataset.base import Dataset
-from fmtbench.loading.loader import Loader
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.storage import pagecache
 from fmtbench.storage.stores import store_at
@@ -38,6 +46,12 @@ Outcome = tuple[Trial, Array]
 
 
 def run_trial(spec: TrialSpec) -> Outcome:
+    theirs = spec.job.baseline if spec.case.reader == YOURS else spec.job.transform
+    with theirs.blamed(surely=False) if theirs else nullcontext():
+        return _trial(spec)
+
+
+def _trial(spec: TrialSpec) -> Outcome:
     case, warm = spec.case, spec.case.warm
     if spec.shares_machine and case.clients > 1:
         os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
@@ -48,7 +62,7 @@ def run_trial(spec: TrialSpec) -> Outcome:
         cached = _set_page_cache(spec, store.folder)
         barrier()
         memory, start = private_bytes(psutil.Process()), perf_counter()
-        dataset = case.copy.open(spec.data, case.reader, spec.setup.options)
+        dataset = case.copy.open(spec.data, case.opened_by, spec.setup.options)
         loader = loader_for(spec, dataset, cache)
         warm_up = _epoch(spec, loader, dataset) if warm or caching else None
         if caching and not warm and store.folder:
@@ -72,11 +86,12 @@ def run_trial(spec: TrialSpec) -> Outcome:
     check_page_cache(warm, cached)
     first, last = warm_up or epochs[0], epochs[-1]
     gaps = np.concatenate([np.diff([epoch.start, *epoch.arrivals]) for epoch in epochs])
+    delivered = sum(len(batch) for epoch in epochs for batch in epoch.indices)
     trial = Trial(
         seconds=sum(epoch.seconds for epoch in epochs),
         epochs=len(epochs),
-        fresh=len(epochs) * spec.samples,
-        delivered=len(epochs) * spec.samples * case.reuse,
+        fresh=delivered // case.reuse,
+        delivered=delivered,
         first_batch_seconds=first.arrivals[0] - first.waited - start,
         cpu_seconds=sum(epoch.cpu_seconds for epoch in epochs),
         storage_bytes=read,
@@ -88,23 +103,28 @@ def run_trial(spec: TrialSpec) -> Outcome:
         device=str(loader.device),
         batch_seconds=np.percentile(gaps, [50, 95, 99]).tolist(),
         memory_bytes=max(0, max(epoch.memory_bytes for epoch in epochs) - memory),
-        diversity=None if labels is None else quality.diversity(last.indices, labels),
-        neighbours=quality.neighbours(last.indices, len(dataset)),
-        reuse_distance=quality.reuse_distance(last.indices, case.reuse) if case.reuse > 1 else None,
-        utilisation=last.step_seconds / (last.end - last.arrivals[0]) if spec.step_time else None,
+        utilisation=last.utilisation if last.steps else None,
+        step_seconds=median(last.steps) if last.steps else None,
     )
+    if case.reader != YOURS:
+        trial = replace(
+            trial,
+            diversity=None if labels is None else quality.diversity(last.indices, labels),
+            neighbours=quality.neighbours(last.indices, len(dataset)),
+            reuse_distance=quality.reuse_distance(last.indices, case.reuse)
+            if case.reuse > 1
+            else None,
+        )
     return trial, np.unique(np.concatenate(epochs[0].indices))
 
 
 def verify(spec: TrialSpec) -> float | None:
     """Check every sample, which a timed trial could not. Returns the ceiling of decoding."""
-    copy, indices = spec.case.copy, []
-    with copy.open(spec.data, spec.case.reader, {}) as dataset:
-        options: dict[str, Any] = {"size": spec.loader_size, "device": spec.device}
-        for batch in Loader(dataset, batch_size=spec.sizing.batch_size, shuffle=False, **options):
-            check_content(batch, dataset.fields, copy.checksums)
-            indices.append(batch["index"].cpu().numpy())
-        check_counts(indices, len(copy.checksums), 1)
+    copy, options = spec.case.copy, {"batch_size": spec.sizing.batch_size, "device": spec.device}
+    with copy.open(spec.data, spec.case.opened_by, {}) as dataset:
+        indices, found = stored_checksums(dataset, spec.loader_size, **options)
+        check_checksums(indices, found, copy.checksums)
+        check_counts([indices], len(copy.checksums), 1)
         return decode_rate(dataset, spec.loader_size)
 
 
@@ -132,8 +152,28 @@ def _cache_for(spec: TrialSpec, stack: ExitStack) -> Cache | None:
 def _epoch(
     spec: TrialSpec, loader: TimedLoader, dataset: Dataset, wait: Callable[[], None] = lambda: None
 ) -> Epoch:
-    epoch = time_epoch(loader, spec.step_time, wait)
-    check_counts(epoch.indices, spec.samples, spec.case.reuse)
+    job = spec.job
+
+    def step(batch: dict[str, Any]) -> None:
+        if job.step is None:
+            sleep(spec.step_time or 0)
+        else:
+            with job.step.blamed():
+                job.step.load()(job.as_users_batch(batch))
+
+    if job.step and spec.step_time:
+        job.step.load()  # Before the clock starts.
+    epoch = time_epoch(loader, step if spec.step_time else None, wait)
+    # The user's loader does not say what it delivered, and their step may have changed it.
+    if spec.case.reader != YOURS:
+        check_counts(epoch.indices, spec.samples, spec.case.reuse)
+    if spec.case.reader == YOURS or (job.step and spec.step_time):
+        epoch.kept.clear()
+    # The Loader's steps may change a label too.
+    labelled = (job.preset or job.takes_images) and "label" in dataset.fields
     while epoch.kept:
-        check_content(epoch.kept.pop(), dataset.fields, spec.case.copy.checksums)
+        if job.transform:
+            check_transformed(epoch.kept.pop(), dataset.labels if labelled else None)
+        else:
+            check_content(epoch.kept.pop(), dataset.fields, spec.case.copy.checksums)
     return epoch

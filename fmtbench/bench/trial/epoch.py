@@ -2,21 +2,23 @@
 
 import multiprocessing
 import resource
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any, Protocol
 
 import psutil
 import torch
 
+from fmtbench.bench.job.job import tensors_in
 from fmtbench.core.columns import Array
 from fmtbench.loading.device import synchronize
 
 _MEMORY_CHECKS = 6
+Step = Callable[[dict[str, Any]], object]
 
 
 class TimedLoader(Protocol):
@@ -44,7 +46,7 @@ class Epoch:
     # When each batch came, and when the step on the last one ended.
     arrivals: list[float] = field(default_factory=list)
     end: float = 0.0
-    step_seconds: float = 0.0
+    steps: list[float] = field(default_factory=list)
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
     indices: list[Array] = field(default_factory=list)
@@ -55,9 +57,15 @@ class Epoch:
     def seconds(self) -> float:
         return self.end - self.start
 
+    @property
+    def utilisation(self) -> float:
+        """The steps' share of the time. A first step is often slow, so it counts as a usual one."""
+        steps = sum(self.steps[1:]) + median(self.steps)
+        return steps / (steps + self.end - self.arrivals[0] - sum(self.steps))
 
-def time_epoch(loader: TimedLoader, step_time: float | None, wait: Callable[[], None]) -> Epoch:
-    """`step_time` puts a simulated accelerator behind the loader. `wait` precedes any read."""
+
+def time_epoch(loader: TimedLoader, step: Step | None, wait: Callable[[], None]) -> Epoch:
+    """`step` is given each batch. `wait` precedes any read."""
     epoch, indices, last, keep = Epoch(), [], len(loader) - 1, 0
     # What this function holds is not the loader's memory. From processes it is shared memory.
     workers, ours, held = list[psutil.Process](), psutil.Process(), 0
@@ -76,9 +84,10 @@ def time_epoch(loader: TimedLoader, step_time: float | None, wait: Callable[[], 
         if number >= last:
             synchronize(loader.device)
         epoch.arrivals.append(perf_counter())
-        if step_time:
-            time.sleep(step_time)
-            epoch.step_seconds += perf_counter() - epoch.arrivals[-1]
+        if step:
+            step(batch)
+            synchronize(loader.device)
+            epoch.steps.append(perf_counter() - epoch.arrivals[-1])
         epoch.end = perf_counter()
         indices.append(batch["index"])
         if number % every == 0:
@@ -87,7 +96,7 @@ def time_epoch(loader: TimedLoader, step_time: float | None, wait: Callable[[], 
             epoch.memory_bytes = max(epoch.memory_bytes, private)
         if number in (keep, last):
             epoch.kept.append(batch)
-            held += sum(tensor.nbytes for tensor in batch.values() if tensor.is_cpu)
+            held += sum(tensor.nbytes for tensor in tensors_in(batch) if tensor.is_cpu)
             keep = 4 * keep + 3
         if number == last and workers:  # Slow to ask, so only once the clock has stopped.
             epoch.memory_bytes += max(0, sum(map(_shared_bytes, [ours, *workers])) - held)

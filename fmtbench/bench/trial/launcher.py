@@ -26,6 +26,7 @@ _OUTCOMES: dict[type[Exception], str] = {
 }
 # In a client's process, its connection to the launcher.
 _launcher: list[Connection] = []
+_preloaded = ["fmtbench.bench.trial.client", *(f"fmtbench.formats.{n}.read" for n in EVERY_FORMAT)]
 
 
 class TrialError(Error):
@@ -38,6 +39,11 @@ class Message(NamedTuple):
     result: Any = None
     failure: str | None = None
     done: bool = False
+
+
+def preload_frameworks() -> None:
+    """It takes effect if no trial has run yet."""
+    _preloaded.append("fmtbench.bench.trial.frameworks")
 
 
 def in_fresh_process(action: Callable[[A], T], argument: A, timeout: float) -> T:
@@ -75,9 +81,7 @@ def barrier() -> None:
 @contextlib.contextmanager
 def _client(action: Callable[[A], T], argument: A) -> Iterator[tuple[BaseProcess, Connection]]:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["fmtbench.bench.trial.client", *(f"fmtbench.formats.{name}.read" for name in EVERY_FORMAT)]
-    )
+    context.set_forkserver_preload(_preloaded)
     ours, theirs = context.Pipe()
     process = context.Process(target=_child, args=(action, argument, theirs))
     with ours, theirs:

@@ -1,89 +1,34 @@
-"""The loaders that a trial can time: fmtbench's, and torch's own as the baseline."""
+"""fmtbench's two loaders, as a trial times them, and which loader a case takes."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.settings import NO_CACHE, YOURS
+from fmtbench.bench.trial.baselines import BaselineLoader, UsersLoader
 from fmtbench.bench.trial.epoch import TimedLoader
 from fmtbench.bench.trial.spec import TrialSpec
+from fmtbench.compat.folder import ImageFolder, Item, StackedItems
+from fmtbench.compat.loader import DataLoader
+from fmtbench.core.columns import Array, Columns
+from fmtbench.core.errors import UnsupportedError
 from fmtbench.dataset.base import Dataset
-from fmtbench.loading.collate import batch_of_columns
 from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import Loader
+from fmtbench.loading.order.epochs import Epochs
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.loading.reuse.settings import Reuse
 
 
-class _Batches(torch.utils.data.Dataset[Any]):
-    """Whole batches, so that DataLoader spends nothing on collating."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-
-    def __getitem__(self, indices: Any) -> dict[str, Any]:
-        columns = self._dataset.decode(indices, self._dataset.read(indices))
-        batch = batch_of_columns(columns, self._dataset.fields, torch.channels_last)
-        return batch | {"index": torch.from_numpy(indices)}
-
-
-class BaselineLoader:
-    """Loose files, decoded by Pillow, under torch's DataLoader."""
-
-    executor = "dataloader"
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        batch_size: int,
-        workers: int,
-        seed: int,
-        device: torch.device,
-        ranks: Ranks = ALONE,
-    ) -> None:
-        self.workers, self.device = workers, device
-        self._dataset, self._batch_size = dataset, batch_size
-        self._ranks = ranks
-        self._samples, self._rng = len(dataset), np.random.default_rng(seed)
-
-    def truncate(self, samples: int) -> None:
-        self._samples = samples
-
-    def __len__(self) -> int:
-        return -(-self._samples // self._batch_size)
-
-    def _order(self, ready: Callable[[], None]) -> Iterator[Any]:
-        order = self._ranks.share(self._rng.permutation(len(self._dataset)))[: self._samples]
-        # DataLoader asks for the first batch as soon as its workers are up.
-        ready()
-        yield from np.split(order, range(self._batch_size, len(order), self._batch_size))
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self.epoch_batches(lambda: None)
-
-    def epoch_batches(self, ready: Callable[[], None]) -> Iterator[dict[str, Any]]:
-        with warnings.catch_warnings():
-            # More workers than cores is right for slow storage.
-            warnings.filterwarnings("ignore", "This DataLoader will create")
-            loader = torch.utils.data.DataLoader(
-                _Batches(self._dataset),
-                batch_size=None,
-                sampler=self._order(ready),
-                num_workers=self.workers,
-                pin_memory=self.device.type == "cuda",
-            )
-            batches = iter(loader)
-        return (
-            {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
-            for batch in batches
-        )
-
-
-class _FmtbenchLoader(Loader):
+class _Loader(Loader):
+    # A cache must meet the samples that it has seen, which an epoch cut short would not be.
     repeats_epoch = False
 
     def epoch_batches(self, ready: Callable[[], None]) -> Iterator[dict[str, Any]]:
@@ -94,31 +39,101 @@ class _FmtbenchLoader(Loader):
         return batches
 
 
+class _IndexedFolder(ImageFolder):
+    """Each target comes with its index, so that a trial can check what was delivered."""
+
+    def items(self, indices: Array, columns: Columns, decoded: bool = False) -> list[Item]:
+        items = super().items(indices, columns, decoded)
+        pairs = zip(items, indices.tolist(), strict=True)
+        marked: list[Item] = [(image, (target, index)) for (image, target), index in pairs]
+        stacked = items.stacked if isinstance(items, StackedItems) else None
+        return marked if stacked is None else StackedItems(marked, stacked)
+
+
+class _DataLoader(DataLoader):
+    executor, repeats_epoch = "process", False
+
+    @property
+    def workers(self) -> int:
+        return self.num_workers
+
+    @property
+    def _planned(self) -> Epochs:
+        assert isinstance(self._epochs, Epochs)
+        return self._epochs
+
+    def truncate(self, samples: int) -> None:
+        self._planned.planner = replace(self._planned.planner, limit=samples)
+
+    def epoch_batches(self, ready: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        if self.repeats_epoch:
+            self._planned.set_epoch(0)
+        batches = iter(self)
+        ready()
+        return ({"image": x, "label": y, "index": index} for x, (y, index) in batches)
+
+
+def loader_of(
+    job: Job,
+    dataset: Dataset,
+    shuffle: str,
+    size: str | None,
+    device: str,
+    *,
+    batch_size: int,
+    workers: int | None,
+    executor: str = "auto",
+    seed: int = 0,
+    ranks: Ranks = ALONE,
+    preload: bool = False,
+    **ring: Any,
+) -> _Loader | _DataLoader:
+    """The loader that the advice would name. `ring` is its reuse and its cache."""
+    transform: Any = job.transform and job.transform.load()
+    if preload and transform:
+        raise UnsupportedError("a transform cannot run on data that is preloaded")
+    options: dict[str, Any] = {"shuffle": shuffle, "device": device, "rank": ranks.rank} | ring
+    if not job.takes_images:
+        # Reading ahead pays only where all the data fits in memory, which a sample would fake.
+        options |= {"size": size, "transform": transform, "preload": preload, "seed": seed}
+        options |= vars(ranks) | {"workers": workers, "executor": executor, "read_ahead": False}
+        return _Loader(dataset, batch_size, **options)
+    # DataLoader has no argument for that.
+    vars(dataset)["reading_ahead"] = partial(copy.copy, dataset)
+    if workers is None:
+        # DataLoader has no default of its own, so it gets the Loader's.
+        workers = Loader(dataset, batch_size, shuffle=shuffle, size=job.side or 224).workers
+    options |= {"world_size": ranks.world_size, "persistent_workers": workers > 0}
+    options["generator"] = torch.Generator().manual_seed(seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This DataLoader will create")
+        folder = _IndexedFolder(dataset, transform)
+        return _DataLoader(folder, batch_size, num_workers=workers, **options)
+
+
 def loader_for(spec: TrialSpec, dataset: Dataset, cache: Cache | None) -> TimedLoader:
     case, setup, batch_size = spec.case, spec.setup, spec.sizing.batch_size
-    ranks = Ranks(spec.rank, case.clients, "drop")
-    loader: BaselineLoader | _FmtbenchLoader
-    if case.uses_dataloader:
-        device = resolve(spec.device)
-        loader = BaselineLoader(dataset, batch_size, setup.workers or 0, spec.seed, device, ranks)
+    ranks, device = Ranks(spec.rank, case.clients, "drop"), resolve(spec.device)
+    loader: BaselineLoader | UsersLoader | _Loader | _DataLoader
+    if case.reader == YOURS:
+        if case.clients > 1 or not case.storage.mounted:
+            raise UnsupportedError("your loader is timed alone, on a storage with paths")
+        loader = UsersLoader(spec.job, spec.home / case.copy.folder, device)
+    elif case.uses_dataloader:
+        workers = setup.workers or 0
+        loader = BaselineLoader(dataset, batch_size, workers, spec.seed, device, ranks, spec.job)
     else:
-        loader = _FmtbenchLoader(
-            dataset,
+        loader = loader_of(
+            *(spec.job, dataset, case.shuffle, spec.loader_size, spec.device),
             batch_size=batch_size,
-            seed=spec.seed,
-            shuffle=case.shuffle,
-            size=spec.loader_size,
-            reuse=Reuse(case.reuse, spec.sizing.ring_samples),
-            cache=cache,
-            preload=case.cache == "preload",
             workers=setup.workers,
             executor=setup.executor,
-            device=spec.device,
-            # It pays only where all the data fits in memory, which a sample of it would fake.
-            read_ahead=False,
-            **vars(ranks),
+            seed=spec.seed,
+            ranks=ranks,
+            preload=case.cache == "preload",
+            reuse=Reuse(case.reuse, spec.sizing.ring_samples),
+            cache=cache,
         )
-        # An epoch that is cut short would otherwise be of other samples than the cache has seen.
         loader.repeats_epoch = case.cache != NO_CACHE
     loader.truncate(spec.samples)
     return loader

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.bench.data.copies import Copy
-from fmtbench.bench.settings import BASELINE, NO_CACHE
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.settings import BASELINE, NO_CACHE, YOURS
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.core.urls import Place
 from fmtbench.formats import FOLDER
@@ -39,6 +40,11 @@ class Case:
         return self.copy.format == FOLDER and (self.reader, self.reuse, self.cache) == BASELINE
 
     @property
+    def opened_by(self) -> str:
+        """The user's loader reads the files for itself."""
+        return "library" if self.reader == YOURS else self.reader
+
+    @property
     def warm(self) -> bool:
         return self.page_cache == "warm"
 
@@ -46,6 +52,8 @@ class Case:
         return {
             "format": self.copy.format,
             "encoding": self.copy.encoding,
+            "size": self.copy.size,
+            "quality": self.copy.quality,
             "control": self.copy.control,
             "reader": self.reader,
             "storage": self.storage.name,
@@ -81,6 +89,8 @@ class TrialSpec:
     seed: int
     # Where a cache on disk goes.
     local: Path
+    job: Job = field(default_factory=Job)
+    # With this, each batch goes through the job's step, or else a wait of this long.
     step_time: float | None = None
     rank: int = 0
     # Whether the other clients use this machine's cores. Under torchrun, the environment tells.

@@ -1,19 +1,28 @@
-"""Timing the stages of loading alone, for their ceilings."""
+"""Timing the stages of loading alone, for their ceilings, and looking at what is stored."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 
 import numpy as np
 import torch
 
+from fmtbench.bench.data.copies import Data
+from fmtbench.bench.job.fidelity import Reference
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.job.steps import Steps
+from fmtbench.bench.results.file import Variant, VariantInfo
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
+from fmtbench.formats import FOLDER
 from fmtbench.images.geometry import fitted
 from fmtbench.loading.device import copier_for, resolve, synchronize
 
 _SECONDS = 0.1
+# The first samples, which are a random choice of the source.
+_ASSESSED, _TIMED = 64, 16
 
 
 def _best_rate(action: Callable[[], object]) -> float:
@@ -35,6 +44,27 @@ def decode_rate(dataset: Dataset, size: str | None) -> float | None:
     framings = [partial(fitted, Resize.of(size))] * len(indices) if size else None
     decode = partial(dataset.decode, indices, dataset.read(indices), framings)
     return usable_cores() * len(indices) * _best_rate(decode)
+
+
+def assess(asked: tuple[Job, Data]) -> list[VariantInfo]:
+    """For each thing that is stored: what it loses, and how long the transform's steps take."""
+    (job, data), found = asked, dict[Variant, VariantInfo]()
+    torch.set_num_threads(1)  # As in a worker.
+    chosen, reference = range(min(data.count, _ASSESSED)), None
+    with job.transform.blamed() if job.transform else nullcontext():
+        for copy in (copy for copy in data.copies if not copy.control):
+            if copy.variant in found:
+                continue
+            with copy.open(data.folder, "direct", {}, strictly=False) as dataset:
+                samples, steps = dataset.__getitems__(chosen), Steps(job, dataset.fields)
+            fidelity = None
+            if copy.format == FOLDER:
+                reference = Reference(steps, samples)
+            elif reference and (copy.size or copy.encoding == "jpeg"):
+                shrunk = bool(job.side and copy.size and copy.size.isdigit())
+                fidelity = reference.fidelity(samples, shrunk)
+            found[copy.variant] = VariantInfo(copy.variant, fidelity, steps.times(samples[:_TIMED]))
+    return [*found.values()]
 
 
 def copy_rate(batch: tuple[str, int, int]) -> float | None:

@@ -1,0 +1,97 @@
+"""What a way of storing costs in the pixels that the transform delivers."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fmtbench.bench.job.steps import Steps
+from fmtbench.bench.results.file import IDENTICAL, Fidelity
+from fmtbench.dataset.base import Sample
+
+_WORST_CROPS, _MOST_SHOWN, _GAP = 3, 224, 4
+
+
+class Reference:
+    """The transform's crops of the originals, one for each sample."""
+
+    def __init__(self, steps: Steps, originals: Sequence[Sample]) -> None:
+        self._steps, self._originals = steps, originals
+        crops = [steps.picture(sample, seed) for seed, sample in enumerate(originals)]
+        self._crops = [crop for crop in crops if crop is not None]
+        again = zip(originals[:4], self._crops, strict=False)
+        # A transform with a generator of its own cannot be made to take the same crop twice.
+        self._repeatable = len(self._crops) == len(originals) and all(
+            self._error(sample, seed, crop, 1) == 0 for seed, (sample, crop) in enumerate(again)
+        )
+
+    def fidelity(self, stored: Sequence[Sample], shrunk: bool) -> Fidelity | None:
+        """`shrunk` says that the stored pictures are the whole originals at another scale."""
+        if not self._repeatable:
+            return None
+        black, span = self._range()
+        errors, closest = [], []
+        for seed, (sample, crop) in enumerate(zip(stored, self._crops, strict=True)):
+            # A random crop of a smaller picture is off by a fraction of a pixel, which would
+            # count as a loss. At the original's size it is the very same crop.
+            ways = [sample, *([self._restored(sample, self._originals[seed])] if shrunk else [])]
+            found = [self._error(way, seed, crop, span) for way in ways]
+            errors.append(min(found))
+            closest.append(ways[found.index(min(found))])
+        if math.inf in errors:
+            return None
+        worst = np.argsort(errors)[::-1][:_WORST_CROPS].tolist()
+        ours = [self._steps.picture(closest[seed], seed) for seed in worst]
+        rows = [[self._crops[seed] for seed in worst], [each for each in ours if each is not None]]
+        strip = _strip([[(crop - black) / span for crop in row] for row in rows])
+        return Fidelity(_psnr(float(np.mean(errors))), _psnr(max(errors)), strip * any(errors))
+
+    def _error(
+        self, sample: Sample, seed: int, crop: torch.Tensor, span: torch.Tensor | int
+    ) -> float:
+        ours = self._steps.picture(sample, seed)
+        if ours is None or ours.shape != crop.shape:
+            return math.inf
+        return float(((ours - crop) / span).square().mean())
+
+    def _range(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """What black becomes in each channel, and the way from there to white."""
+        sample, name = self._originals[0], self._steps.image
+        plain = (torch.full_like(sample[name], v) for v in (0, torch.iinfo(sample[name].dtype).max))
+        extremes = [self._steps.picture(sample | {name: p}, n) for p in plain for n in range(4)]
+        pictures = [each for each in (*self._crops, *extremes) if each is not None]
+        values = torch.cat([each[:, ::4, ::4].flatten(1) for each in pictures], 1).numpy()
+        # Not the very ends, which an erasing step may fill with noise.
+        black, white = torch.from_numpy(np.nanpercentile(values, [1, 99], axis=1)).float()
+        return black.view(-1, 1, 1), (white - black).clamp(min=1e-6).view(-1, 1, 1)
+
+    def _restored(self, sample: Sample, original: Sample) -> Sample:
+        name = self._steps.image
+        size, image = original[name].shape[1:], sample[name]
+        enlarged = torch.nn.functional.interpolate(
+            image[None].float(), size, mode="bicubic", antialias=True
+        )
+        white = torch.iinfo(image.dtype).max
+        return original | {name: enlarged[0].round().clamp(0, white).to(image.dtype)}
+
+
+def _psnr(error: float) -> float:
+    return min(IDENTICAL, -10 * math.log10(error)) if error else IDENTICAL
+
+
+def _strip(rows: list[list[torch.Tensor]]) -> str:
+    """As a PNG in base64. Of a large crop it shows the middle, pixel for pixel."""
+
+    def framed(crop: torch.Tensor) -> torch.Tensor:
+        top, left = (max(0, (side - _MOST_SHOWN) // 2) for side in crop.shape[1:])
+        middle = crop[:, top : top + _MOST_SHOWN, left : left + _MOST_SHOWN].expand(3, -1, -1)
+        return torch.nn.functional.pad(middle, (0, _GAP, 0, _GAP), value=0.5)
+
+    sheet = torch.cat([torch.cat([*map(framed, row)], 2) for row in rows], 1)[:, :-_GAP, :-_GAP]
+    pixels, stream = sheet.mul(255).round().clamp(0, 255).byte().permute(1, 2, 0), io.BytesIO()
+    Image.fromarray(pixels.numpy()).save(stream, "PNG")
+    return base64.b64encode(stream.getvalue()).decode()

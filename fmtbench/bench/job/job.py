@@ -1,0 +1,82 @@
+"""What a run knows of the job, from its flags and from a first try of the user's code."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmtbench.bench.job.code import Code
+from fmtbench.bench.job.presets import Preset
+from fmtbench.bench.results.file import JobInfo
+from fmtbench.bench.settings import RunSettings
+from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import Fields
+
+
+@dataclass(frozen=True)
+class Job:
+    transform: Code | None = None
+    baseline: Code | None = None
+    step: Code | None = None
+    preset: Preset | None = None
+    # Whether the transform is a function of a Pillow image, and not a list of the Loader's steps.
+    takes_images: bool = False
+    # Whether a batch is (images, labels), and not the Loader's dict.
+    pairs: bool = False
+    # The longer side of what the transform delivers. None where it depends on the size of what
+    # it is given, as a crop in pixels does, so that images must be stored as large as they are.
+    side: int | None = None
+    # Of the user's loader, and of their step.
+    batch_size: int | None = None
+    step_seconds: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: RunSettings, fields: Fields) -> "Job":
+        baseline = None if settings.baseline is None else Code.named("baseline", settings.baseline)
+        step = None if settings.step is None else Code.named("step", settings.step)
+        if (label := settings.transform) is None:
+            return cls(None, baseline, step)
+        if (image := image_name(fields)) is None:
+            raise UsageError(f"{settings.source} has no images to transform. Give --size instead.")
+        if (preset := Preset.named(label, *fields[image].channels)) is None:
+            return cls(Code.named("transform", label), baseline, step)
+        pairs = fields.keys() == {"image", "label"}
+        return cls(preset.code(label), baseline, step, preset, pairs=pairs, side=preset.side)
+
+    @property
+    def users_code(self) -> list[Code]:
+        return [code for code in (self.transform, self.baseline, self.step) if code and code.home]
+
+    def as_users_batch(self, batch: dict[str, Any]) -> Any:
+        """From the dict that a trial's loader gives, what the advised loader would give."""
+        if "theirs" in batch:
+            return batch["theirs"]
+        return [batch["image"], batch["label"]] if self.pairs else batch
+
+    def describe(self) -> JobInfo:
+        codes = [code for code in (self.transform, self.baseline, self.step) if code]
+        lines = {code.role: code.lines for code in codes}
+        if self.preset and self.pairs:
+            module = Preset.__module__
+            lines["pillow"] = f"from {module} import Preset\ntransform = {self.preset!r}"
+        labels = {code.role: code.label for code in codes}
+        return JobInfo(**labels, lines=lines, takes_images=self.takes_images, pairs=self.pairs)
+
+
+def image_name(fields: Fields) -> str | None:
+    names = [name for name, field in fields.items() if field.kind == "image"]
+    return "image" if "image" in names else next(iter(names), None)
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """Of any nest of lists and dicts."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        yield torch.from_numpy(value.copy())
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(each)

@@ -1,5 +1,6 @@
 """Files of each released version, which every later one must open. Never regenerate them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from helpers import readers_of
 
 import fmtbench
+from fmtbench.bench.results.file import Results
 from fmtbench.conversion.verify import damage_in
 from fmtbench.formats import READERS
 
@@ -51,3 +53,11 @@ def test_results_of_version_1(cli, tmp_path):
     result = cli("report", FIXTURES / "results-1.json", "--out", tmp_path)
     assert (result.status, "What to use" in result.out) == (0, True)
     assert (tmp_path / "results.csv").read_text().count(",ok,") == 4
+    assert list(json.loads((tmp_path / "advice.json").read_text())) == ["ssd", "network"]
+
+
+def test_results_of_version_1_compare_with_their_rewrite(cli, tmp_path):
+    Results.read(FIXTURES / "results-1.json").write(tmp_path / "results.json")
+    assert json.loads((tmp_path / "results.json").read_text())["version"] == 2
+    result = cli("report", FIXTURES / "results-1.json", tmp_path, "--fail-on-regression")
+    assert (result.status, result.out.count("1.0x"), "unlike" in result.out) == (0, 4, False)

@@ -15,6 +15,7 @@ from fmtbench.bench.results.file import CaseResult, CopyInfo, DataInfo, Results,
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import rows_of
 from fmtbench.bench.settings import RunSettings
+from fmtbench.report.wording import gain
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> [red]|*a*$x$ \x1b[2J"
 
@@ -77,7 +78,7 @@ def made_up(rates, storage="ssd"):
     ]
     machine = {"system": "Linux", "processor": "x", "cores": 2, "memory_bytes": 1, "device": "cpu"}
     data = DataInfo(storage, 10_000, 10_000, 10, [64, 64, 3], 12288, 128, 2500, "64x64", "", [])
-    settings = asdict(RunSettings(source="photos"))
+    settings = asdict(RunSettings(source="photos").settled(False))
     storages = [StorageInfo(storage, True, "latency=1ms")]
     return Results("2026-01-01", settings, machine, {}, data, storages, copies, cases, [])
 
@@ -94,8 +95,21 @@ RATES = {
 def test_an_estimate():
     estimate = Estimate.of([90, 100, 110])
     assert (estimate.median, round(estimate.low), round(estimate.high)) == (100, 78, 128)
-    assert estimate.ties_with(Estimate.of([110, 120, 130]))
-    assert not estimate.ties_with(Estimate.of([190, 200, 210]))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ([99, 100, 101], [100, 102, 104], "1.0x tie"),
+        ([190, 200, 210], [90, 100, 110], "2.0x"),
+        ([110, 120, 130], [90, 100, 110], "1.2x unclear"),
+        ([100], [101], "1.0x unclear"),
+        # Two trials give an interval that holds nearly anything.
+        ([900, 1400], [100, 140], "9.6x"),
+    ],
+)
+def test_too_few_trials_are_never_a_tie(ours, theirs, verdict):
+    assert gain(Estimate.of(ours), Estimate.of(theirs)).text == verdict
 
 
 def test_a_tie_goes_to_the_smaller_dataset():
@@ -138,7 +152,8 @@ def test_results_read_back_and_the_figures_follow_from_them(cli, tmp_path):
     made_up(RATES).write(tmp_path / "results.json")
     assert Results.read(tmp_path).cases == made_up(RATES).cases
     result = cli("report", tmp_path / "results.json", "--out", tmp_path)
-    assert "9,000 samples/s cold, 9.0x the plain folder" in result.out
+    assert "9.0x as fast as the folder under torch's DataLoader" in result.out
+    assert "(95% interval 8.7x to 9.3x): 9,000 samples/s cold, against 1,000" in result.out
     assert "repaid in 2 epochs" in result.out
     assert "Reuse(4) delivers 36,000 samples/s, but reuse repeats samples" in result.out
     assert "\x1b" not in result.out
@@ -201,6 +216,7 @@ document.title = JSON.stringify({
   charts: [...document.querySelectorAll("svg")].map(svg => svg.getBoundingClientRect().width),
   overflow: document.documentElement.scrollWidth - innerWidth,
   fetched: performance.getEntriesByType("resource").length,
+  decided: document.querySelector("article dd").getBoundingClientRect().bottom < innerHeight,
   first: document.querySelector("h2").textContent,
   dark: getComputedStyle(document.body).backgroundColor != "rgb(255, 255, 255)",
 });
@@ -223,7 +239,7 @@ def test_the_page_in_a_browser(hostile_report, tmp_path, width, dark):
     assert [*map(round, seen["sorted"][::2])] == [9100, 9000, 4000, 2000, 1000]
     assert len(seen["charts"]) >= 2
     assert min(seen["charts"]) > 300
-    assert seen["overflow"] <= 0
+    assert (seen["overflow"] <= 0, seen["decided"]) == (True, True)
     assert (seen["fetched"], seen["first"], seen["dark"]) == (0, "What to use", dark)
 
 
@@ -233,7 +249,7 @@ def test_a_poor_shuffle_is_never_preferred_silently(cli, tmp_path):
         case.trials = [replace(trial, diversity=0.2) for trial in case.trials]
     results.write(tmp_path / "results.json")
     out = cli("report", tmp_path).out
-    assert "Use hdf5" in out
+    assert "Convert to hdf5" in out
     assert "pickle raw with block shuffle reached 20,000 samples/s, but it shuffles poorly" in out
 
 
@@ -244,9 +260,12 @@ def test_the_advice_weighs_another_encoding_and_projects_to_the_whole(cli, tmp_p
     results.extras.append(replace(results.cases[4], encoding="jpeg", trials=trials(30_000)))
     results.write(tmp_path / "results.json")
     out = cli("report", tmp_path).out
-    assert "Stored as raw, the best is 9,100 samples/s. JPEG changes the pixels slightly." in out
+    assert "It changes the pixels" in out
+    assert "With no loss, the best gain is 9.0x" in out
     assert "2.0 GB and about 15.0 min to convert on the local disk (projected to all" in out
     assert "--format hdf5 --encoding jpeg" in out
+    cli("report", tmp_path, "--out", tmp_path)
+    assert "\nhdf5,jpeg,direct," in (tmp_path / "results.csv").read_text()
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,15 @@ def test_the_whole_job(cli, photos, tmp_path):
     result = cli("run", photos, "--size", 16, "--reuse", "1,4", *QUICK, "--out", out)
     assert result.status == 0, result.out + result.err
     assert result.out.startswith("Estimate: 48 cases")
-    assert sorted(os.listdir(out)) == ["report.html", "report.md", "results.csv", "results.json"]
-    rows = rows_in(out)
+    assert sorted(os.listdir(out)) == [
+        "advice.json",
+        "report.html",
+        "report.md",
+        "results.csv",
+        "results.json",
+    ]
+    # Any further row is an advised case from outside the grid.
+    rows = rows_in(out)[:48]
     assert list(rows[0])[:14] == COLUMNS.split()
     assert sorted(
         (r["format"], r["reader"], r["storage"], r["emulated"], r["reuse"]) for r in rows
@@ -83,7 +90,9 @@ def test_the_whole_job(cli, photos, tmp_path):
     for language, code in blocks[: [language for language, _ in blocks].index("python") + 1]:
         shell = f"subprocess.run([sys.executable, '-m', *shlex.split({code!r})], check=True)\n"
         program += shell if language == "sh" else code
-    program += "print(sum(len(batch['index']) for batch in loader), dataset[0]['image'].shape)"
+    program += (
+        "print(sum(len(batch['index']) for batch in loader), loader.dataset[0]['image'].shape)"
+    )
     assert run_python(program, cwd=tmp_path).endswith("61 torch.Size([3, 16, 16])\n")
 
 
@@ -134,7 +143,7 @@ def test_with_no_source_it_generates_one(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("run", *ONE_CASE, "--storage", "ssd", "--limit", 50).status == 0
     results = json.loads((tmp_path / "fmtbench-results" / "results.json").read_text())
-    assert (results["version"], results["data"]["count"]) == (1, 50)
+    assert (results["version"], results["data"]["count"]) == (2, 50)
     assert results["data"]["shape"] == [64, 64, 3]
     assert {"torch", "lmdb"} <= results["versions"].keys()
 

@@ -1,0 +1,138 @@
+"""The advice and the choice of trials, on made-up rates."""
+
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from test_report import made_up, trials
+
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.results.advice import advise
+from fmtbench.bench.results.file import (
+    NOT_RUN,
+    Fidelity,
+    JobInfo,
+    StepTime,
+    Utilisation,
+    Variant,
+    VariantInfo,
+)
+from fmtbench.bench.schedule.leaders import undecided
+from fmtbench.bench.schedule.scheduler import Scheduler
+from fmtbench.bench.settings import RunSettings
+from fmtbench.formats import FORMATS
+
+FOLDER = {("folder", "library"): 300, ("folder", "direct"): 600}
+
+
+def simulated(rates, noise, seed):
+    """A run in which a trial gives a case's true rate, with noise."""
+    results, rng = made_up(rates), random.Random(seed)
+    for case in results.cases:
+        case.trials, case.status = [], NOT_RUN
+
+    class Simulation(Scheduler):
+        def _next_trial(self, case, result):
+            rate = rates[result.format, result.reader] * rng.lognormvariate(0, noise)
+            return trials(rate, result.reuse)[1]
+
+    scheduler = Simulation(RunSettings(adaptive=True), Job(), None, None, {}, Path())
+    cases = [(SimpleNamespace(), case) for case in results.cases]
+    scheduler.run(cases, lambda *_: None, lambda: None, lambda: undecided(results, 3))
+    return results
+
+
+def test_formats_that_tie_give_the_same_advice_and_the_losers_one_trial():
+    rates = FOLDER | {(n, r): s for n in FORMATS for r, s in (("direct", 2000), ("library", 900))}
+    runs = [simulated(rates, 0.04, seed) for seed in range(40)]
+    assert Counter(advise(run)[0].choice.case.format for run in runs)["hdf5"] >= 37
+    for run in runs:
+        (advice,) = advise(run)
+        assert (advice.choice.fresh.count, advice.baseline.fresh.count) == (5, 5)
+        lost = [
+            c for c in run.cases if c.reuse > 1 or (c.reader == "library" and c.format in FORMATS)
+        ]
+        assert {len(case.trials) for case in lost} == {1}
+
+
+def test_a_format_that_is_really_faster_beats_the_preference():
+    rates = FOLDER | {(name, "direct"): 2500 if name == "zarr" else 2000 for name in FORMATS}
+    assert {advise(simulated(rates, 0.04, seed))[0].choice.case.format for seed in range(20)} == {
+        "zarr"
+    }
+
+
+def test_a_noisy_shuffle_at_half_the_speed_is_not_advised():
+    results = made_up({("hdf5", "direct"): 1810})
+    results.cases[0].trials = trials(1810, spread=0.4)
+    results.extras.append(replace(results.cases[0], shuffle="global", trials=trials(3390, 1, 0.4)))
+    results.data = replace(results.data, source_count=10**6)
+    assert advise(results)[0].choice.case.shuffle == "global"
+
+
+def with_variants(*variants):
+    """Each is a size, a rate and a PSNR."""
+    results = made_up(FOLDER | {("hdf5", "direct"): 700})
+    results.job = JobInfo("aug.py:mine", lines={"transform": "transform = 0"}, takes_images=True)
+    results.settings |= {"min_psnr": 30, "fit": "shorter"}
+    results.data = replace(results.data, size=None)
+    steps = [StepTime("Crop", 0.0002, True), StepTime("Blur", 0.0007, False)]
+    for size, rate, psnr in variants:
+        variant = Variant("jpeg", size, 75)
+        results.copies.append(replace(results.copies[1], **variant._asdict()))
+        results.extras.append(replace(results.cases[4], **variant._asdict(), trials=trials(rate)))
+        results.variants.append(VariantInfo(variant, Fidelity(psnr, psnr - 5, "AA=="), steps))
+    return results
+
+
+def reported(cli, results, out):
+    results.write(out / "results.json")
+    text = cli("report", out, "--out", out).out
+    return text, json.loads((out / "advice.json").read_text())["ssd"]
+
+
+def test_the_fastest_size_that_is_faithful_enough(cli, tmp_path):
+    text, advice = reported(cli, with_variants(("160", 3000, 27), ("256", 2000, 35)), tmp_path)
+    flags = "--format hdf5 --encoding jpeg --quality 75 --size 256 --fit shorter"
+    assert (advice["convert"], advice["speedup"]) == (flags.split(), pytest.approx(2000 / 300))
+    assert "35.0 dB PSNR, and 30.0 in the worst crop" in text
+    assert "reached 3,000 samples/s, but its fidelity is not known to reach 30 dB" in text
+    assert "the transform. Its slowest step is Blur, at 0.70 of its 0.90 ms" in text
+    assert (tmp_path / "report.html").read_text().count('src="data:image/png;base64,AA=="') == 2
+
+
+def test_a_loss_must_gain_more_than_a_copy(cli, tmp_path):
+    results = with_variants(("256", 1150, 35))
+    results.cases[2].trials = trials(1000)
+    assert reported(cli, results, tmp_path)[1]["convert"] is None
+
+
+@pytest.mark.parametrize(
+    ("busy", "words", "speedup"),
+    [
+        (0.39, "Your step waits for data 61% of the time; with this, 4%", 2000 / 300),
+        (0.95, "Loading is not your bottleneck: change nothing", 1),
+    ],
+)
+def test_a_step_that_never_waits_needs_no_change(cli, tmp_path, busy, words, speedup):
+    results = with_variants(("256", 2000, 35))
+    results.job.step = "aug.py:step"
+    results.feeding = [
+        Utilisation("ssd", "folder", "original", "library", 1, busy, rate=100 * busy),
+        Utilisation("ssd", "hdf5", "jpeg", "direct", 1, 0.96, "256", 75, 96),
+    ]
+    text, advice = reported(cli, results, tmp_path)
+    assert words in text
+    assert (advice["speedup"], advice["convert"] is None) == (pytest.approx(speedup), speedup == 1)
+    compile(advice["code"], "advice", "exec")
+
+
+def test_somebodys_advice_file_is_kept(cli, tmp_path):
+    made_up(FOLDER).write(tmp_path / "results.json")
+    (tmp_path / "advice.json").write_text("{}")
+    assert "did not write it" in cli("report", tmp_path, "--out", tmp_path).err
+    assert (tmp_path / "advice.json").read_text() == "{}"

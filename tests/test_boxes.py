@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 
@@ -354,3 +355,25 @@ def test_the_contact_sheet_draws_them(tmp_path, cli):
     red = (np.asarray(Image.open(tmp_path / "sheet.png"))[3:, 3:] == (255, 0, 0)).all(2)
     assert red[40:80, [16, 99]].all()
     assert red[[40, 79], 16:100].all()
+
+
+def test_appended_objects_keep_the_earlier_numbers(coco, tmp_path):
+    fmtbench.convert(
+        write_voc(tmp_path / "voc"), tmp_path / "other", formats="hdf5", keep_order=True
+    )
+    for number, source in enumerate([tmp_path / "voc", tmp_path / "other/hdf5"]):
+        for each in (coco, source):
+            out = tmp_path / str(number)
+            fmtbench.convert(each, out, formats="parquet", keep_order=True, append=True)
+        dataset = fmtbench.open(out / "parquet")
+        assert dataset.classes == NAMES
+        assert_the_boxes(fmtbench.subset(dataset, [3, 4, 5]))
+
+
+@pytest.mark.parametrize("flags", ["--size 16", "--transform train:16 --size original"])
+def test_a_run_measures_and_checks_them(coco, tmp_path, cli, flags):
+    quick = "--format parquet --reuse 1 --storage ssd --repeats 1 --seconds 0.01 --page-cache warm"
+    result = cli("run", coco, *quick.split(), *flags.split(), "--out", tmp_path / "out")
+    assert result.status == 0, result.out + result.err
+    with open(tmp_path / "out/results.csv") as file:
+        assert {row["status"] for row in csv.DictReader(file)} == {"ok"}

@@ -62,10 +62,37 @@ def convert(
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
 
-    `source` is an image folder, a list file, a list of those, a converted dataset, another
-    tool's dataset, or any map-style dataset of arrays and numbers. `out` is a folder or a bucket's
-    URL. A zip or a tar may stand for a folder. `append` adds the samples that `out` lacks, in the
-    formats and with the settings that it has. docs/converting.md describes the other arguments.
+    Args:
+        source: An image folder, a list file, an annotation file, or a list of those. A zip or a
+            tar may stand for a folder. Or else a converted dataset, another tool's dataset, or
+            any map-style dataset of arrays, numbers and text.
+        out: A folder, or a bucket's URL.
+        formats: Which to write. The default is hdf5, lmdb, pickle, webdataset and zarr.
+        size: Resize pictures to a number, or to `(height, width)`. Boxes follow.
+        fit: For a picture of other proportions: "stretch" it, "crop" it, "pad" it with zeros, or
+            set only its "shorter" side.
+        encoding: "raw" pixels, the "original" file, "jpeg" or "png". The default is "raw" with
+            `size`, and otherwise "original".
+        quality: Of the encoding "jpeg", from 1 to 100. The default is 90.
+        mode: "rgb", "gray", "gray16", or "bands" for each file's own channels and dtype.
+        classes: Fixes the numbers of classes: their names, a file of them, or a dataset.
+        columns: The fields of a list file, as in "label:int64,text:text" or "boxes:boxes".
+        masks: A folder of masks, named as their images are.
+        root: Where the paths in a list or an annotation file start.
+        charset: Of text files that are not Unicode, such as "gbk".
+        keep_order: Whether to store samples in the source's order, and not in a random one.
+        seed: Decides that random order.
+        shards: How many. The default goes by the size of the data.
+        on_error: For a sample that cannot be read: "fail", or "skip" it and list it.
+        resume: Whether to finish a conversion that was interrupted.
+        overwrite: Whether to replace datasets that fmtbench wrote there before.
+        append: Whether to add the samples that `out` lacks, with the settings that it has.
+        workers: How many. The default is one for each core.
+        progress: Called with the number of samples done and the number in all.
+        fields: Our name for each column of another tool's dataset, as in "image=pixels".
+        pickle_protocol: Of the format pickle, from 0 to 5. The default is 5.
+        executor: Writes the shards, in place of local workers.
+        scheduler: The address of a Dask scheduler, whose workers then write the shards.
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))

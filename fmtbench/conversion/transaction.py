@@ -30,23 +30,31 @@ _WORTH_KEEPING_SECONDS = 60
 
 @dataclass
 class Conversion:
-    """What `convert` did."""
+    """What `convert` did.
 
-    # The folder of each dataset, by its path within the output: "lmdb", or "train/lmdb".
+    Attributes:
+        datasets: The folder of each, by its path within the output: "lmdb", or "train/lmdb".
+        count: The samples that were written.
+        classes: The name of each class.
+        skipped: The key of each sample that was skipped, and why.
+        left_out: Counts of the files and columns that are not samples, by reason.
+        recoloured: Counts of the images that changed colour type, by their own.
+        seconds: How long it took.
+        shares: The share of that time which each dataset would have taken alone.
+        notes: What there is to know of the source, such as values that were not carried over.
+        sizes: The bytes of each dataset.
+        skipped_list: One of the files that list skipped samples.
+    """
+
     datasets: dict[str, Place] = field(default_factory=dict)
     count: int = 0
     classes: list[str] = field(default_factory=list)
-    # The key of each sample that was skipped, and why.
     skipped: list[tuple[str, str]] = field(default_factory=list)
-    # Files that are not samples, by reason, and images that changed colour type, by their own.
     left_out: Counter[str] = field(default_factory=Counter)
     recoloured: Counter[str] = field(default_factory=Counter)
     seconds: float = 0.0
-    # The share of that time which each dataset would have taken alone, decoding included.
     shares: dict[str, float] = field(default_factory=dict)
-    # What there is to know of another tool's dataset, such as values that were left out.
     notes: list[str] = field(default_factory=list)
-    # The bytes of each dataset, and one of the files that list skipped samples.
     sizes: dict[str, int] = field(default_factory=dict)
     skipped_list: Place | None = None
 

@@ -14,8 +14,9 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, UsageError
+from fmtbench.core.listed import unpack
 from fmtbench.core.samples import classes_of, is_map_style, label_is_mask, named
-from fmtbench.core.schema import BANDS, MODES
+from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
@@ -69,6 +70,10 @@ class ObjectSource(Source):
         self.classes = classes
 
     def _renumbered(self, sample: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name, kind in self.kinds.items() if kind == "labels"):
+            if self._numbers is not None:
+                labels = unpack(sample[name], listed_field(name, "labels"))
+                sample = sample | {name: self._numbers[labels]}
         if self._numbers is None or "label" not in sample:
             return sample
         label = np.asarray(sample["label"])

@@ -36,6 +36,8 @@ def tables_of(
         tables = _tables([located(Path(path)) for path in paths], options, exclude)
     for table in tables.values():
         table.name = as_given(table.name)
+        table.notes = [*map(as_given, table.notes)]
+        table.problems = table.problems and Strings.of(p and as_given(p) for p in table.problems)
         add_npz_members(table)
     return tables
 
@@ -100,11 +102,8 @@ def _splits(
         splits = [] if are_classes else splits_in(path, exclude)
         tables = {name: read_folder(path, name, options, fixed, exclude) for name in splits or [""]}
         lone = tables[""].classes if not splits and fixed is None else []
-        if (
-            len(lone) == 1
-            and "label" in tables[""].values
-            and (within := splits_in(path / lone[0], exclude))
-        ):
+        lone = lone if lone and (path / lone[0]).is_dir() else []  # Or an annotation named it.
+        if len(lone) == 1 and (within := splits_in(path / lone[0], exclude)):
             raise SourceError(
                 f"{path} has all its images in {lone[0]!r}, which holds the splits "
                 f"{', '.join(within)}. Give {path / lone[0]} as the source."

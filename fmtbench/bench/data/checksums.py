@@ -8,21 +8,27 @@ import numpy as np
 import torch
 
 from fmtbench.core.columns import Array, checksum
-from fmtbench.core.schema import Fields
+from fmtbench.core.listed import pack
+from fmtbench.core.schema import Field, Fields
 from fmtbench.dataset.base import Dataset, Sample
 from fmtbench.loading.loader import Loader
 
 
+def _as_stored(values: Any, field: Field) -> Any:
+    if field.listed:
+        return [pack(value if isinstance(value, str) else value.cpu(), field) for value in values]
+    return (values.permute(0, 2, 3, 1) if field.mode else values).cpu().numpy()
+
+
 def checksums_of(batch: Mapping[str, Any], fields: Fields) -> Array:
-    columns = [
-        (batch[name].permute(0, 2, 3, 1) if field.mode else batch[name]).cpu().numpy()
-        for name, field in fields.items()
-    ]
+    columns = [_as_stored(batch[name], field) for name, field in fields.items()]
     return np.array([checksum(*values) for values in zip(*columns, strict=True)], np.uint32)
 
 
 def _summed(fields: Fields, sample: Sample, rng: object) -> Sample:
-    batch = {name: torch.as_tensor(sample[name])[None] for name in fields}
+    batch = {
+        n: [sample[n]] if f.listed else torch.as_tensor(sample[n])[None] for n, f in fields.items()
+    }
     return {"checksum": int(checksums_of(batch, fields)[0])}
 
 
@@ -30,7 +36,7 @@ def stored_checksums(dataset: Dataset, size: str | None, **options: Any) -> tupl
     """The index and the checksum of each sample that a Loader delivers in the stored order."""
     fields, indices, found = dataset.fields, [], []
     # Images of several sizes do not batch, so the workers sum them.
-    stack = size is not None or all(field.shape is not None for field in fields.values())
+    stack = size is not None or all(f.shape is not None or f.listed for f in fields.values())
     summing = None if stack else partial(_summed, fields)
     for batch in Loader(dataset, shuffle=False, size=size, transform=summing, **options):
         indices.append(batch["index"].cpu().numpy())

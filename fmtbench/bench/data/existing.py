@@ -49,6 +49,7 @@ def existing_data(folder: Path, copies: list[Copy], settings: RunSettings) -> Da
     with reference(copies[0], folder) as dataset:
         fields, (_, expected) = dataset.fields, stored_checksums(dataset, size, **options)
         batch = next(iter(Loader(dataset, 1, shuffle=False, size=size, world_size=1, workers=0)))
+    fields = {name: field for name, field in fields.items() if not field.listed}
     sample, first = [batch[name][0] for name in fields], next(iter(fields.values()))
     shape = tuple((sample[0].permute(1, 2, 0) if first.kind == "image" else sample[0]).shape)
     return Data(

@@ -49,7 +49,7 @@ class SourceData:
         size = settings.delivered_size
         self.size = size and str(Resize.of(size))
         self.fields = self._fields_at(None)
-        if any(field.shape is None and not field.picture for field in self.fields.values()):
+        if any(field.shape is None and field.kind == "array" for field in self.fields.values()):
             raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
         image, few = image_name(self.fields), np.linspace(0, len(whole) - 1, 64).astype(int)
         seen = whole.peek(image, few) if image and settings.transform else []
@@ -156,7 +156,10 @@ class SourceData:
             for name in table.paths if keep else ():
                 assert keep is not None
                 keep(name, index, values[name])
-            return checksum(*(codec.decode(values[n], f, fast=False) for n, f in stored.items()))
+            decoded = {
+                n: codec.decode(values[n], f, fast=False) for n, f in stored.items() if not f.listed
+            }
+            return checksum(*(values | decoded).values())
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             try:
@@ -192,7 +195,7 @@ class SourceData:
 
     def _control(self, planned: Copy, table: Table, folder: Path) -> Copy:
         root = folder / f"loose-{_folder_name(planned.variant)}"
-        loose = replace(table, root=root, mean_bytes=None)
+        loose = replace(table.as_stored(self._fields_at(planned.size)), root=root, mean_bytes=None)
 
         def keep(name: str, index: int, data: bytes) -> None:
             path = Path(loose.path(name, index))

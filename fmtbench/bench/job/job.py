@@ -71,6 +71,13 @@ def image_name(fields: Fields) -> str | None:
     return "image" if "image" in names else next(iter(names), None)
 
 
+def without_listed(values: Any, fields: Fields) -> Any:
+    """A sample or a batch, less its text and its objects, which are not meant to stack."""
+    if not isinstance(values, dict):
+        return values
+    return {n: value for n, value in values.items() if not (n in fields and fields[n].listed)}
+
+
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     """Of any nest of lists and dicts."""
     if isinstance(value, torch.Tensor):

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import torch
 from PIL import Image
 
 from fmtbench.bench.job.job import Job, image_name, tensors_in
+from fmtbench.core.schema import name_of
 from fmtbench.dataset.base import Dataset
 from fmtbench.images import codec
-from fmtbench.loading.collate import batch_of_columns
+from fmtbench.loading.collate import batch_of_columns, batch_of_samples
 from fmtbench.loading.job import knowing_fields
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.transforms.compose import Compose
@@ -81,7 +83,7 @@ class BaselineLoader:
         ranks: Ranks = ALONE,
         job: Job | None = None,
     ) -> None:
-        self.workers, self.device = workers, device
+        self.workers, self.device, self._fields = workers, device, dataset.fields
         self._items = _Items(dataset, job) if job and job.transform else _Batches(dataset)
         self._count, self._batch_size, self._ranks = len(dataset), batch_size, ranks
         self._samples, self._rng = len(dataset), np.random.default_rng(seed)
@@ -105,6 +107,9 @@ class BaselineLoader:
         order: dict[str, Any] = {"batch_sampler": self._order(ready)}
         if isinstance(self._items, _Batches):
             order = {"batch_size": None, "sampler": order["batch_sampler"]}
+        elif name_of("boxes", self._fields):
+            layout = torch.contiguous_format
+            order["collate_fn"] = partial(batch_of_samples, fields=self._fields, layout=layout)
         with warnings.catch_warnings():
             # More workers than cores is right for slow storage.
             warnings.filterwarnings("ignore", "This DataLoader will create")

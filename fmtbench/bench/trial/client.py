@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 from fmtbench.bench.data.checksums import stored_checksums
+from fmtbench.bench.job.job import without_listed
 from fmtbench.bench.results.file import Trial
 from fmtbench.bench.settings import NO_CACHE, YOURS, cache_share
 from fmtbench.bench.storage.scratch import scratch_folder
@@ -173,7 +174,8 @@ def _epoch(
     labelled = (job.preset or job.takes_images) and "label" in dataset.fields
     while epoch.kept:
         if job.transform:
-            check_transformed(epoch.kept.pop(), dataset.labels if labelled else None)
+            batch = without_listed(epoch.kept.pop(), dataset.fields)
+            check_transformed(batch, dataset.labels if labelled else None)
         else:
             check_content(epoch.kept.pop(), dataset.fields, spec.case.copy.checksums)
     return epoch

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from fmtbench.bench.job.job import Job, tensors_in
+from fmtbench.bench.job.job import Job, tensors_in, without_listed
 from fmtbench.bench.job.steps import Steps
 from fmtbench.bench.trial.loaders import loader_of
 from fmtbench.core.errors import UsageError
@@ -74,6 +74,7 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
     indices = np.unique(np.linspace(0, last - 1, _SAMPLES).astype(int)).tolist()
     steps, samples = Steps(job, dataset.fields), dataset.__getitems__(indices)
     results = [steps(sample, seed) for seed, sample in enumerate(samples)]
+    results = [without_listed(each, dataset.fields) for each in results]
     shapes = {_shapes(each): dataset.keys[i] for i, each in zip(indices, results, strict=True)}
     if len(shapes) > 1:
         one, other = (f"{key} gives {shape}" for shape, key in [*shapes.items()][:2])

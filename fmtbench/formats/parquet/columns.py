@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmtbench.core.index import is_inline
-from fmtbench.core.schema import Field
+from fmtbench.core.schema import BANDS, Field
 from fmtbench.formats.layout import npy_header
 from fmtbench.images import codec
 
@@ -23,7 +23,8 @@ _TIFF_BYTES = 144
 def is_image(field: Field) -> bool:
     """Whether `datasets` can decode it."""
     layout = (field.dtype, *(field.channels or (1,)))
-    return field.picture and layout in _IN_TIFF
+    # Pillow would give other values for bands, or only the first of several pages.
+    return field.picture and field.mode != BANDS and layout in _IN_TIFF
 
 
 def is_numbers(field: Field) -> bool:

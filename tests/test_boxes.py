@@ -253,7 +253,7 @@ def test_classes_are_merged_by_name(coco, tmp_path):
         assert_the_boxes(fmtbench.subset(dataset, [0, 4, 2]))
         assert_the_boxes(fmtbench.subset(dataset, [3, 1, 5]))
     with pytest.raises(fmtbench.UsageError, match=r"fmtbench\.subset"):
-        fmtbench.Loader(torch.utils.data.Subset(joined, [0]))
+        list(fmtbench.Loader(torch.utils.data.Subset(joined, [0]), workers=0))
 
 
 def assert_fails_and_skips(source, out, message, count=2, **options):
@@ -370,9 +370,15 @@ def test_appended_objects_keep_the_earlier_numbers(coco, tmp_path):
         assert_the_boxes(fmtbench.subset(dataset, [3, 4, 5]))
 
 
-@pytest.mark.parametrize("flags", ["--size 16", "--transform train:16 --size original"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--size 16 --encoding raw --reader library",
+        "--transform train:16 --size original --reader direct",
+    ],
+)
 def test_a_run_measures_and_checks_them(coco, tmp_path, cli, flags):
-    quick = "--format parquet --reuse 1 --storage ssd --repeats 1 --seconds 0.01 --page-cache warm"
+    quick = "--format parquet --reuse 1 --storage ssd --repeats 1 --seconds 0.01 --shuffle block"
     result = cli("run", coco, *quick.split(), *flags.split(), "--out", tmp_path / "out")
     assert result.status == 0, result.out + result.err
     with open(tmp_path / "out/results.csv") as file:

@@ -211,7 +211,7 @@ def no_labels(dataset: object) -> UsageError:
     return UsageError(f"{dataset} has no labels. Use class folders, or a list with a label column.")
 
 
-class _SampleWithBoxes(dict[str, Any]):
+class SampleWithBoxes(dict[str, Any]):
     """It knows its fields, so that a transform that is called by hand moves its boxes too."""
 
     fields: Fields
@@ -228,7 +228,7 @@ def samples_of(columns: Columns, fields: Fields) -> list[Sample]:
         for row in zip(*columns.values(), strict=True)
     ]
     for place, sample in enumerate(samples if name_of("boxes", fields) else ()):
-        samples[place] = knowing = _SampleWithBoxes(sample)
+        samples[place] = knowing = SampleWithBoxes(sample)
         knowing.fields = fields
     return samples
 

@@ -6,14 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from torch.utils import data
 
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import classes_of, is_map_style, named
-from fmtbench.core.schema import name_of
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Dataset, no_labels
+from fmtbench.dataset.base import Dataset, SampleWithBoxes, no_labels
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.images.codec import Framing
 
@@ -39,18 +37,6 @@ def items_of(dataset: Any, keys: Any) -> Any:
     return together(keys) if together else [dataset[key] for key in keys]
 
 
-def _refuse_hidden_boxes(dataset: Any) -> None:
-    """torch's wrappers do not pass fields on, so transforms would leave the boxes behind."""
-    if isinstance(dataset, Dataset) and name_of("boxes", dataset.fields):
-        raise UsageError(
-            "torch's Subset and ConcatDataset hide which values are boxes. Use fmtbench.subset, "
-            "fmtbench.split or fmtbench.concat."
-        )
-    if type(dataset) in (data.Subset, data.ConcatDataset):
-        for inner in getattr(dataset, "datasets", None) or [dataset.dataset]:
-            _refuse_hidden_boxes(inner)
-
-
 class WrappedDataset(Dataset):
     """It declares no fields, so its values pass through the loader as the objects that they are."""
 
@@ -60,7 +46,6 @@ class WrappedDataset(Dataset):
                 f"A {type(inner).__name__} is not a map-style dataset. Pass the result of "
                 "fmtbench.open(path), or anything with __len__ and __getitem__."
             )
-        _refuse_hidden_boxes(inner)
         self.inner = inner
         self.fields = {}
         self.classes = classes_of(inner)
@@ -90,7 +75,14 @@ class WrappedDataset(Dataset):
         return self.inner.source.forkable if isinstance(self.inner, Facade) else True
 
     def read(self, indices: Array) -> Columns:
-        samples = [named(item) for item in items_of(self.inner, indices.tolist())]
+        items = items_of(self.inner, indices.tolist())
+        if isinstance(items[0], SampleWithBoxes):
+            raise UsageError(
+                f"A {type(self.inner).__name__} hides which values are boxes, so transforms would "
+                "leave them behind. Use fmtbench.subset, split or concat. If you move the boxes "
+                "yourself, return dict(sample)."
+            )
+        samples = [*map(named, items)]
         return {name: objects([sample[name] for sample in samples]) for name in samples[0]}
 
     def decode(

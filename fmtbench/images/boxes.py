@@ -9,7 +9,7 @@ import numpy as np
 from fmtbench.core import listed
 from fmtbench.core.columns import Array, Columns, objects, offsets_of
 from fmtbench.core.schema import Fields, name_of
-from fmtbench.images import codec, jpeg
+from fmtbench.images import arrays, codec, jpeg
 from fmtbench.images.colour import orientation_of
 from fmtbench.images.geometry import View, fitted
 
@@ -22,6 +22,9 @@ def stored_size(data: bytes) -> tuple[int, int, int]:
     plain = data.startswith(jpeg.SIGNATURE) and not jpeg.has_exif(data)
     if plain and (found := jpeg.size_and_colours(data)):
         return found[0], found[1], 1
+    if data.startswith(arrays.TIFF) or not codec.is_picture(data):
+        height, width = codec.size_of(data)  # It may hold bands or an array, and is never turned.
+        return height, width, 1
     image = codec.open_image(data)
     if image.format == "PNG" and b"eXIf" in data:
         image.load()  # The block may lie behind the pixels.

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError, UsageError, cause
@@ -56,6 +57,13 @@ def read_document(path: Path, limit: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    """To look for ASCII words in, whatever its character set. Empty if it cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(1 << 16).replace(b"\0", b"")
+    return b""
 
 
 def text_of(data: bytes, charset: str | None, path: Path | str) -> str:

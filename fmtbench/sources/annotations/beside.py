@@ -12,7 +12,7 @@ from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.annotations import voc
 from fmtbench.sources.classes import numbered
-from fmtbench.sources.lines import read_lines
+from fmtbench.sources.lines import first_bytes, read_lines
 from fmtbench.sources.lists.numbers import only_numbers
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.table import Table
@@ -64,11 +64,10 @@ def with_partners(table: Table, charset: str | None, fixed: list[str] | None) ->
     return table
 
 
-def metadata_in(folder: Path, charset: str | None) -> Path | None:
+def metadata_in(folder: Path) -> Path | None:
     """Hugging Face's, which has a column `file_name`."""
     for path in (folder / "metadata.jsonl", folder / "metadata.csv"):
-        lines = read_lines(path, charset) if path.is_file() else ()
-        if any("file_name" in line.lower() for _, (_, line) in zip(range(8), lines, strict=False)):
+        if path.is_file() and b"file_name" in first_bytes(path).lower():
             return path
     return None
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.collector import Collector
-from fmtbench.sources.lines import read_document, text_of
+from fmtbench.sources.lines import first_bytes, read_document, text_of
 from fmtbench.sources.table import Table
 
 MOST_BYTES = 2 << 30
@@ -37,11 +36,10 @@ class _Annotation(NamedTuple):
 
 def is_coco(path: Path) -> bool:
     """By its beginning, and if that is like COCO's, by the keys that it must have."""
-    with suppress(OSError, SourceError), open(path, "rb") as file:
-        if _SECTION.search(file.read(1 << 16)):
-            data = read_document(path, MOST_BYTES)
-            return all(b'"%s"' % key in data for key in (b"images", b"annotations", b"file_name"))
-    return False
+    if not _SECTION.search(first_bytes(path)):
+        return False
+    data = read_document(path, MOST_BYTES).replace(b"\0", b"")
+    return all(b'"%s"' % key in data for key in (b"images", b"annotations", b"file_name"))
 
 
 def _slimmed(left_out: Counter[str], record: dict[str, Any]) -> Any:

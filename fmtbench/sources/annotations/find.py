@@ -61,10 +61,12 @@ def read_folder(
     if options.images_alone:
         return scan_folder(folder, exclude)
     for home, inner in dict.fromkeys([(folder, ""), (top, split)]):
-        if metadata := beside.metadata_in(home, charset):
+        if metadata := beside.metadata_in(home):
             return beside.read_metadata(metadata, inner, columns, charset, fixed, exclude)
     if columns is not None:
         raise UsageError(f"--columns and --root describe a list file, and {top} is a folder.")
     if described := _coco_in(folder) or (_coco_in(top, split) if split else None):
-        return coco.read_coco(described, None, charset, fixed)
+        table = coco.read_coco(described, None, charset, fixed)
+        table.notes.insert(0, f"Of {folder}, only the images that {described} names are read.")
+        return table
     return beside.with_partners(scan_folder(folder, exclude), charset, fixed)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from fmtbench.core.errors import SourceError
 from fmtbench.core.text import counted
 from fmtbench.sources.collector import Collector
-from fmtbench.sources.lines import read_document, read_lines, text_of
+from fmtbench.sources.lines import first_bytes, read_document, read_lines, text_of
 from fmtbench.sources.table import Table
 from fmtbench.sources.walk import Walk, is_litter
 
@@ -36,8 +36,7 @@ def _parsed(path: Path, charset: str | None) -> ElementTree.Element:
 
 
 def is_annotation(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return b"<annotation" in file.read(4096).replace(b"\0", b"")
+    return b"<annotation" in first_bytes(path)
 
 
 def _number(text: str | None) -> float | str | None:

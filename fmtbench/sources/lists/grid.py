@@ -162,10 +162,9 @@ def read_grid(path: Path, root: Path | None, charset: str | None) -> Grid:
                 f"it has {len(cells)} columns, and {against} has {width}. Give every line the "
                 "same columns, and quote any name that holds the separator.",
             )
-        for changed, cell, text in zip(
-            untidied, cells, texts if texts != cells else (), strict=False
-        ):
-            changed |= {len(numbers): text} if text != cell else {}
+        for place in range(min(width, len(cells)) if texts != cells else 0):
+            if texts[place] != cells[place]:
+                untidied[place][len(numbers)] = texts[place]
         numbers.append(number)
         for builder, cell in zip(builders, cells + [""] * width, strict=False):
             builder.append(cell)
@@ -185,9 +184,8 @@ def _holds_files(name: str, cells: Strings, splitter: Splitter) -> bool:
     """Of a column whose first cell looks like a file's name, as the end of a caption may."""
     some = cells[:_SNIFFED_LINES]
     mostly = 2 * sum(map(splitter.is_file, some)) >= len(some)
-    return any(map(splitter.exists, some[:1])) or (
-        mostly and not suggests(name, "text", heading=True)
-    )
+    exists = any(map(splitter.exists, some[:1]))
+    return exists or (mostly and not suggests(name, "text", heading=True))
 
 
 def _split(path: Path, splitter: Splitter, number: int, line: str) -> list[str]:

@@ -103,6 +103,14 @@ def test_errors_name_the_archive_and_not_the_copy(folder, tmp_path):
     assert f"Cannot decode {archive}/photos/cat/bad.jpg" in str(caught.value)
 
 
+def test_a_tar_of_files_alone_keeps_a_class_that_comes_late(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("fmtbench.sources.archives._SNIFFED", 2)
+    with tarfile.open(tmp_path / "all.tar", "w") as archive:
+        for name in ("ant/0000.png", "ant/0003.jpg", "bee/0001.jpg"):
+            archive.add(folder / name, name)
+    assert fmtbench.open(tmp_path / "all.tar").labels.tolist() == [0, 0, 1]
+
+
 @pytest.mark.parametrize("other", ["cls", "json"])
 def test_a_webdataset_that_tar_packed_keeps_its_meaning(tmp_path, other):
     for number in range(3):

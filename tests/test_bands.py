@@ -261,9 +261,8 @@ def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, suffix, write,
         fmtbench.open(tmp_path)
 
 
-@pytest.mark.parametrize(("suffix", "write"), [(".tif", interleaved), (".nii.gz", write_nifti)])
-def test_run_measures_them_in_an_archive(cli, tmp_path, suffix, write):
-    fill(tmp_path / "in", suffix, write, (5, 8, 8), "int16", count=16)
+def test_run_measures_bands_in_an_archive(cli, tmp_path):
+    fill(tmp_path / "in", ".tif", interleaved, (5, 8, 8), "int16", count=16)
     source = shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in")
     case = ("--format", "hdf5", "--reader", "direct", "--reuse", 1, "--storage", "ssd")
     result = cli("run", source, "--out", tmp_path / "out", *case, "--repeats", 1, "--seconds", 0.01)

@@ -5,7 +5,7 @@ to the earlier ones. No earlier shard is read or changed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
+from fmtbench.core.strings import Strings
 from fmtbench.core.urls import Place
 from fmtbench.formats import EVERY_FORMAT, with_option
 from fmtbench.sources.base import Source
@@ -133,10 +134,14 @@ def _classes(found: Found, own: list[str], out: Place) -> list[str]:
     return known + [name for name, at in zip(own, positions(own, known), strict=True) if at < 0]
 
 
-def _absent(keys: Sequence[str], present: Sequence[str]) -> Array:
+def _absent(keys: Strings, present: Strings) -> Array:
     # The set is of the source's keys, since a dataset's may be many more.
-    known = set(keys).intersection(present)
-    return np.flatnonzero([key not in known for key in keys])
+    known = set(_undecoded(keys)).intersection(_undecoded(present))
+    return np.flatnonzero([key not in known for key in _undecoded(keys)])
+
+
+def _undecoded(keys: Strings) -> Iterator[bytes]:
+    return map(keys.text.__getitem__, map(slice, keys.offsets[:-1].data, keys.offsets[1:].data))
 
 
 def _inherited(

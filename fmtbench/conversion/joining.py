@@ -67,7 +67,7 @@ class Earlier:
 
 def _still_skipped(lists: list[bytes], added: Strings) -> list[tuple[str, str]]:
     """The rows of these lists, less the samples that have been repaired and added."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     for text in lists:
         rows = csv.reader(io.StringIO(text.decode(errors="replace"), newline=""), "excel-tab")
         reasons |= {row[0]: row[-1] for row in [*rows][1:] if row}

@@ -178,14 +178,20 @@ class Staging:
         sizes = {str(p.relative_to(target)): p.stat().st_size for p in files if p.exists()}
         require_shards(staged, target, sizes)
 
-        def put(name: str, content: bytes) -> None:
-            # The staging folder takes the unfinished file, so that a kill leaves no litter.
-            write_atomically(self.folder / name, content)
-            (self.folder / name).replace(target / name)
+        def put(name: str, file: Path) -> None:
+            file.replace(target / name)
             _sync(target)
 
+        def copy_index(name: str) -> None:
+            (staged / name).unlink(missing_ok=True)
+            try:
+                os.link(target / INDEX, staged / name)
+            except OSError:  # This storage has no hard links.
+                write_atomically(staged / name, (target / INDEX).read_bytes())
+            put(name, staged / name)
+
         _sync(target)
-        switch(staged, Manifest.read(target), lambda name: (target / name).read_bytes(), put)
+        switch(staged, Manifest.read(target), copy_index, put)
         for name in unlisted(os.listdir(target), Manifest.read(target)):
             remove(target / name)
         (target / STAGING).unlink()
@@ -204,8 +210,8 @@ def require_shards(staged: Path, target: Place, sizes: Mapping[str, int]) -> Non
 def switch(
     staged: Path,
     earlier: Manifest | None,
-    read: Callable[[str], bytes],
-    put: Callable[[str, bytes], None],
+    copy_index: Callable[[str], None],
+    put: Callable[[str, Path], None],
 ) -> None:
     """Replaces a dataset's own files one by one, so that it is whole after every step.
 
@@ -213,11 +219,13 @@ def switch(
     to a spare copy of its index, and the earlier dataset stays until the last step.
     """
     if earlier and earlier.index.name == INDEX:
-        put(SPARE_INDEX, read(INDEX))
+        copy_index(SPARE_INDEX)
         files = [*earlier.files[:-1], replace(earlier.index, name=SPARE_INDEX)]
-        put(MANIFEST, replace(earlier, files=files, notes=[]).to_bytes())
+        interim = staged / "earlier.json"
+        write_atomically(interim, replace(earlier, files=files, notes=[]).to_bytes())
+        put(MANIFEST, interim)
     for name in (*(note.name for note in Manifest.read(staged).notes), INDEX, MANIFEST):
-        put(name, (staged / name).read_bytes())
+        put(name, staged / name)
 
 
 def unlisted(names: Iterable[str], manifest: Manifest) -> set[str]:

@@ -105,7 +105,7 @@ def _publish(staged: Path, bucket: Bucket) -> None:
     require_shards(staged, bucket.place, sizes)
     # A dataset that has lost its index has nothing to keep whole.
     earlier = _manifest(bucket) if INDEX in sizes else None
-    switch(staged, earlier, bucket.read, bucket.put)
+    switch(staged, earlier, lambda name: bucket.put(name, bucket.read(INDEX)), bucket.put)
 
 
 def _sweep(buckets: Sequence[Bucket], keep_marks: bool) -> None:

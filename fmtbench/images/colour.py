@@ -36,7 +36,7 @@ def bands_of(image: Image.Image) -> Array:
     if image.mode in ("P", "PA", "1"):
         rgb = "RGBA" if image.has_transparency_data else "RGB"
         image = image.convert("L" if image.mode == "1" else rgb)
-    pixels = np.atleast_3d(image)
+    pixels = np.atleast_3d(np.asarray(image))
     return upright(pixels.astype(pixels.dtype.newbyteorder("=")), orientation_of(image))
 
 

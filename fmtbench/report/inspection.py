@@ -133,7 +133,8 @@ def _shown(picture: Array, field: Field) -> Array:
     values = np.nan_to_num(
         picture if picture.shape[2] == 3 else middle[..., None], posinf=0, neginf=0
     )
-    return np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+    levels: Array = np.interp(values, (values.min(), values.max()), (0, 255))
+    return levels.astype(np.uint8)
 
 
 def _tile(picture: Array, caption: str) -> Image.Image:

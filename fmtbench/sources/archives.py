@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from fmtbench.sources.walk import is_litter, named_as_file
-from fmtbench.storage.archives import SUFFIXES, Member, members_of
+from fmtbench.storage.archives import MAX_MEMBERS, SUFFIXES, Member, members_of
 from fmtbench.storage.unpacked import unpacked
 
 # A tar is told from a WebDataset shard by this many of its first members, within these bytes.
@@ -43,14 +43,29 @@ def _is_shard(path: Path) -> bool:
     # A program that writes shards makes no entries for folders or links, and `tar` does.
     if any(member.kind != "file" for member in head):
         del endings["txt"], endings["xml"]  # These lie beside a folder's images too.
-    elif all(len(path.parts) == 1 for path in paths):
-        return len(endings) <= _MOST_ENDINGS and Path("metadata") not in keys
+    elif len({key.parent for key in keys}) <= 1:
+        if len(endings) > _MOST_ENDINGS or any(key.name == "metadata" for key in keys):
+            return False
+        # Images alone in one folder may be the first of several classes.
+        if all(len(key.parts) == 1 for key in keys) or (runs == len(keys) and _is_one_folder(path)):
+            return True
     # "cat.1.jpg" and "cat.2.jpg" are two images, and not two fields of one.
     usual = [end for end, count in endings.items() if 2 * count > runs and not end[:1].isdigit()]
     if len(usual) > 1 and 4 * runs <= 3 * len(keys):
         return True
     # Members such as "1.image.pyd" are no folder's. Annotations may come before a folder's images.
     return len(head) < _SNIFFED and not any(named_as_file(path.name) for path in paths)
+
+
+def _is_one_folder(archive: Path) -> bool:
+    folders = set[str]()
+    with suppress(Exception):
+        for member in islice(members_of(archive), MAX_MEMBERS):
+            if not any(map(is_litter, member.name.split("/"))):
+                folders.add(os.path.dirname(member.name))
+            if len(folders) > 1:
+                return False
+    return True
 
 
 def located(path: Path) -> Path:

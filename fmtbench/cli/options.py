@@ -24,10 +24,14 @@ Classes = Annotated[
 ]
 Columns = Annotated[
     str | None,
-    Option(metavar="SPEC", help="A list file's fields, as in label:int64,box:float32:4."),
+    Option(
+        metavar="SPEC", help="A list file's fields, as in label:int64, text:text or boxes:boxes."
+    ),
 ]
 Masks = Annotated[str | None, Option(metavar="DIR", help="Masks, named as their images are.")]
-Root = Annotated[str | None, Option(metavar="DIR", help="Where a list file's paths start.")]
+Root = Annotated[
+    str | None, Option(metavar="DIR", help="Where the paths in a list or annotation start.")
+]
 Charset = Annotated[
     str | None, Option(metavar="NAME", help="Of a list file that is not Unicode, such as gbk.")
 ]
@@ -47,4 +51,4 @@ def whole_numbers(flag: str, texts: list[str]) -> tuple[int, ...]:
     try:
         return tuple(dict.fromkeys(int(text) for text in names_in(texts)))
     except ValueError:
-        raise UsageError(f"{flag} takes whole numbers, as in {flag} 1,4.") from None
+        raise UsageError(f"{flag} takes whole numbers, with commas between them.") from None

@@ -8,6 +8,7 @@ import numpy as np
 from fmtbench.core.errors import Error, SourceError
 from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.images import codec
+from fmtbench.images.boxes import stored_values
 from fmtbench.sources.base import Source
 
 
@@ -44,6 +45,9 @@ def prepare(
         raise BadSampleError(str(error)) from error
     for name in stored:
         value = sample[name]
+        if stored[name].listed:
+            prepared.values[name] = b""  # It keeps its place until the image has proved sound.
+            continue
         try:
             array = _decoded(value, found[name])
         except codec.DecodeError as error:
@@ -63,6 +67,7 @@ def prepare(
             colours = codec.colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)
+    prepared.values |= stored_values(sample, found)
     try:
         source.check_masks(index, sample)
     except SourceError as error:

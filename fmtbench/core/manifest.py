@@ -14,6 +14,7 @@ from fmtbench.core.schema import BANDS, Fields
 
 MANIFEST = "fmtbench.json"
 VERSION = 2
+_FORMATS_OF_VERSION_1 = "hdf5 lmdb pickle webdataset zarr tfrecord mindrecord caffe"
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,15 @@ class Manifest:
             classes,
         )
 
+    @property
+    def version(self) -> int:
+        """The earliest that has all it uses, so that earlier releases read what they can."""
+        new_format = self.format not in _FORMATS_OF_VERSION_1.split()
+        new_field = any(field.listed or field.mode == BANDS for field in self.fields.values())
+        return 2 if new_format or new_field else 1
+
     def to_bytes(self) -> bytes:
-        # The oldest that can hold it, so that an older fmtbench opens whatever it can read.
-        has_bands = any(field.mode == BANDS for field in self.fields.values())
-        data: dict[str, Any] = {"version": VERSION if has_bands else 1} | asdict(self)
+        data: dict[str, Any] = {"version": self.version} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
         return _signed(data)
 

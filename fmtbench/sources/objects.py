@@ -1,4 +1,4 @@
-"""Any map-style Python dataset of arrays and numbers, as a source."""
+"""Any map-style Python dataset of arrays, numbers and text, as a source."""
 
 import contextlib
 import copy
@@ -14,8 +14,9 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, UsageError
+from fmtbench.core.listed import unpack
 from fmtbench.core.samples import classes_of, is_map_style, label_is_mask, named
-from fmtbench.core.schema import BANDS, MODES
+from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
@@ -69,6 +70,10 @@ class ObjectSource(Source):
         self.classes = classes
 
     def _renumbered(self, sample: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name, kind in self.kinds.items() if kind == "labels"):
+            if self._numbers is not None:
+                labels = unpack(sample[name], listed_field(name, "labels"))
+                sample = sample | {name: self._numbers[labels]}
         if self._numbers is None or "label" not in sample:
             return sample
         label = np.asarray(sample["label"])
@@ -99,8 +104,10 @@ class ObjectSource(Source):
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
         return self._renumbered({name: self._value(name, index, item[name]) for name in self.kinds})
 
-    def _value(self, name: str, index: int, value: Any) -> Array:
+    def _value(self, name: str, index: int, value: Any) -> Any:
         try:
+            if self.kinds[name] == "text":
+                return str.encode(value)
             if name in self.bands:
                 return np.moveaxis(_array(value), 0, 2)
             if self.kinds[name] == "image":
@@ -115,8 +122,9 @@ class ObjectSource(Source):
                 raise TypeError(f"it is a {type(value).__name__}")
             return array
         except (TypeError, ValueError, OSError) as error:
+            stored = "text" if self.kinds[name] == "text" else "numbers"
             raise SourceError(
-                f"{self.where(name, index)} cannot be stored as numbers: {error}."
+                f"{self.where(name, index)} cannot be stored as {stored}: {error}."
             ) from error
 
     @cached_property
@@ -143,7 +151,7 @@ class ObjectSource(Source):
         digest = hashlib.sha256(self.keys.text + getattr(self._dataset, "fingerprint", "").encode())
         for sample in self._some:
             for value in sample.values():
-                digest.update(value.tobytes())
+                digest.update(value if isinstance(value, bytes) else value.tobytes())
         return digest.hexdigest()
 
 
@@ -158,6 +166,9 @@ def _channel_axis(value: Any) -> int | None:
 
 def _kind(name: str, value: Any) -> str:
     is_array = isinstance(value, torch.Tensor | np.ndarray)
+    # A label that is a string could be a class or a caption, so it is refused.
+    if isinstance(value, str) and name != "label":
+        return "text"
     if isinstance(value, Image.Image):
         return "mask" if name in MASK_FIELDS else "image"
     if is_array and name == "mask" and value.ndim == 2:

@@ -21,9 +21,9 @@ FLOATS = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
 
 
-def rate(loader, epochs=1):
+def rate(loader):
     start = perf_counter()
-    count = sum(len(labels) for _ in range(epochs) for _, labels in loader)
+    count = sum(len(labels) for _, labels in loader)
     return count / (perf_counter() - start)
 
 
@@ -49,12 +49,13 @@ def test_training(alternate, target):
     theirs = torchs_best(torchvision.datasets.ImageFolder(folder, transform), 128)
     rivals = {"torchvision": partial(rate, theirs)}
     goals = {"folder": (folder, 2.2), "jpeg": (stored("jpeg"), 5), "raw": (stored("raw"), 15)}
-    for name, (root, _) in goals.items():
+    for times, (name, (root, _)) in enumerate(goals.items(), 2):
         dataset = fmtbench.ImageFolder(root, transform)
-        rivals[name] = partial(
-            rate, fmtbench.DataLoader(dataset, 128, True, num_workers=usable_cores())
-        )
-    rates = alternate(rivals, 3)
+        # So that each epoch takes about as long as torchvision's, and its start weighs the same.
+        sampler = data.RandomSampler(dataset, num_samples=times * len(dataset))
+        loader = fmtbench.DataLoader(dataset, 128, sampler=sampler, num_workers=usable_cores())
+        rivals[name] = partial(rate, loader)
+    rates = alternate(rivals, 3, warm_up=0)
     for name, (_, least) in goals.items():
         target(f"{name} against torchvision", rates[name], rates["torchvision"], at_least=least)
 
@@ -79,7 +80,7 @@ def first(count, dataset):
 # Each makes a dataset from an ImageFolder class, and has a batch size.
 UNFAVOURABLE = {
     "tensors in memory": (
-        lambda _: data.TensorDataset(torch.ones(30_000, 3, 32, 32), torch.ones(30_000)),
+        lambda _: data.TensorDataset(torch.ones(50_000, 3, 32, 32), torch.ones(50_000)),
         128,
     ),
     "batches of one": (lambda _: data.TensorDataset(torch.ones(8000, 8), torch.ones(8000)), 1),
@@ -96,7 +97,7 @@ UNFAVOURABLE = {
     "small images one by one": (
         lambda kind: Wrapper(
             first(
-                4000,
+                3000,
                 kind(
                     source("thumbnails"),
                     T.Compose([T.RandomCrop(64, 4), T.RandomHorizontalFlip(), *FLOATS]),
@@ -106,7 +107,7 @@ UNFAVOURABLE = {
         128,
     ),
     "small images with little to do": (
-        lambda kind: Wrapper(first(4000, kind(source("thumbnails"), T.PILToTensor()))),
+        lambda kind: Wrapper(first(3000, kind(source("thumbnails"), T.PILToTensor()))),
         128,
     ),
 }

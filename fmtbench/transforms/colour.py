@@ -88,8 +88,9 @@ def jittered(image: torch.Tensor, changes: Sequence[tuple[str, float]]) -> torch
     return result
 
 
-def _clip(planes: torch.Tensor, white: int, whole: bool) -> None:
-    planes.clamp_(0, white)
+def _clip(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
+    if factor > 1 or not whole:  # A blend of two values in range is in range.
+        planes.clamp_(0, white)
     if whole:  # torchvision rounds down after each change.
         planes.floor_()
 
@@ -103,17 +104,17 @@ def _gray(planes: torch.Tensor, whole: bool) -> torch.Tensor:
 
 
 def _brightness(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
-    _clip(planes.mul_(factor), white, whole)
+    _clip(planes.mul_(factor), factor, white, whole)
 
 
 def _contrast(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
     rest = _gray(planes, whole).mean() * (1 - factor)
-    _clip(torch.add(rest, planes, alpha=factor, out=planes), white, whole)
+    _clip(torch.add(rest, planes, alpha=factor, out=planes), factor, white, whole)
 
 
 def _saturation(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
     rest = _gray(planes, whole).mul_(1 - factor)
-    _clip(torch.add(rest, planes, alpha=factor, out=planes), white, whole)
+    _clip(torch.add(rest, planes, alpha=factor, out=planes), factor, white, whole)
 
 
 def _hue(planes: torch.Tensor, turn: float, white: int, whole: bool) -> None:

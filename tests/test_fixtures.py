@@ -52,7 +52,8 @@ def test_results_of_version_1_with_clients(cli):
 def test_results_of_version_1(cli, tmp_path):
     result = cli("report", FIXTURES / "results-1.json", "--out", tmp_path)
     assert (result.status, "What to use" in result.out) == (0, True)
-    assert (tmp_path / "results.csv").read_text().count(",ok,") == 4
+    # Its four cases, and the two that are advised, which version 1 left out of this table.
+    assert (tmp_path / "results.csv").read_text().count(",ok,") == 6
     assert list(json.loads((tmp_path / "advice.json").read_text())) == ["ssd", "network"]
 
 

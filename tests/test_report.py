@@ -261,7 +261,7 @@ def test_the_advice_weighs_another_encoding_and_projects_to_the_whole(cli, tmp_p
     results.write(tmp_path / "results.json")
     out = cli("report", tmp_path).out
     assert "It changes the pixels" in out
-    assert "With no loss, the best gain is 9.0x" in out
+    assert "With no loss, the best gain is about 9.0x" in out
     assert "2.0 GB and about 15.0 min to convert on the local disk (projected to all" in out
     assert "--format hdf5 --encoding jpeg" in out
     cli("report", tmp_path, "--out", tmp_path)

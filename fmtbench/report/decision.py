@@ -140,7 +140,7 @@ def _loss(advice: Advice) -> str:
     exact = [row for row in advice.options if row.lossless]
     if exact and advice.baseline:
         best = max(row.fresh.median for row in exact) / advice.baseline.fresh.median
-        text += f" With no loss, the best gain is {times(best)}."
+        text += f" With no loss, the best gain is about {times(best)}."
     return text
 
 

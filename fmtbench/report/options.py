@@ -137,7 +137,7 @@ def worst_crops(results: Results) -> Section:
     ]
     key = (
         "The crops that lose most, of up to 64 that were compared. The original's is above, and "
-        "the stored image's below. report.html has the pictures."
+        "the stored image's below, in the HTML report."
     )
     return Section.explained("The worst crops", key, parts)
 

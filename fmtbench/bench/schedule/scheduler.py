@@ -20,6 +20,7 @@ from fmtbench.bench.trial.client import verify
 from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.core.urls import Place
+from fmtbench.formats import FOLDER
 
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 TIMEOUT_SECONDS = 60.0
@@ -86,9 +87,7 @@ class Scheduler:
             result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
             result.setup = asdict(search.best[0])
             result.samples = search.samples_of_a_trial(case.reuse)
-            plain = (case.reuse, case.cache, case.warm) == (1, NO_CACHE, False)
-            spare = search.spare_trial(result.samples) if plain and self.job.transform else None
-            if spare and spare.delivered == spare.fresh:
+            if spare := search.spare_trial(case, result.samples):
                 return spare
         spec = self.spec(case, Setup(**result.setup), result.samples)
         return self.attempt(replace(spec, seed=len(result.trials) + 1))
@@ -126,7 +125,11 @@ class Scheduler:
     def _search(self, case: Case) -> Search:
         """Cases that differ only in reuse or cache share one, so that it is all that differs."""
         case = replace(case, cache=NO_CACHE)
-        key = (*replace(case, reuse=1).describe().values(),)
+        shared = replace(case, reuse=1).describe()
+        if case.reader == "direct" and case.copy.format != FOLDER and self.job.transform:
+            # It reads all formats alike, and trials of one length compare best.
+            del shared["format"]
+        key = (*shared.values(),)
 
         def briefly(setup: Setup, samples: int) -> Trial:
             spec = self.spec(case, setup, samples)

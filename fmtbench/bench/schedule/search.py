@@ -16,6 +16,8 @@ from fmtbench.loading.workers.config import MOST_WORKERS
 _SATURATED = 0.9
 # A stream's parts are read whole, so a trial that uses few samples of them must be longer.
 _STREAM_LENGTHS = 3
+# New workers lose about this long on their first batches of floats, whose memory is new too.
+_START_SECONDS = 0.1
 
 
 class Search:
@@ -41,8 +43,10 @@ class Search:
     def best(self) -> tuple[Setup, float]:
         return max(self.tried, key=lambda each: each[1])
 
-    def spare_trial(self, samples: int) -> Trial | None:
+    def spare_trial(self, case: Case, samples: int) -> Trial | None:
         """One that is long enough to count, and was not picked from several for being fast."""
+        if not self._transforms or case.warm or case.describe() != self._case.describe():
+            return None
         return (
             self._trials[0] if len(self.tried) == 1 and self._trials[0].fresh >= samples else None
         )
@@ -99,6 +103,10 @@ class Search:
 
     def samples_of_a_trial(self, reuse: int) -> int:
         setup, rate = self.best
+        if self._transforms:
+            # That weighs on a search's short trial, and would make the real ones too short.
+            seconds = max(self._trials, key=lambda trial: trial.fresh_rate).seconds
+            rate *= seconds / max(seconds - _START_SECONDS, seconds / 2)
         if self._transforms and reuse > 1:
             # The transform runs for each use, so the cores may allow fewer fresh samples.
             spare = usable_cores() / max(self._busy_cores(), 0.1)

@@ -24,13 +24,12 @@ from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.dataset.foreign import catalogs_of
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
-from fmtbench.formats.discovery.find import ForeignFiles
-from fmtbench.formats.discovery.identify import identify
+from fmtbench.formats.discovery.catalog import catalogs_of
+from fmtbench.formats.discovery.find import ForeignFiles, identify
 from fmtbench.images.geometry import fitted
 from fmtbench.sources import synthetic
-from fmtbench.sources.fields import fields_of
+from fmtbench.sources.base import fields_of
 from fmtbench.sources.folder import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
 from fmtbench.sources.table import Table

@@ -112,17 +112,18 @@ def test_a_loss_must_gain_more_than_a_copy(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("busy", "words", "speedup"),
+    ("busy", "rate", "words", "speedup"),
     [
-        (0.39, "Your step waits for data 61% of the time; with this, 4%", 2000 / 300),
-        (0.95, "Loading is not your bottleneck: change nothing", 1),
+        (0.39, 39, "Your step waits for data 61% of the time; with this, 4%", 2000 / 300),
+        (0.95, 48, "Training runs 2.0x as fast", 2000 / 300),
+        (0.95, 95, "Loading is not your bottleneck: change nothing", 1),
     ],
 )
-def test_a_step_that_never_waits_needs_no_change(cli, tmp_path, busy, words, speedup):
+def test_a_step_that_never_waits_needs_no_change(cli, tmp_path, busy, rate, words, speedup):
     results = with_variants(("256", 2000, 35))
     results.job.step = "aug.py:step"
     results.feeding = [
-        Utilisation("ssd", "folder", "original", "library", 1, busy, rate=100 * busy),
+        Utilisation("ssd", "folder", "original", "library", 1, busy, rate=rate),
         Utilisation("ssd", "hdf5", "jpeg", "direct", 1, 0.96, "256", 75, 96),
     ]
     text, advice = reported(cli, results, tmp_path)

@@ -74,11 +74,18 @@ def _advise(every: list[Row], results: Results) -> Advice:
     eligible = _faithful(_sound(rows), results.settings.get("min_psnr") or 0)
     choice = best = _best(eligible, results.data.sampled)
     baseline = baseline_among(every)
-    if baseline and (fed := feeding(baseline, results)) and fed[0].utilisation >= BUSY_ENOUGH:
+    if baseline and _fast_enough(feeding(baseline, results), feeding(best, results)):
         choice = baseline
     reused = [r for r in every if way(r) == way(choice) and r.case.reuse > choice.case.reuse]
     storage, sampled = choice.storage, results.data.sampled
     return Advice(storage, choice, best, baseline, rows, eligible, reused, sampled)
+
+
+def _fast_enough(before: list[Utilisation], after: list[Utilisation]) -> bool:
+    """A step on the CPU may never wait, and still be slowed by the workers that share its cores."""
+    if not before or before[0].utilisation < BUSY_ENOUGH:
+        return False
+    return not after or (after[0].rate or 0) <= WORTH_A_LOSS * (before[0].rate or 0)
 
 
 def _sound(rows: list[Row]) -> list[Row]:

@@ -328,6 +328,9 @@ def test_a_bad_row_of_a_table(tmp_path):
     assert_fails_and_skips(path, tmp_path / "a", message, classes=["ant", "zebra"], **options)
     path.write_text(path.read_text() + "\n9.png,ant,1,2,3,4")
     assert_fails_and_skips(path, tmp_path / "b", "line 8: there is no image '9.png'", 3, **options)
+    path.write_text(path.read_text().replace("9.png,ant", "0.png,Ant"))
+    with pytest.raises(fmtbench.SourceError, match="line 8: is 'Ant' the same class as 'ant'"):
+        fmtbench.open(path, **options)
 
 
 @pytest.mark.parametrize(

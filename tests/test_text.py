@@ -142,11 +142,12 @@ def test_metadata_beside_splits_and_class_folders(tmp_path):
         ("[" * 100_000, "not valid JSON"),
         ('["d.jpg"]', "not an object"),
         ('{"text": "no image"}', "image is missing"),
+        ('{"file_name": "d.jpg", "score": "n/a"}', "'n/a' is not a number"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_line_of_json_is_named(root, line, message):
-    (root / "metadata.jsonl").write_text(f'{{"file_name": "a.jpg", "text": ""}}\n\n{line}\n')
+    (root / "metadata.jsonl").write_text(f'{{"file_name": "a.jpg", "score": 1}}\n\n{line}\n')
     with pytest.raises(fmtbench.SourceError, match=f"metadata.jsonl, line 3: .*{message}"):
         fmtbench.open(root)
 

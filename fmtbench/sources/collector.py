@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,10 @@ class Collector:
 
     def state_size(self, row: int, *size: Any) -> None:
         """Its height and width. Tools write 0 or nothing for a size that they do not know."""
-        if all(isinstance(side, int | float) and 1 <= side < _LARGEST for side in size):
-            self._sizes[row] = (round(size[0]), round(size[1]))
+        with suppress(TypeError, ValueError, OverflowError):
+            height, width = (round(float(side)) for side in size)
+            if 0 < min(height, width) and max(height, width) < _LARGEST:
+                self._sizes[row] = (height, width)
 
     def fail(self, row: int, where: str, problem: str) -> None:
         self._problems.setdefault(row, f"{where}: {problem}.")
@@ -100,7 +103,8 @@ class Collector:
 
 def _corners(box: Any, sized: bool) -> Sequence[float] | None:
     try:
-        x1, y1, x2, y2 = box
+        # Some tools write numbers as text.
+        x1, y1, x2, y2 = map(float, box if isinstance(box, list) else ())
         corners = (x1, y1, x1 + x2, y1 + y2) if sized else (x1, y1, x2, y2)
         return corners if math.fsum(map(abs, corners)) < _LARGEST else None
     except (TypeError, ValueError, OverflowError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,7 +90,7 @@ class Table(Source):
         found: dict[str, Any] = {name: texts[index] for name, texts in self.texts.items()}
         for name in (name for name in files if self.kinds[name] == "text"):
             text = text_of(files[name], self.charset, self.path(name, index))
-            found[name] = text.replace("\r\n", "\n").rstrip("\r\n")
+            found[name] = re.sub(r"\r\n?", "\n", text).rstrip()
         if self.boxes is not None:
             try:
                 stored = stored_size(files["image"])

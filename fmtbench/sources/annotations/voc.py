@@ -39,20 +39,12 @@ def is_annotation(path: Path) -> bool:
     return b"<annotation" in first_bytes(path)
 
 
-def _number(text: str | None) -> float | str | None:
-    """The text itself if it is none, for the message."""
-    try:
-        return float(text or "")
-    except ValueError:
-        return text
-
-
 def _read_objects(found: Collector, row: int, path: Path, charset: str | None) -> None:
     document = _parsed(path, charset)
     sides = (document.findtext(f"size/{side}") for side in ("height", "width"))
-    found.state_size(row, *map(_number, sides))
+    found.state_size(row, *sides)
     for place, each in enumerate(document.findall("object"), 1):
-        box = [_number(each.findtext(f"bndbox/{corner}")) for corner in _CORNERS]
+        box = [each.findtext(f"bndbox/{corner}") for corner in _CORNERS]
         found.box(row, f"{path}, object {place}", (each.findtext("name") or "").strip(), box)
         for more in (child for child in each if child.tag not in ("name", "bndbox")):
             if len(more) or (more.text or "").strip() not in ("", "0", "Unspecified"):

@@ -8,7 +8,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.sources.boxes import SHARES
 from fmtbench.sources.collector import Collector
 from fmtbench.sources.lists import numbers
-from fmtbench.sources.lists.columns import BOX_TYPES, Wanted, assign, mostly_numeric
+from fmtbench.sources.lists.columns import BOX_TYPES, Wanted, assign, check_spelling, mostly_numeric
 from fmtbench.sources.lists.grid import Column, Grid
 from fmtbench.sources.lists.numbers import CellError
 from fmtbench.sources.roles import box_headings, suggests
@@ -64,6 +64,8 @@ def _names(
 
 def box_table(grid: Grid, wanted: list[Wanted], fixed: list[str] | None) -> Table:
     corners, sized, label = _chosen(grid, wanted)
+    if label and not any(each.name == "label" for each in wanted):
+        check_spelling(label)
     files = next(column for column in grid.columns if column.holds_files)
     by_name = {c.name: c for c in grid.columns if not any(c is each for each in corners)}
     sides = [by_name[name] for name in ("height", "width") if {"height", "width"} <= {*by_name}]

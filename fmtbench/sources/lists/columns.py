@@ -173,12 +173,12 @@ def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
         )
     numbers = [column for column in rest if mostly_numeric(column)]
     if not mostly_numeric(label):
-        _check_spelling(label)
+        check_spelling(label)
     assigned = [(Wanted("label", None if mostly_numeric(label) else "str"), [label])]
     return assigned + [(Wanted("values", "float32", len(numbers)), numbers)] * bool(numbers)
 
 
-def _check_spelling(label: Column) -> None:
+def check_spelling(label: Column) -> None:
     """Typed labels drift, and "Cat" beside "cat" would silently make another class."""
     spellings: dict[str, str] = {}
     for row, cell in enumerate(label.cells):

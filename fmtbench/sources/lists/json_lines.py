@@ -54,7 +54,8 @@ def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
     splitter, columns = Splitter(",", Path(os.path.abspath(root or path.parent))), []
     for key, builder in builders.items():
         cells = builder.build()
-        declared = next((kind for kind in (dict, str, float) if kind in types[key]), dict)
+        # So that "n/a" among numbers is an error, and does not make text of them all.
+        declared = next((kind for kind in (dict, float, str) if kind in types[key]), dict)
         files = key.endswith("file_name") or (
             splitter.exists(cells[0]) and not suggests(key, "text", heading=True)
         )

@@ -7,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from fmtbench.core.strings import Strings
+from fmtbench.core.text import counted
 from fmtbench.sources.classes import numbered
 from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists import numbers
@@ -65,6 +66,8 @@ def _table(grid: Grid, assigned: Assignment) -> Table:
             table.paths[name] = Strings.of(map(grid.splitter.path, cells))
         elif wanted.type == "text":
             table.texts[name] = columns[0].texts
+            if empty := int((np.diff(table.texts[name].offsets) == 0).sum()):
+                table.notes.append(f"The {name} is empty for {counted(empty, 'sample')}.")
         elif wanted.type == "str":
             table.classes, table.values[name] = numbered([normalize("NFC", cell) for cell in cells])
         else:

@@ -47,7 +47,7 @@ class Collector:
         """Its height and width. Tools write 0 or nothing for a size that they do not know."""
         with suppress(TypeError, ValueError, OverflowError):
             height, width = (round(float(side)) for side in size)
-            if 0 < min(height, width) and max(height, width) < _LARGEST:
+            if min(height, width) > 0 and max(height, width) < _LARGEST:
                 self._sizes[row] = (height, width)
 
     def fail(self, row: int, where: str, problem: str) -> None:

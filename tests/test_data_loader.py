@@ -228,11 +228,12 @@ def values_of(loader):
     return [batch.tolist() for batch in loader]
 
 
-@pytest.mark.parametrize("order", [*ORDERS, "told", "ranks"])
+@pytest.mark.parametrize("order", [*ORDERS, "told", "ranks", "block"])
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_resumed_pass_is_the_rest(order, workers):
     def make():
         more = {"told": {"shuffle": True}, "ranks": {"shuffle": True, "rank": 1, "world_size": 2}}
+        more["block"] = {"shuffle": "block"}
         options = more.get(order) or ORDERS[order](11, torch.Generator().manual_seed(1))
         size = 1 if order == "batches" else 2
         loader = DataLoader(range(11), size, num_workers=workers, **options)

@@ -249,7 +249,11 @@ class DataLoader(data.DataLoader[Any]):
         Args:
             state: What `state_dict` returned.
         """
-        self._epochs.load_state_dict(state)
+        epochs = self._epochs
+        if isinstance(epochs, Epochs) and isinstance(state, dict) and state.get("seed"):
+            # It may be torch's, which is another in each process unless the program sets it.
+            epochs.planner = replace(epochs.planner, seed=state["seed"])
+        epochs.load_state_dict(state)
 
     def close(self) -> None:
         """End the last pass and its workers. A later pass starts anew."""

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 COLOURS = ("#e69f00", "#0f84c4", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")
 # Drawn with this, then replaced by the page's own colour.
 _INK = "#010203"
-_MARKERS = "osD^vPX"
+# One more than there are colours, so that the pairs do not repeat.
+_MARKERS = "osD^vPX*"
 _WIDTH_INCHES = 5.2
 
 
@@ -65,7 +66,7 @@ def scatter(points: Sequence[tuple[str, str, float, float]], across: str, up: st
             axes.plot(x, y, marker, color=colour, markerfacecolor=fill, markersize=7, clip_on=False)
     widest, highest = max(point[2] for point in points), max(point[3] for point in points)
     axes.set(xlim=(0, 1.08 * widest or 1), ylim=(0, 1.08 * highest))
-    return _svg(figure, columns=3)
+    return _svg(figure, columns=3 if max(len(point[0]) for point in points) < 18 else 2)
 
 
 def lines(

@@ -121,7 +121,8 @@ def test_the_users_transform_loader_and_step(cli, varied, home, monkeypatch):
     assert "as fast as your loader" in result.out
     assert "unlike work" not in result.out
     assert "Your step waits for data" in result.out
-    assert Results.read(home / "out").feeding[0].utilisation < 0.5
+    fed = Results.read(home / "out").feeding[0]
+    assert (fed.utilisation < 0.5, fed.rate <= float(yours["samples_per_s"]) + 0.01) == (True, True)
     assert sorted(os.listdir(home)) == ["mine.py", "out", "typo.py"]
     assert followed(cli, varied, home / "out")[0].shape == (4, 3, 16, 16)
     sys.modules.pop("mine")

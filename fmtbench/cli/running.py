@@ -73,6 +73,8 @@ def _lead(
         files.write_report(runs, out)
         terminal.show(files.document_of(runs), console())
         print(printable(f"\nThe full report is {out / 'report.html'}"))
+        if failure := job.results.job.failure:
+            raise Error(failure)
         if not stopped and not job.succeeded:
             raise Error("Some cases failed, or none could be measured. See 'Not measured' above.")
     if stopped:

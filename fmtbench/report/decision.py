@@ -81,7 +81,7 @@ def _gain(advice: Advice) -> str:
     if baseline is None or gain is None:
         return f"It loads {speed}."
     if baseline is choice:
-        return f"None is advised over {_baseline_name(baseline)}, which loads {speed}."
+        return f"None. The baseline, {_baseline_name(baseline)}, loads {speed}."
     interval = f"95% interval {times(gain.low)} to {times(gain.high)}"
     return (
         f"{times(gain.median)} as fast as {_baseline_name(baseline)} "

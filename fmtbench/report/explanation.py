@@ -94,9 +94,8 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         "Fresh samples a second that each stage could give alone. Storage is its bandwidth or its "
         "IOPS over what the case asks of it for a sample; on a real disk these come from a short "
         "probe, so a case can pass them. Decoding and the transform are one core's rate times the "
-        "cores, which the two must share. Where "
-        "no stage is 70% busy, the bottleneck is the reader's own CPU time, or the latency of its "
-        "requests."
+        "cores, which the two must share. Where no stage is 70% busy, the bottleneck is the "
+        "reader's own CPU time, or the latency of its requests."
     )
     return Section.explained("Ceilings", key, parts)
 
@@ -145,6 +144,8 @@ def accelerator(results: Results) -> Section:
     key = (
         f"The baseline and the advised case, feeding {step}. Utilisation is compute "
         f"time over all time from the first batch on, and the mark is {BUSY_ENOUGH:.0%}."
+        + " It is capped at what the loader's own rate allows."
+        * bool(results.job.step)
     )
     table = Table(["storage", "case", "reuse", "samples/s", "utilisation", "verdict"], cells)
     return Section("Feeding the step", [Text(key), table], brief=True)

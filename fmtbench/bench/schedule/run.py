@@ -79,8 +79,7 @@ class Run:
         """Something was measured, and whatever was not was impossible rather than wrong."""
         cases = self.results.all_cases if self.results else []
         statuses = {case.outcome for case in cases}
-        sound = self.results is not None and not self.results.job.failure
-        return sound and OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
+        return OK in statuses and statuses <= {OK, NOT_RUN, "unsupported", "unavailable"}
 
     def measure(self, out: Path, progress: Progress, group: TorchrunGroup | None = None) -> None:
         with ExitStack() as stack:

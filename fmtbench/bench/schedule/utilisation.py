@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 
 from fmtbench.bench.results.file import CaseResult, Utilisation
 from fmtbench.bench.schedule.scheduler import Scheduler
@@ -23,7 +24,7 @@ def measure_utilisation(
     batch = scheduler.sizing.batch_size
     count = scheduler.data.count // case.clients
     assert step is not None
-    reuse, rate = 1, result.trials[0].fresh_rate
+    reuse, rate = 1, median(trial.fresh_rate for trial in result.trials)
     while reuse <= (MOST_REUSE if climb else 1):
         each = max(step * reuse, batch / rate)
         batches = max(4, min(_FETCHED_BATCHES, int(_MOST_SECONDS / each)))
@@ -37,11 +38,15 @@ def measure_utilisation(
             if scheduler.job.step:
                 raise
             return
-        busy = trial.utilisation or 0.0
         theirs = scheduler.job.batch_size if case.reader == YOURS else None
+        unfed = case.clients * (theirs or batch) / (trial.step_seconds or step)
+        busy = trial.utilisation or 0.0
+        if scheduler.job.step:
+            # What was prefetched before the first step flatters a short trial. In the long run
+            # a step gets no more than the loader gives alone.
+            busy = min(busy, rate / unfed)
         way = (case.storage.name, result.format, result.encoding, result.reader, reuse)
-        through = case.clients * (theirs or batch) * busy / (trial.step_seconds or step)
-        yield Utilisation(*way, busy, result.size, result.quality, through)
+        yield Utilisation(*way, busy, result.size, result.quality, busy * unfed)
         if busy >= BUSY_ENOUGH:
             return
         # Reuse multiplies utilisation at best, so any amount below this one would fail too.

@@ -47,11 +47,11 @@ def decision(results: Results) -> Section:
             "Doubt": _doubts(advice),
         }
         given = [(name, text) for name, text in facts.items() if text]
-        parts.append(Card(storage_name(advice.storage), _verdict(advice), given))
+        parts.append(Card(storage_name(advice.storage), _verdict(advice, results), given))
     return Section("What to use", parts or [Text("No case could be measured.")], brief=True)
 
 
-def _verdict(advice: Advice) -> str:
+def _verdict(advice: Advice, results: Results) -> str:
     case, copy = advice.choice.case, advice.choice.copy
     if advice.choice is not advice.best:
         return "Loading is not your bottleneck: change nothing."
@@ -63,10 +63,8 @@ def _verdict(advice: Advice) -> str:
     if copy.path is not None:
         return f"Use {case.format} with the {case.reader} reader and {case.shuffle} shuffle."
     what = _ENCODINGS[case.encoding] + (f" of quality {case.quality}" if case.quality else "")
-    if case.size:
-        what += (
-            f" with a shorter side of {case.size}" if case.size.isdigit() else f" at {case.size}"
-        )
+    if size := case.size or (results.data.size if case.encoding != "original" else None):
+        what += f" with a shorter side of {size}" if size.isdigit() else f" at {size}"
     return f"Convert to {case.format}, storing {what}."
 
 

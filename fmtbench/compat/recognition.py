@@ -60,7 +60,7 @@ def _flattened(transform: Any) -> Iterator[Step]:
 def _recognised(step: Any) -> Stage | None:
     # The first version's steps turn a tv_tensors.Image into a plain tensor, or fail on it.
     forms = _ANY if _is_v2(step) else (PILLOW, TENSOR)
-    match _name(step):
+    match name := _name(step):
         case "ColorJitter":
             ranges = (step.brightness, step.contrast, step.saturation, step.hue)
             return Jitter([step], forms, ColorJitter(*ranges))
@@ -77,7 +77,7 @@ def _recognised(step: Any) -> Stage | None:
         case "Normalize":
             mean, std = _numbers(step.mean), _numbers(step.std)
             return Normalization([step], (), mean, std) if mean and std and all(std) else None
-    parts = _geometric(step)
+    parts = _geometric(name, step)
     return Geometry([step], forms, parts) if parts else None
 
 
@@ -92,8 +92,8 @@ def _numbers(values: Any) -> tuple[float, ...]:
     )
 
 
-def _geometric(step: Any) -> list[Geometric] | None:
-    match _name(step):
+def _geometric(name: str | None, step: Any) -> list[Geometric] | None:
+    match name:
         case "RandomHorizontalFlip" if 0 <= step.p <= 1:
             return [RandomHorizontalFlip(step.p)]
         case "RandomVerticalFlip" if 0 <= step.p <= 1:

@@ -169,10 +169,10 @@ class Scaling(Stage):
         return {len(self.mean), len(self.std)} <= {0, 1, channels}
 
     def fused(self, pixels: Pixels, rng: np.random.Generator) -> torch.Tensor:
-        with buffers.lent_by(None):  # Slots are for whole batches.
-            return in_form(self.batch(pixels.array[None], None)[0], pixels.form)
+        planes = torch.from_numpy(np.array(pixels.array.transpose(2, 0, 1), order="C"))
+        return in_form(scaled(planes, self.dtype, self.mean, self.std, None), pixels.form)
 
-    def batch(self, images: Array, memory: buffers.Pool | None) -> torch.Tensor:
+    def batch(self, images: Array, memory: buffers.Pool) -> torch.Tensor:
         """From N x H x W x C to a contiguous N x C x H x W."""
         pixels = torch.from_numpy(plain(images)).permute(0, 3, 1, 2)
         return scaled(pixels, self.dtype, self.mean, self.std, memory, planar=True)

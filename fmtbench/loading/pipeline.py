@@ -81,8 +81,9 @@ class Pipeline:
 
     def sampled(self, batches: Iterable[Any], seeds: Seeds) -> Iterator[Any]:
         """A batch for each set of keys, which are asked for only as they are needed."""
+        alone = not len(self._workers)
         return self._in_order(
-            _Call("load", (keys, seeds, number), False, self._turn(number))
+            _Call("load", (keys, seeds, number), alone, self._turn(number))
             for number, keys in enumerate(batches)
         )
 

@@ -14,17 +14,24 @@ Fit = Annotated[
     str,
     Option(metavar="NAME", help="How other proportions meet --size: stretch, crop, pad, shorter."),
 ]
-Mode = Annotated[str | None, Option(metavar="NAME", help="rgb, gray or gray16. Default: rgb.")]
+Mode = Annotated[
+    str | None,
+    Option(metavar="NAME", help="rgb (default), gray, gray16, or bands for values as they are."),
+]
 Classes = Annotated[
     str | None,
     Option(metavar="FILE|DATASET", help="Take class numbers from a file of names, or a dataset."),
 ]
 Columns = Annotated[
     str | None,
-    Option(metavar="SPEC", help="A list file's fields, as in label:int64,box:float32:4."),
+    Option(
+        metavar="SPEC", help="A list file's fields, as in label:int64, text:text or boxes:boxes."
+    ),
 ]
 Masks = Annotated[str | None, Option(metavar="DIR", help="Masks, named as their images are.")]
-Root = Annotated[str | None, Option(metavar="DIR", help="Where a list file's paths start.")]
+Root = Annotated[
+    str | None, Option(metavar="DIR", help="Where the paths in a list or annotation start.")
+]
 Charset = Annotated[
     str | None, Option(metavar="NAME", help="Of a list file that is not Unicode, such as gbk.")
 ]
@@ -44,4 +51,4 @@ def whole_numbers(flag: str, texts: list[str]) -> tuple[int, ...]:
     try:
         return tuple(dict.fromkeys(int(text) for text in names_in(texts)))
     except ValueError:
-        raise UsageError(f"{flag} takes whole numbers, as in {flag} 1,4.") from None
+        raise UsageError(f"{flag} takes whole numbers, with commas between them.") from None

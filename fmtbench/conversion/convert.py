@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fmtbench.conversion.append import append_to, datasets_to_extend
 from fmtbench.conversion.dataset_source import ConvertedSource
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
@@ -25,17 +26,20 @@ from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.base import Source
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
-from fmtbench.sources.resolve import FieldMap, PathLike, SourceOptions, tables_of
+from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
+from fmtbench.sources.resolve import tables_of
+from fmtbench.storage.unpacked import unpacking_briefly
 
 
 def convert(
     source: Any,
     out: PathLike,
     *,
-    formats: str | Iterable[str] = FORMATS,
+    formats: str | Iterable[str] | None = None,
     size: Size | None = None,
     fit: str = "stretch",
     encoding: str | None = None,
+    quality: int | None = None,
     mode: str | None = None,
     classes: Classes | None = None,
     columns: str | None = None,
@@ -48,6 +52,7 @@ def convert(
     on_error: str = "fail",
     resume: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
     fields: FieldMap | None = None,
@@ -57,18 +62,50 @@ def convert(
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
 
-    `source` is an image folder, a list file, a list of those, a converted dataset, another
-    tool's dataset, or any map-style dataset of arrays and numbers. `out` is a folder or a bucket's
-    URL. docs/converting.md describes the other arguments.
+    Args:
+        source: An image folder, a list file, an annotation file, or a list of those. A zip or a
+            tar may stand for a folder. Or else a converted dataset, another tool's dataset, or
+            any map-style dataset of arrays, numbers and text.
+        out: A folder, or a bucket's URL.
+        formats: Which to write. The default is hdf5, lmdb, pickle, webdataset and zarr.
+        size: Resize pictures to a number, or to `(height, width)`. Boxes follow.
+        fit: For a picture of other proportions: "stretch" it, "crop" it, "pad" it with zeros, or
+            set only its "shorter" side.
+        encoding: "raw" pixels, the "original" file, "jpeg" or "png". The default is "raw" with
+            `size`, and otherwise "original".
+        quality: Of the encoding "jpeg", from 1 to 100. The default is 90.
+        mode: "rgb", "gray", "gray16", or "bands" for each file's own channels and dtype.
+        classes: Fixes the numbers of classes: their names, a file of them, or a dataset.
+        columns: The fields of a list file, as in "label:int64,text:text" or "boxes:boxes".
+        masks: A folder of masks, named as their images are.
+        root: Where the paths in a list or an annotation file start.
+        charset: Of text files that are not Unicode, such as "gbk".
+        keep_order: Whether to store samples in the source's order, and not in a random one.
+        seed: Decides that random order.
+        shards: How many. The default goes by the size of the data.
+        on_error: For a sample that cannot be read: "fail", or "skip" it and list it.
+        resume: Whether to finish a conversion that was interrupted.
+        overwrite: Whether to replace datasets that fmtbench wrote there before.
+        append: Whether to add the samples that `out` lacks, with the settings that it has.
+        workers: How many. The default is one for each core.
+        progress: Called with the number of samples done and the number in all.
+        fields: Our name for each column of another tool's dataset, as in "image=pixels".
+        pickle_protocol: Of the format pickle, from 0 to 5. The default is 5.
+        executor: Writes the shards, in place of local workers.
+        scheduler: The address of a Dask scheduler, whose workers then write the shards.
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))
     workers = usable_cores() if workers is None else workers
     require_whole("workers", workers, 0)
     resize = None if size is None else Resize.of(size, fit)
-    encoding = encoding or ("raw" if resize else "original")
+    given = {"resize": size, "encoding": encoding, "mode": mode, "classes": classes}
+    given |= {"quality": quality, "pickle_protocol": pickle_protocol}
+    if append and overwrite:
+        raise UsageError("--append keeps a dataset, and --overwrite replaces it. Give one of them.")
+    encoding = encoding or ("jpeg" if quality is not None else "raw" if resize else "original")
     settings = Settings(
-        names_in(formats),
+        FORMATS if formats is None else names_in(formats),
         resize,
         encoding,
         mode or "rgb",
@@ -76,23 +113,36 @@ def convert(
         seed,
         shards,
         pickle_protocol,
+        quality,
     )
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")
     staging = staging_for(place_of(out), stragglers=executor is not None or scheduler is not None)
     options = SourceOptions(classes, columns, masks, root, charset, fields)
-    with nullcontext(executor) if scheduler is None else dask_executor(scheduler) as executor:
-        splits, notes = _splits(source, options, mode, staging.folder.parent)
+    room, progress = staging.folder.parent, progress or (lambda done, total: None)
+
+    def numbered(names: list[str]) -> Mapping[str, Source]:
+        return _splits(source, replace(options, classes=names), mode, room, renumber=True)[0]
+
+    cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
+    with cluster as executor, unpacking_briefly():
+        splits, notes = _splits(source, options, mode, room)
+        for each in splits.values() if on_error == "fail" else ():
+            each.require_sound()
         settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
         run = Transaction(
             staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
         )
-        result = run.convert(splits, settings, progress or (lambda done, total: None))
+        named = () if formats is None else settings.formats
+        if append and (found := datasets_to_extend(staging, [*splits], named)):
+            result = append_to(found, run, splits, numbered, settings, given, progress)
+        else:
+            result = run.convert(splits, settings, progress)
     return replace(result, notes=notes)
 
 
 def _splits(
-    source: Any, options: SourceOptions, mode: str | None, out: Path
+    source: Any, options: SourceOptions, mode: str | None, out: Path, renumber: bool = False
 ) -> tuple[Mapping[str, Source], list[str]]:
     if isinstance(source, Source):
         return {"": source}, []
@@ -107,13 +157,15 @@ def _splits(
             datasets = {name: ForeignDataset(each) for name, each in catalogs.items()}
             return {name: ConvertedSource(each, out) for name, each in datasets.items()}, [*notes]
         else:
-            return tables_of(paths, options, exclude=[out]), []
+            tables = tables_of(paths, options, exclude=[out])
+            return tables, [*dict.fromkeys(note for t in tables.values() for note in t.notes)]
     stored = isinstance(source, ContainerDataset)
     objects = ConvertedSource(source, out) if stored else ObjectSource(source)
-    if replace(options, classes=None) != SourceOptions() or (options.classes and objects.classes):
+    named_twice = options.classes and objects.classes and not renumber
+    if replace(options, classes=None) != SourceOptions() or named_twice:
         raise UsageError(
             "classes, columns, masks, root, charset and fields describe files, not an open dataset."
         )
     if options.classes is not None:
-        objects.classes = class_names(options.classes, None)
+        objects.number_by(class_names(options.classes, None))
     return {"": objects}, []

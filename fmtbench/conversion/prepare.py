@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fmtbench.core.errors import Error, SourceError
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.images import codec
+from fmtbench.images.boxes import stored_values
 from fmtbench.sources.base import Source
 
 
@@ -16,7 +17,7 @@ class BadSampleError(SourceError):
 
 
 class ShapeVariesError(Error):
-    """A field that looked uniform is not. The arguments are its name and its split."""
+    """A field that looked uniform is not. The arguments are its name, a split and a key."""
 
 
 @dataclass
@@ -31,7 +32,9 @@ class Prepared:
         return sum(len(v) if isinstance(v, bytes) else v.nbytes for v in self.values.values())
 
 
-def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepared:
+def prepare(
+    source: Source, index: int, found: Fields, stored: Fields, quality: int | None = None
+) -> Prepared:
     """Decode each value once. Even bytes that are kept as they are must prove that they decode."""
     prepared = Prepared()
     try:
@@ -42,6 +45,9 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
         raise BadSampleError(str(error)) from error
     for name in stored:
         value = sample[name]
+        if stored[name].listed:
+            prepared.values[name] = b""  # It keeps its place until the image has proved sound.
+            continue
         try:
             array = _decoded(value, found[name])
         except codec.DecodeError as error:
@@ -54,13 +60,14 @@ def prepare(source: Source, index: int, found: Fields, stored: Fields) -> Prepar
         if target.dense:
             prepared.values[name] = array
         elif target.encoding == "original":
-            prepared.values[name] = value
+            prepared.values[name] = codec.portable(value, found[name])
         else:
-            prepared.values[name] = codec.encode(array, target.encoding)
-        if target.mode and isinstance(value, bytes):
+            prepared.values[name] = codec.encode(array, target.encoding, quality)
+        if target.mode in MODES and isinstance(value, bytes):
             colours = codec.colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)
+    prepared.values |= stored_values(sample, found)
     try:
         source.check_masks(index, sample)
     except SourceError as error:

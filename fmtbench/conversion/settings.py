@@ -1,9 +1,10 @@
 """What a conversion was asked for, and the fields that follow from it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
-from fmtbench.core.schema import ENCODINGS, MODES, Field, Resize
+from fmtbench.core.schema import BANDS, ENCODINGS, EVERY_MODE, Field, Resize
 from fmtbench.formats import EVERY_FORMAT, load, with_option
 
 
@@ -11,6 +12,12 @@ def check_protocol(protocol: int | None, formats: tuple[str, ...]) -> None:
     used = with_option("pickle_protocol").intersection(formats)
     if protocol is not None and (protocol not in range(6) or not used):
         raise UsageError("--pickle-protocol is 0 to 5, and needs pickle among the formats.")
+
+
+def check_quality(quality: int, encodings: tuple[str, ...]) -> None:
+    require_whole("--quality", quality, 1)
+    if quality > 100 or "jpeg" not in encodings:
+        raise UsageError("--quality is 1 to 100, and needs the encoding jpeg.")
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Settings:
     seed: int
     shards: int | None
     pickle_protocol: int | None = None
+    quality: int | None = None
 
     def __post_init__(self) -> None:
         if not self.formats:
@@ -32,17 +40,20 @@ class Settings:
         for name in self.formats:
             require_choice("format", name, EVERY_FORMAT)
         require_choice("encoding", self.encoding, ENCODINGS)
-        require_choice("mode", self.mode, MODES)
+        require_choice("mode", self.mode, EVERY_MODE)
         require_whole("seed", self.seed, 0)
         if self.shards is not None:
             require_whole("shards", self.shards, 1)
         check_protocol(self.pickle_protocol, self.formats)
-        if self.encoding == "jpeg" and MODES[self.mode][0] != "uint8":
+        if self.quality is not None:
+            check_quality(self.quality, (self.encoding,))
+        if self.encoding == "jpeg" and self.mode == "gray16":
             raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
 
-    def writer_options(self) -> dict[str, dict[str, int]]:
+    def writer_options(self, classes: list[str]) -> dict[str, dict[str, Any]]:
         """By format."""
         given = {key: value for key, value in vars(self).items() if value is not None}
+        given["classes"] = classes
         return {
             name: {key: given[key] for key in load(name).options if key in given}
             for name in self.formats
@@ -50,6 +61,10 @@ class Settings:
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""
+        if field.mode == BANDS:
+            if field.kind == "image" and self.encoding in ("jpeg", "png"):
+                raise UsageError(f"{self.encoding} cannot hold bands. Leave out --encoding.")
+            return replace(field, encoding="raw", resize=None)
         if field.picture and self.encoding == field.encoding == "original":
             return field
         encoding = self.encoding if field.picture and self.encoding != "original" else "raw"

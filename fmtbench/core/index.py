@@ -1,5 +1,6 @@
 """`fmtbench-index.npz`: where each sample's bytes lie, its small fields, and its key."""
 
+import hashlib
 import io
 import zipfile
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import cause
-from fmtbench.core.manifest import File, Manifest, damaged
+from fmtbench.core.manifest import File, Manifest, damaged, sha256_of
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 
@@ -33,10 +34,17 @@ def ranges_of(files: Any, offsets: Any, lengths: Any) -> Array:
     return ranges
 
 
+def arrays_of(name: str, strings: Strings) -> Columns:
+    return {
+        f"{name}.text": np.frombuffer(strings.text, np.uint8),
+        f"{name}.offsets": strings.offsets,
+    }
+
+
 def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> None:
     """`columns` holds the values of each inline field and the ranges of every other."""
     arrays = {f"field.{name}": column for name, column in columns.items()}
-    arrays |= {"keys.text": np.frombuffer(keys.text, np.uint8), "keys.offsets": keys.offsets}
+    arrays |= arrays_of("keys", keys)
     np.savez(path, **arrays, **more)  # type: ignore[arg-type]
 
 
@@ -59,8 +67,16 @@ class IndexFile:
         ) as error:
             raise damaged(self.path, cause(error)) from error
 
+    def sha256(self) -> str:
+        if self.content is None:
+            return sha256_of(Path(self.path))
+        return hashlib.sha256(self.content).hexdigest()
+
     def keys(self) -> Strings:
-        text, offsets = self.arrays(["keys.text", "keys.offsets"])
+        return self.strings("keys")
+
+    def strings(self, name: str) -> Strings:
+        text, offsets = self.arrays([f"{name}.text", f"{name}.offsets"])
         return Strings(text.tobytes(), offsets)
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:

@@ -11,7 +11,7 @@ from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import classes_of, is_map_style, named
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Dataset, no_labels
+from fmtbench.dataset.base import Dataset, SampleWithBoxes, no_labels
 from fmtbench.dataset.framing import framed_columns
 from fmtbench.images.codec import Framing
 
@@ -75,7 +75,14 @@ class WrappedDataset(Dataset):
         return self.inner.source.forkable if isinstance(self.inner, Facade) else True
 
     def read(self, indices: Array) -> Columns:
-        samples = [named(item) for item in items_of(self.inner, indices.tolist())]
+        items = items_of(self.inner, indices.tolist())
+        if isinstance(items[0], SampleWithBoxes):
+            raise UsageError(
+                f"A {type(self.inner).__name__} hides which values are boxes, so transforms would "
+                "leave them behind. Use fmtbench.subset, split or concat. If you move the boxes "
+                "yourself, return dict(sample)."
+            )
+        samples = [*map(named, items)]
         return {name: objects([sample[name] for sample in samples]) for name in samples[0]}
 
     def decode(

@@ -5,10 +5,12 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from fmtbench.bench.data.copies import Data
+from fmtbench.bench.job.job import Job
 from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
 from fmtbench.bench.schedule.clients import attempt
 from fmtbench.bench.schedule.search import Search
@@ -18,12 +20,11 @@ from fmtbench.bench.trial.client import verify
 from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.core.urls import Place
+from fmtbench.formats import FOLDER
 
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 TIMEOUT_SECONDS = 60.0
 CRAWL_SAMPLES_PER_SECOND = 20
-# The first trial of a case, with its check and its search, takes about this many later ones.
-_FIRST_TRIAL_WEIGHT = 2
 
 # Called with what is being done, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -32,6 +33,7 @@ Progress = Callable[[str, int, int], None]
 @dataclass
 class Scheduler:
     settings: RunSettings
+    job: Job
     data: Data
     sizing: Sizing
     # The data folder on each storage that can be used.
@@ -45,33 +47,48 @@ class Scheduler:
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
 
     def run(
-        self, cases: list[tuple[Case, CaseResult]], progress: Progress, save: Callable[[], None]
+        self,
+        cases: list[tuple[Case, CaseResult]],
+        progress: Progress,
+        save: Callable[[], None],
+        undecided: Callable[[], list[CaseResult]],
     ) -> None:
-        """Brings each case up to its number of trials, so it also finishes an earlier run."""
-        done, total = 0, len(cases) * (self.settings.repeats + _FIRST_TRIAL_WEIGHT - 1)
-        for repeat in range(self.settings.repeats):
-            for case, result in cases:
+        """Gives trials in rounds to the cases that lack them, so it can finish an earlier run."""
+        adaptive, repeats = self.settings.adaptive, self.settings.repeats
+        for number in count():
+            due = [
+                (case, result)
+                for case, result in cases
+                if result.status in (OK, NOT_RUN)
+                and len(result.trials) < (1 if adaptive else min(repeats, number + 1))
+            ]
+            doing = "Measuring" if number == 0 else f"Measuring again, round {number + 1}"
+            if adaptive and not due:
+                wanted = {*map(id, undecided())}
+                due = [(case, result) for case, result in cases if id(result) in wanted]
+            if not due and (adaptive or number >= repeats):
+                return
+            # A new order each time, so that drift in the machine lands on no case in particular.
+            due = random.Random(number).sample(due, len(due)) if number else due
+            for done, (case, result) in enumerate(due):
                 if time.monotonic() > self.deadline:
                     return
-                progress("Measuring", done, total)
-                done += 1 if repeat else _FIRST_TRIAL_WEIGHT
-                if result.status in (OK, NOT_RUN) and len(result.trials) == repeat:
-                    try:
-                        result.trials.append(self._next_trial(case, result))
-                        result.status = OK
-                    except TrialError as error:
-                        result.status = str(error)
-                    save()
-            # A new order each time, so that drift in the machine lands on no case in particular.
-            cases = random.Random(repeat).sample(cases, len(cases))
+                progress(doing, done, len(due))
+                try:
+                    result.trials.append(self._next_trial(case, result))
+                    result.status = OK
+                except TrialError as error:
+                    result.status = str(error)
+                save()
 
     def _next_trial(self, case: Case, result: CaseResult) -> Trial:
         if not result.trials:
             result.decode_rate, search = self._verify(case), self._search(case)
-            setup, rate = search.best
             result.search = [asdict(s) | {"fresh_samples_per_s": r} for s, r in search.tried]
-            result.setup = asdict(setup)
-            result.samples = search.samples_for(setup, rate * self.settings.seconds)
+            result.setup = asdict(search.best[0])
+            result.samples = search.samples_of_a_trial(case.reuse)
+            if spare := search.spare_trial(case, result.samples):
+                return spare
         spec = self.spec(case, Setup(**result.setup), result.samples)
         return self.attempt(replace(spec, seed=len(result.trials) + 1))
 
@@ -87,13 +104,14 @@ class Scheduler:
             seconds=self.settings.seconds,
             seed=0,
             local=self.local,
+            job=self.job,
         )
 
     def attempt(self, spec: TrialSpec) -> Trial:
         return attempt(spec, _timeout(spec), self.group)
 
     def _verify(self, case: Case) -> float | None:
-        key = (case.copy.folder, case.reader)
+        key = (case.copy.folder, case.opened_by)
         if key not in self._verified:
             spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
             try:
@@ -107,14 +125,20 @@ class Scheduler:
     def _search(self, case: Case) -> Search:
         """Cases that differ only in reuse or cache share one, so that it is all that differs."""
         case = replace(case, cache=NO_CACHE)
-        key = (*replace(case, reuse=1).describe().values(),)
+        shared = replace(case, reuse=1).describe()
+        if case.reader == "direct" and case.copy.format != FOLDER and self.job.transform:
+            # It reads all formats alike, and trials of one length compare best.
+            del shared["format"]
+        key = (*shared.values(),)
 
         def briefly(setup: Setup, samples: int) -> Trial:
             spec = self.spec(case, setup, samples)
             return self.attempt(replace(spec, seconds=spec.seconds / 3))
 
         if key not in self._searches:
-            search = Search(case, self.sizing, self.settings.seconds, briefly)
+            search = Search(
+                case, self.sizing, self.settings.seconds, briefly, bool(self.job.transform)
+            )
             search.run()
             self._searches[key] = search
         return self._searches[key]
@@ -122,5 +146,5 @@ class Scheduler:
 
 def _timeout(spec: TrialSpec) -> float:
     steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
-    crawl = spec.samples / CRAWL_SAMPLES_PER_SECOND
+    crawl = spec.samples * (spec.case.reuse if spec.job.transform else 1) / CRAWL_SAMPLES_PER_SECOND
     return TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)

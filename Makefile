@@ -64,14 +64,14 @@ interop: interop-frameworks interop-formats
 interop-frameworks: .venvs/frameworks/installed
 	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_torchvision.py \
 	  interop/test_boxes.py interop/test_datasets.py \
-	  interop/test_frameworks.py tests/test_data_loader.py tests/test_docs.py::test_python_examples
+	  interop/test_frameworks.py tests/compat tests/test_docs.py::test_python_examples
 
 interop-formats: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/tensorflow/bin/pytest interop/test_tensorflow.py
-	$(OFFLINE) .venvs/tensorflow/bin/pytest tests/test_conformance.py tests/test_foreign.py \
+	$(OFFLINE) .venvs/tensorflow/bin/pytest tests/formats/test_conformance.py tests/formats/test_foreign.py \
 	  tests/test_corpus.py tests/test_docs.py -k 'tfrecord or tensorflow'
 	$(OFFLINE) .venvs/mindspore/bin/pytest interop/test_mindspore.py
-	$(OFFLINE) .venvs/mindspore/bin/pytest tests/test_conformance.py tests/test_foreign.py \
+	$(OFFLINE) .venvs/mindspore/bin/pytest tests/formats/test_conformance.py tests/formats/test_foreign.py \
 	  tests/test_corpus.py tests/test_docs.py -k 'mindrecord or mindspore'
 
 # The files in tests/fixtures that the real frameworks write.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from released_epochs import convert, digest, loader
 
-RECORDED = json.loads((Path(__file__).parent / "fixtures/epochs-1.json").read_text())
+RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/epochs-1.json").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from helpers import readers_of
 
 import fmtbench
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no byte ranges")
 
 

@@ -23,7 +23,7 @@ def cluster():
     (port,) = free_ports(1)
     address, dask = f"tcp://127.0.0.1:{port}", (sys.executable, "-m", "dask")
     local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))}
     with ExitStack() as stack:
         stack.enter_context(running(*dask, "scheduler", *local, "--port", port, env=environment))
         for _ in range(2):

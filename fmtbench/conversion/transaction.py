@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -29,23 +30,31 @@ _WORTH_KEEPING_SECONDS = 60
 
 @dataclass
 class Conversion:
-    """What `convert` did."""
+    """What `convert` did.
 
-    # The folder of each dataset, by its path within the output: "lmdb", or "train/lmdb".
+    Attributes:
+        datasets: The folder of each, by its path within the output: "lmdb", or "train/lmdb".
+        count: The samples that were written.
+        classes: The name of each class.
+        skipped: The key of each sample that was skipped, and why.
+        left_out: Counts of the files and columns that are not samples, by reason.
+        recoloured: Counts of the images that changed colour type, by their own.
+        seconds: How long it took.
+        shares: The share of that time which each dataset would have taken alone.
+        notes: What there is to know of the source, such as values that were not carried over.
+        sizes: The bytes of each dataset.
+        skipped_list: One of the files that list skipped samples.
+    """
+
     datasets: dict[str, Place] = field(default_factory=dict)
     count: int = 0
     classes: list[str] = field(default_factory=list)
-    # The key of each sample that was skipped, and why.
     skipped: list[tuple[str, str]] = field(default_factory=list)
-    # Files that are not samples, by reason, and images that changed colour type, by their own.
     left_out: Counter[str] = field(default_factory=Counter)
     recoloured: Counter[str] = field(default_factory=Counter)
     seconds: float = 0.0
-    # The share of that time which each dataset would have taken alone, decoding included.
     shares: dict[str, float] = field(default_factory=dict)
-    # What there is to know of another tool's dataset, such as values that were left out.
     notes: list[str] = field(default_factory=list)
-    # The bytes of each dataset, and one of the files that list skipped samples.
     sizes: dict[str, int] = field(default_factory=dict)
     skipped_list: Place | None = None
 
@@ -108,8 +117,7 @@ class Transaction:
     def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
         staging = self.staging
         plans = [Plan.of(source, settings, name, staging) for name, source in splits.items()]
-        self._asked = json.loads(json.dumps(asdict(settings)))
-        self._asked["source"] = self._stamps
+        self._asked = self._request(settings)
         if self.resume:
             plans = self._as_recorded(plans)
         elif staging.has_work() and not self.overwrite:
@@ -125,6 +133,10 @@ class Transaction:
             plans = [replace(plan, first=staging.first_shard(plan.targets)) for plan in plans]
             self._start_afresh(plans)
         return plans
+
+    def _request(self, settings: Settings) -> dict[str, Any]:
+        """As the plan's file gives it back."""
+        return {**json.loads(json.dumps(asdict(settings))), "source": self._stamps}
 
     def _as_recorded(self, plans: list[Plan]) -> list[Plan]:
         earlier = self.staging.read_plan()
@@ -161,12 +173,16 @@ class Transaction:
                 execute(plans, self.workers, self.skip_errors, progress)
                 return plans
             except ShapeVariesError as error:
-                name, split = error.args
-                plans = [p.with_varying(name) if p.split == split else p for p in plans]
-                if self.staging.uploads:
-                    # New names, since a task that was given up may yet upload under the old ones.
-                    plans = [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
+                plans = self._with_varying(plans, *error.args)
                 self._start_afresh(plans)
+
+    def _with_varying(self, plans: list[Plan], name: str, split: str, key: str) -> list[Plan]:
+        """The plans to start again with, now that the field `name` of `key` has another shape."""
+        plans = [plan.with_varying(name) if plan.split == split else plan for plan in plans]
+        if not self.staging.uploads:
+            return plans
+        # New names, since a task that was given up may yet upload under the old ones.
+        return [replace(plan, first=plan.first + len(plan.shards)) for plan in plans]
 
     def _check_space(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
@@ -194,9 +210,15 @@ class Transaction:
                 result.shares[key] = (assembly.seconds - others) / total_seconds
                 if not self.staging.is_published(staged, target):
                     assembly.complete(name, self._stamps[plan.split])
-                    # Again, because hours may have passed.
-                    self.staging.check(target, self.overwrite)
+                    self._prepare(staged, target)
                     moves.append((staged, target))
         for staged, target in moves:
-            self.staging.publish(staged, target)
+            self._move(staged, target)
         return result
+
+    def _prepare(self, staged: Path, target: Place) -> None:
+        """The last step for each format before any is moved."""
+        self.staging.check(target, self.overwrite)  # Again, because hours may have passed.
+
+    def _move(self, staged: Path, target: Place) -> None:
+        self.staging.publish(staged, target)

@@ -65,7 +65,7 @@ def _difference(store: Store, file: File) -> str | None:
 def differences(folder: Place, source: Source) -> list[str]:
     """A line for each sample on which a sound dataset and its source disagree."""
     with ConvertedDataset(folder) as dataset:
-        if source.kinds != {name: field.kind for name, field in dataset.fields.items()}:
+        if source.kinds.keys() != dataset.fields.keys():
             return [
                 f"{folder} has the fields {', '.join(dataset.fields)}, and the source "
                 f"{', '.join(source.kinds)}. Give the options that it was converted with."
@@ -89,7 +89,7 @@ def _checksum(dataset: ConvertedDataset, values: dict[str, Any]) -> int:
     """Of the pixels where we chose the encoder, since another version may write other bytes."""
     compared = (
         values[name]
-        if field.encoding == "original" or not isinstance(values[name], bytes)
+        if field.encoding == "original" or field.listed or not isinstance(values[name], bytes)
         else codec.decode(values[name], field)
         for name, field in dataset.fields.items()
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fmtbench import formats
-from fmtbench.core.columns import Array, Columns, checksum, offsets_of
+from fmtbench.core.columns import Array, Columns, checksum, objects, offsets_of
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
@@ -59,6 +59,9 @@ class ContainerDataset(StoredDataset):
 class ConvertedDataset(ContainerDataset):
     """What `convert` wrote, on a disk or in a bucket."""
 
+    # An earlier release may have stored a TIFF of several pages, to be read as its first.
+    _strict = False
+
     def __init__(
         self, place: Place, reader: str = "direct", options: Mapping[str, Any] = {}
     ) -> None:
@@ -84,7 +87,9 @@ class ConvertedDataset(ContainerDataset):
         if traits.block_bytes <= Traits.block_bytes:
             return traits
         # Few long blocks fit in a ring, but those of shuffled samples are each a mix already.
-        least = Traits.least_blocks if self.manifest.settings.get("keep_order", True) else 12
+        settings = self.manifest.settings
+        shuffled = not (settings.get("keep_order", True) or "appends" in settings)
+        least = 12 if shuffled else Traits.least_blocks
         files = offsets_of([part.count for part in self.manifest.parts])
         return replace(traits, least_blocks=least, files=files)
 
@@ -105,6 +110,8 @@ class ForeignDataset(ContainerDataset):
         self.path = catalog.root / pattern_for([part.name for part in parts])
         self._describe(catalog.manifest, reader)
         self.notes, store = [*self.notes, *catalog.notes], store_at(catalog.root)
+        in_files = {name: f for name, f in self.fields.items() if name not in catalog.texts}
+        catalog = replace(catalog, manifest=replace(self.manifest, fields=in_files))
         if self.reader == "direct":
             self._reader = ForeignDirectReader(catalog, store)
         else:
@@ -116,6 +123,16 @@ class ForeignDataset(ContainerDataset):
 
     def _inline(self, name: str) -> Array:
         return self.catalog.index[name]
+
+    def read(self, indices: Array) -> Columns:
+        return super().read(indices) | self._texts(indices)
+
+    def borrow(self, indices: Array) -> Columns:
+        return super().borrow(indices) | self._texts(indices)
+
+    def _texts(self, indices: Array) -> Columns:
+        texts = self.catalog.texts.items()
+        return {n: objects([text.encode() for text in each.take(indices)]) for n, each in texts}
 
     def snapshot(self) -> object:
         # `labels` hands out the very array that is read.

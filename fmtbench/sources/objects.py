@@ -1,4 +1,4 @@
-"""Any map-style Python dataset of arrays and numbers, as a source."""
+"""Any map-style Python dataset of arrays, numbers and text, as a source."""
 
 import contextlib
 import copy
@@ -14,11 +14,13 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, SourceError, UsageError
+from fmtbench.core.listed import unpack
 from fmtbench.core.samples import classes_of, is_map_style, label_is_mask, named
-from fmtbench.core.schema import MODES
+from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
+from fmtbench.sources.classes import positions
 from fmtbench.sources.roles import MASK_FIELDS, channel_axis
 
 _PEEKED = 16
@@ -26,6 +28,8 @@ _PEEKED = 16
 
 class ObjectSource(Source):
     thread_safe = False
+    # The number that each of the dataset's own classes gets, where that is another.
+    _numbers: Array | None = None
 
     def __init__(self, dataset: Any) -> None:
         self.name = f"the {type(dataset).__name__}"
@@ -48,7 +52,9 @@ class ObjectSource(Source):
         self.kinds = {name: kinds.get(name) or _kind(name, value) for name, value in first.items()}
         if label_is_mask(first) and self.kinds["image"] == "image" and np.ndim(first["label"]) == 2:
             self.kinds["label"] = "mask"
-        images = (_pixels(first[name]) for name, kind in self.kinds.items() if kind == "image")
+        self.bands = frozenset(n for n in kinds if getattr(declared[n], "mode", None) == BANDS)  # type: ignore[index]
+        plain = (n for n, kind in self.kinds.items() if kind == "image" and n not in self.bands)
+        images = (_pixels(first[name]) for name in plain)
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
@@ -57,6 +63,23 @@ class ObjectSource(Source):
     @property
     def forkable(self) -> bool:
         return bool(getattr(self._dataset, "forkable", True))
+
+    def number_by(self, classes: list[str]) -> None:
+        """`classes` hold all of its own. If it has none, they name its labels."""
+        self._numbers = positions(self.classes, classes) if self.classes else None
+        self.classes = classes
+
+    def _renumbered(self, sample: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name, kind in self.kinds.items() if kind == "labels"):
+            if self._numbers is not None:
+                labels = unpack(sample[name], listed_field(name, "labels"))
+                sample = sample | {name: self._numbers[labels]}
+        if self._numbers is None or "label" not in sample:
+            return sample
+        label = np.asarray(sample["label"])
+        if label.ndim or not 0 <= label < len(self._numbers):
+            raise SourceError(f"{self.name} has the label {label}, which is none of its classes.")
+        return sample | {"label": self._numbers[int(label)].astype(label.dtype)}
 
     def _item(self, index: int) -> dict[str, Any]:
         try:
@@ -79,10 +102,14 @@ class ObjectSource(Source):
         item = self._item(index)
         if item.keys() != self.kinds.keys():
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
-        return {name: self._value(name, index, item[name]) for name in self.kinds}
+        return self._renumbered({name: self._value(name, index, item[name]) for name in self.kinds})
 
-    def _value(self, name: str, index: int, value: Any) -> Array:
+    def _value(self, name: str, index: int, value: Any) -> Any:
         try:
+            if self.kinds[name] == "text":
+                return str.encode(value)
+            if name in self.bands:
+                return np.moveaxis(_array(value), 0, 2)
             if self.kinds[name] == "image":
                 return _pixels(value)
             is_mask = self.kinds[name] == "mask" and isinstance(value, Image.Image)
@@ -95,8 +122,9 @@ class ObjectSource(Source):
                 raise TypeError(f"it is a {type(value).__name__}")
             return array
         except (TypeError, ValueError, OSError) as error:
+            stored = "text" if self.kinds[name] == "text" else "numbers"
             raise SourceError(
-                f"{self.where(name, index)} cannot be stored as numbers: {error}."
+                f"{self.where(name, index)} cannot be stored as {stored}: {error}."
             ) from error
 
     @cached_property
@@ -123,7 +151,7 @@ class ObjectSource(Source):
         digest = hashlib.sha256(self.keys.text + getattr(self._dataset, "fingerprint", "").encode())
         for sample in self._some:
             for value in sample.values():
-                digest.update(value.tobytes())
+                digest.update(value if isinstance(value, bytes) else value.tobytes())
         return digest.hexdigest()
 
 
@@ -138,6 +166,9 @@ def _channel_axis(value: Any) -> int | None:
 
 def _kind(name: str, value: Any) -> str:
     is_array = isinstance(value, torch.Tensor | np.ndarray)
+    # A label that is a string could be a class or a caption, so it is refused.
+    if isinstance(value, str) and name != "label":
+        return "text"
     if isinstance(value, Image.Image):
         return "mask" if name in MASK_FIELDS else "image"
     if is_array and name == "mask" and value.ndim == 2:

@@ -149,13 +149,17 @@ def _why(advice: Advice, results: Results) -> str:
         return f"Loading could be {gain} as fast, but the step would hardly gain by it."
     if not advice.converts:
         stored = [row for row in advice.eligible if row.case.format != FOLDER]
+        aside = ""
+        if advice.rows[0] not in advice.eligible:
+            aside = "A faster conversion loses too much or shuffles poorly: see The choices."
         if not stored:
-            return ""
+            return aside
+        gain = times(stored[0].fresh.median / choice.fresh.median)
         return (
-            f"The best conversion is {times(stored[0].fresh.median / choice.fresh.median)} as fast "
-            f"as this. To be worth a second copy it should be {times(WORTH_CHANGING)}, or "
-            f"{times(WORTH_A_LOSS)} if it changes the pixels."
-        )
+            f"The best acceptable conversion is {gain} as fast as this. To be worth a second copy "
+            f"it should be {times(WORTH_CHANGING)}, or {times(WORTH_A_LOSS)} if it changes the "
+            f"pixels. {aside}"
+        ).strip()
     if choice.copy.path is not None:
         return ""
     reasons = ["A few large files take fewer requests than a file for each image"]

@@ -100,7 +100,8 @@ def _passed_over(advice: Advice, results: Results) -> str:
     if (faster := advice.rows[0]) is advice.eligible[0]:
         return ""
     least = results.settings.get("min_psnr")
-    why = f"its fidelity is not known to reach {least or 0:g} dB. A lower --min-psnr accepts it"
+    found = "not known" if faster.psnr is None else f"{faster.psnr:.1f} dB"
+    why = f"its PSNR is {found}, and --min-psnr asks for {least or 0:g}"
     return (
         f"{copy_name(faster)} with {faster.case.shuffle} shuffle reached "
         f"{rate(faster.fresh.median)} samples/s, but "

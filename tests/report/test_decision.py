@@ -100,7 +100,7 @@ def test_the_fastest_size_that_is_faithful_enough(cli, tmp_path):
     flags = "--format hdf5 --encoding jpeg --quality 75 --size 256 --fit shorter"
     assert (advice["convert"], advice["speedup"]) == (flags.split(), pytest.approx(2000 / 300))
     assert "35.0 dB PSNR, and 30.0 in the worst crop" in text
-    assert "reached 3,000 samples/s, but its fidelity is not known to reach 30 dB" in text
+    assert "reached 3,000 samples/s, but its PSNR is 27.0 dB, and --min-psnr asks for 30" in text
     assert "the transform. Its slowest step is Blur, at 0.70 of its 0.90 ms" in text
     assert (tmp_path / "report.html").read_text().count('src="data:image/png;base64,AA=="') == 2
 

@@ -21,6 +21,7 @@ from fmtbench.storage.stores import store_at
 
 # Called with the number of samples done and the number in all.
 Progress = Callable[[int, int], None]
+_GRACE_SECONDS = 5
 
 
 def write_shard(shard: Shard, progress: Callable[[int], None] = lambda count: None) -> Finished:
@@ -122,6 +123,11 @@ def execute(
                     plan.accept(number, *_result(future))
                     job.done[task] = len(plan.shards[number])
                 progress(earlier + int(job.done.sum()), total)
+        except Error:
+            # An executor cannot stop a task, which would write into what is about to be removed.
+            if isinstance(workers, Executor):
+                wait(running, _GRACE_SECONDS)
+            raise
         finally:
             job.stopped = True
             for future in running if isinstance(workers, Executor) else ():

@@ -304,7 +304,8 @@ def test_run_measures_it_as_it_is(cli, tmp_path):
     result = cli("run", path, *options, "--storage", "network", "--out", tmp_path / "out")
     with open(tmp_path / "out" / "results.csv") as file:
         rows = [(row["format"], row["reader"], row["status"]) for row in csv.DictReader(file)]
-    assert rows == [("hdf5", "library", "ok"), ("hdf5", "direct", "ok")]
+    # A global shuffle has a row of its own if it is the one advised.
+    assert rows[0] == ("hdf5", "library", "ok") and set(rows[1:]) == {("hdf5", "direct", "ok")}
     assert "fields='image=a'" in result.out
 
 

@@ -29,6 +29,8 @@ class Reader(RecordReader):
         )
 
     def stored(self, field: Field, value: Array) -> Any:
-        return (
-            value.astype(field.dtype) if field.shape == () and value.ndim == 0 else value.tobytes()
-        )
+        if field.shape == () and value.ndim == 0:
+            return value.astype(field.dtype)
+        # MindSpore gives one zero byte for a value of no length.
+        data = value.tobytes()
+        return b"" if field.listed and data == b"\0" else data

@@ -1,6 +1,6 @@
 """`fmtbench.DataLoader`."""
 
-from collections.abc import Callable, Generator, Iterable, Sized
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -120,7 +120,7 @@ class DataLoader(data.DataLoader[Any]):
         self._cache = None if cache is None else CachedReads(source, cache)
         self._engine: Engine | None = None
         self._epochs = self._planned_epochs() or order.SampledEpochs(
-            self._index_sampler, {"batch_size": batch_size, "samples": _length(dataset)}
+            self._index_sampler, {"batch_size": batch_size, "samples": order.length_of(dataset)}
         )
 
     def _planned_epochs(self) -> Epochs | None:
@@ -276,10 +276,6 @@ def _own_sampler(dataset: Any, shuffle: object, generator: torch.Generator | Non
     if shuffle:
         return order.RandomSampler(dataset, generator=generator)
     return order.SequentialSampler(dataset)
-
-
-def _length(dataset: Any) -> int | None:
-    return len(dataset) if isinstance(dataset, Sized) else None
 
 
 class _Pinner(Copier):

@@ -154,7 +154,7 @@ class SampledEpochs:
     """The position of a DataLoader whose sampler is asked for batches as they are needed."""
 
     def __init__(self, keys: Iterable[Any], settings: dict[str, Any]) -> None:
-        self._keys = keys
+        self._keys, self._sampler = keys, getattr(keys, "sampler", keys)
         replicas = user_sampler.replicas_of(keys) or 1
         self._settings = {"version": STATE_VERSION, "world_size": replicas} | settings
         self._saved: Position | None = None
@@ -173,20 +173,15 @@ class SampledEpochs:
 
     def begin(self, sampled: SampledPass) -> None:
         self._saved, self.position = None, sampled.position
-        sampler = getattr(self._keys, "sampler", self._keys)
-        if isinstance(sampler, HasEpoch):
-            sampler.passes += 1
+        if isinstance(self._sampler, HasEpoch):
+            self._sampler.passes += 1
 
     def state_dict(self) -> dict[str, Any]:
         epoch, position = user_sampler.epoch_of(self._keys), self.saved or self.position
         # With no epoch number, nothing would tell a finished pass from the start of the next.
-        over = position and epoch is None and position.batch == _length(self._keys)
-        sampler = getattr(self._keys, "sampler", self._keys)
-        if (
-            position is None
-            or position.epoch != epoch
-            or (over and not hasattr(sampler, "set_epoch"))
-        ):
+        untold = epoch is None and not hasattr(self._sampler, "set_epoch")
+        over = untold and position and position.batch == length_of(self._keys)
+        if position is None or position.epoch != epoch or over:
             position = Position(epoch)
         return vars(position) | self._settings
 
@@ -201,8 +196,8 @@ class SampledEpochs:
         self._saved = Position(**{name: state[name] for name in vars(Position(0))})
 
 
-def _length(keys: Any) -> int | None:
+def length_of(sized: Any) -> int | None:
     try:
-        return len(keys)
+        return len(sized)
     except TypeError:
         return None

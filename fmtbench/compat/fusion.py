@@ -5,7 +5,6 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import torch
 
 from fmtbench.compat.recognition import stages_of
 from fmtbench.compat.stages import (
@@ -23,6 +22,7 @@ from fmtbench.core import buffers
 from fmtbench.core.columns import Array, stack
 from fmtbench.core.errors import Error
 from fmtbench.images.codec import Framing
+from fmtbench.loading.order.seeds import rng_from_torch
 from fmtbench.transforms.geometric import framings
 
 # Gives the batch's images as H x W x C arrays, each cut and resized by its framing.
@@ -67,11 +67,10 @@ class Fused:
         return [in_form(row, values[0].form) for row in stacked], stacked
 
     def _rng(self) -> np.random.Generator:
-        """From torch's generator, so that `torch.manual_seed` and workers' seeds govern it."""
         geometries = (stage for stage in self._stages if isinstance(stage, Geometry))
         draws = any(part.draws for stage in geometries for part in stage.parts)
         if draws or any(stage.random for stage in self._stages):
-            return np.random.default_rng(int(torch.randint(2**62, ())))
+            return rng_from_torch()
         return _UNUSED
 
     def __str__(self) -> str:

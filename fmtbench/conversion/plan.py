@@ -17,7 +17,7 @@ from fmtbench import formats
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging, remove
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import UsageError
 from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
@@ -119,7 +119,7 @@ class Plan:
         sizes = {name: [field.nbytes] for name, field in self.stored.items() if field.dense}
         loose = {n: replace(f, shape=None) for n, f in self.stored.items()}
         if len(sizes) < len(loose):
-            for index in np.unique(np.linspace(0, len(self.source) - 1, _WEIGHED).astype(int)):
+            for index in spread(len(self.source), _WEIGHED):
                 with suppress(BadSampleError):
                     quality = self.settings.quality
                     values = prepare(self.source, int(index), self.found, loose, quality).values

@@ -104,3 +104,8 @@ def runs(values: Array, step: int = 1) -> Iterable[tuple[int, int]]:
 def offsets_of(lengths: Sequence[int] | Array) -> Array:
     """Where each of these lengths starts when they lie end to end, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spread(count: int, most: int) -> Array:
+    """Up to `most` of `count` positions, evenly spaced from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).astype(np.int64))

@@ -10,11 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from fmtbench import formats
 from fmtbench.core import listed
-from fmtbench.core.columns import Array, Columns, build, checksum, objects, take
+from fmtbench.core.columns import Array, Columns, build, checksum, objects, spread, take
 from fmtbench.core.errors import Error, SourceError, blame_machine, cause
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
@@ -179,8 +177,8 @@ class FolderDataset(StoredDataset):
         self.path, self.reader = Path(as_given(str(self.table.root))), reader
         self.fields, self.classes, self.notes = fields, table.classes, table.notes
         # Its files may be links to other storage, or be listed by their whole paths.
-        spread = np.linspace(0, len(table) - 1, SAMPLED_FILES).astype(int).tolist()
-        store.locate([paths[index] for paths in table.paths.values() for index in spread])
+        some = spread(len(table), SAMPLED_FILES).tolist()
+        store.locate([paths[index] for paths in table.paths.values() for index in some])
         self._reader = _FolderReader(table, store, direct=reader == "direct")
 
     def __len__(self) -> int:

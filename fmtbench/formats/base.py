@@ -177,6 +177,10 @@ class LibraryReader(Reader, Generic[Handle]):
     def path(self, part: str) -> Path:
         return Path(self.store.name_of(part))
 
+    def seekable(self, part: str) -> Any:
+        size = next(file.size for file in self.manifest.files if file.name == part)
+        return self.store.seekable(part, size)
+
     @abstractmethod
     def open(self, part: str) -> Handle: ...
 

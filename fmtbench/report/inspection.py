@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from fmtbench.core.columns import Array, Columns
+from fmtbench.core.columns import Array, Columns, spread
 from fmtbench.core.errors import Error, UsageError, cause
 from fmtbench.core.schema import BANDS, Field, name_of
 from fmtbench.core.text import counted, printable
@@ -113,7 +113,7 @@ def write_sheet(dataset: StoredDataset, path: Path) -> None:
     sheet = Image.new(
         "RGB", (across * width, math.ceil(count * len(pictures) / across) * height), "#808890"
     )
-    for place, index in enumerate(np.linspace(0, len(dataset) - 1, count).astype(np.int64)):
+    for place, index in enumerate(spread(len(dataset), count)):
         sample = dataset.decode(index[None], dataset.read(index[None]))
         for side, name in enumerate(pictures):
             row, column = divmod(place * len(pictures) + side, across)

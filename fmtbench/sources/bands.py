@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fmtbench.core.columns import spread
 from fmtbench.core.errors import Error, SourceError, UsageError
 from fmtbench.core.schema import BANDS, Field, Fields, Resize
 from fmtbench.images import arrays, codec
@@ -24,8 +25,8 @@ _PROBED = 9
 Sample = dict[str, Any]
 
 
-def _spread(source: "Source") -> Iterator[tuple[int, Sample]]:
-    for index in np.unique(np.linspace(0, len(source) - 1, _PROBED).astype(int)).tolist():
+def _probes(source: "Source") -> Iterator[tuple[int, Sample]]:
+    for index in spread(len(source), _PROBED).tolist():
         with suppress(Error):  # Reading it in earnest reports that.
             yield index, source.sample(index)
 
@@ -40,7 +41,7 @@ def unusual_fields(source: "Source", mode: str, resize: Resize | None) -> Fields
     asked = {*source.bands, *(n for n in kinds if mode == BANDS and _is_image(n, kinds[n]))}
     if not (asked or any(map(source.in_files, kinds))):
         return {}
-    probes, fields = _spread(source), Fields()
+    probes, fields = _probes(source), Fields()
     _, first = next(probes, (0, {}))
     names = [n for n in first if n in asked or _may_be_unusual(first[n], kinds[n])]
     samples = [first, *(sample for _, sample in probes)] if names else []
@@ -143,7 +144,7 @@ def add_npz_members(table: "Table") -> None:
     """The other arrays of each sample's .npz file become fields beside `image`."""
     if "image" not in table.paths or not table.paths["image"][0].lower().endswith(".npz"):
         return
-    members = next(filter(None, (_members(sample["image"]) for _, sample in _spread(table))), {})
+    members = next(filter(None, (_members(sample["image"]) for _, sample in _probes(table))), {})
     for name in [*members][1:]:
         if name in table.kinds or not _makes_a_field(name, members[name]):
             table.left_out[f"array {name!r} of each .npz file"] += len(table)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, StorageError, UsageError, require_choice
 from fmtbench.core.schema import EVERY_MODE, LISTED, MODES, Field, Fields, Resize, listed_field
 from fmtbench.core.strings import Strings
@@ -112,8 +112,7 @@ def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | Non
     if kind in LISTED:
         return listed_field(name, kind)
     fixed = resize is not None and resize.fit != "shorter"
-    spread = np.unique(np.linspace(0, len(source) - 1, PEEKED).astype(np.int64))
-    seen = [] if kind == "image" and fixed else source.peek(name, spread)
+    seen = [] if kind == "image" and fixed else source.peek(name, spread(len(source), PEEKED))
     shapes = {shape if kind == "array" else shape[:2] for shape, _ in seen}
     if resize is not None and kind != "array":
         fits = {fitted(resize, *shape).size for shape in shapes}

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, UsageError, blame_machine
 from fmtbench.core.listed import unpack
 from fmtbench.core.samples import class_columns, classes_of, is_map_style, label_is_mask, named
@@ -176,7 +176,7 @@ class ObjectSource(Source):
     def _some(self) -> list[dict[str, Any]]:
         """Each may be dear to make, so all fields share one look at a few."""
         samples = []
-        for index in np.unique(np.linspace(0, len(self) - 1, _PEEKED).astype(int)).tolist():
+        for index in spread(len(self), _PEEKED).tolist():
             with contextlib.suppress(Error):
                 samples.append(self.arrays(index))
         return samples or [self.arrays(0)]

@@ -55,6 +55,7 @@ class Table(Source):
 
     def stored_bytes(self) -> float:
         if self.mean_bytes is None:
+            # Repeats count too, since the result is in the fingerprint that saved state must match.
             spread = np.linspace(0, len(self) - 1, 64).astype(int).tolist()
             paths = [self.path(name, index) for name in self.paths for index in spread]
             self.mean_bytes = sum(store_at(self.root).each(_size, paths)) / len(spread)

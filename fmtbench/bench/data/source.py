@@ -21,7 +21,7 @@ from fmtbench.bench.settings import RunSettings
 from fmtbench.conversion.convert import convert
 from fmtbench.conversion.prepare import BadSampleError, prepare
 from fmtbench.conversion.settings import Settings
-from fmtbench.core.columns import Array, checksum
+from fmtbench.core.columns import Array, checksum, spread
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
@@ -53,7 +53,7 @@ class SourceData:
         self.fields = self._fields_at(None)
         if any(field.shape is None and field.kind == "array" for field in self.fields.values()):
             raise UsageError(f"The arrays of {whole.name} differ in shape, so they do not batch.")
-        image, few = image_name(self.fields), np.linspace(0, len(whole) - 1, 64).astype(int)
+        image, few = image_name(self.fields), spread(len(whole), 64)
         seen = whole.peek(image, few) if image and settings.transform else []
         self._shapes = [shape[:2] for shape, _ in seen] or [(1, 1)]
         sizes = sizes_to_store(settings, side, median(map(min, self._shapes)))
@@ -97,7 +97,7 @@ class SourceData:
         return "jpeg" if lossy else "png"
 
     def outline(self) -> Outline:
-        few = self.whole.take(np.unique(np.linspace(0, len(self.whole) - 1, 8).astype(int)))
+        few = self.whole.take(spread(len(self.whole), 8))
         times = []
         for index in range(len(few)):
             start = perf_counter()
@@ -114,7 +114,7 @@ class SourceData:
         original = self.whole.take(chosen)
         checked = np.arange(self.count)
         if self.settings.transform and any(copy.format != FOLDER for copy in self.planned):
-            checked = np.unique(np.linspace(0, self.count - 1, MOST_CHECKED).astype(int))
+            checked = spread(self.count, MOST_CHECKED)
 
         def checksums(table: Table, variant: Variant) -> Array:
             found = np.zeros(self.count, np.uint32)

@@ -7,13 +7,13 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils.data import default_collate
 
 from fmtbench.bench.job.job import Job, tensors_in, without_listed
 from fmtbench.bench.job.steps import Steps
 from fmtbench.bench.trial.loaders import loader_of
+from fmtbench.core.columns import spread
 from fmtbench.core.errors import UsageError
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.loading.device import resolve, synchronize
@@ -71,7 +71,7 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
     job = replace(job, takes_images=takes_images, pairs=takes_images)
     # Spread out, since neighbours are often of one size.
     last = len(dataset) if dataset.traits.streams is None else min(len(dataset), _SAMPLES)
-    indices = np.unique(np.linspace(0, last - 1, _SAMPLES).astype(int)).tolist()
+    indices = spread(last, _SAMPLES).tolist()
     steps, samples = Steps(job, dataset.fields), dataset.__getitems__(indices)
     results = [steps(sample, seed) for seed, sample in enumerate(samples)]
     results = [without_listed(each, dataset.fields) for each in results]

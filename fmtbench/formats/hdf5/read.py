@@ -26,8 +26,7 @@ class Reader(ArrayReader):
     edges = ".offsets"
 
     def arrays(self, part: str) -> Callable[[str, str], Any]:
-        size = next(file.size for file in self.manifest.files if file.name == part)
-        file = open_file(self.store.seekable(part, size))
+        file = open_file(self.seekable(part))
         return lambda name, suffix: file[dataset_name(name, self.fields) + suffix]
 
     @staticmethod

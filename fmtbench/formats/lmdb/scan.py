@@ -65,6 +65,9 @@ class _Entries:
         fetched = ((p, *self.fetch(self.places[n])) for p, n in grouping.entries(key))
         return [Piece(pattern, data, offset=offset) for pattern, data, offset in fetched]
 
+    def samples(self, grouping: Grouping) -> Iterator[tuple[str, list[Piece]]]:
+        return ((key, self.pieces(grouping, key)) for key in grouping.keys)
+
 
 class Scanner(RecordScanner):
     streams, takes_patterns = False, True
@@ -92,14 +95,12 @@ class Scanner(RecordScanner):
 
     def samples(self, path: Path) -> Iterator[tuple[str, list[Piece]]]:
         with _entries(path) as entries:
-            grouping = self._grouping(entries)
-            yield from ((key, entries.pieces(grouping, key)) for key in grouping.keys)
+            yield from entries.samples(self._grouping(entries))
 
     def scan(self, path: Path, numbers: Mapping[Path, int]) -> ScanResult:
         with _entries(path) as entries:
             grouping = self._grouping(entries)
-            samples = ((key, entries.pieces(grouping, key)) for key in grouping.keys)
-            result = self.surveyed(samples, numbers[path])
+            result = self.surveyed(entries.samples(grouping), numbers[path])
             firsts = (min(own.values()) for own in grouping.families.values() if own)
             if any(datum_in(entries.data(number)) for number in firsts):
                 result.planes = FROM_BGR_PLANES

@@ -73,8 +73,7 @@ class Reader(StreamReader[RowGroups]):
     needs_paths = False
 
     def open(self, part: str) -> RowGroups:
-        size = next(file.size for file in self.manifest.files if file.name == part)
-        return RowGroups(self.store.seekable(part, size), partial(_columns, self.fields))
+        return RowGroups(self.seekable(part), partial(_columns, self.fields))
 
     def read_part(self, handle: RowGroups, rows: Array) -> Columns:
         return handle(rows)

@@ -9,10 +9,7 @@ import torch
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.dataset.wrapped import as_dataset
-
-
-def _rng() -> np.random.Generator:
-    return np.random.default_rng(int(torch.randint(2**62, ())))
+from fmtbench.loading.order.seeds import rng_from_torch
 
 
 def _classes_of(dataset: Any) -> tuple[Array, Array]:
@@ -44,7 +41,7 @@ class WeightedSampler(torch.utils.data.Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         chances = self.weights / self.weights.sum()
-        yield from _rng().choice(len(chances), self.count, p=chances).tolist()
+        yield from rng_from_torch().choice(len(chances), self.count, p=chances).tolist()
 
 
 class ClassBalancedSampler(WeightedSampler):
@@ -85,7 +82,7 @@ class PKSampler(torch.utils.data.Sampler[list[int]]):
         return self.batches
 
     def __iter__(self) -> Iterator[list[int]]:
-        rng = _rng()
+        rng = rng_from_torch()
         for _ in range(self.batches):
             batch = []
             for chosen in rng.choice(len(self._edges) - 1, self.p, replace=False):

@@ -35,6 +35,11 @@ class Seeds:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
 
+def rng_from_torch() -> np.random.Generator:
+    """So that `torch.manual_seed` and workers' seeds govern what is drawn."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
+
+
 @contextmanager
 def seeded_globals(rng: np.random.Generator, *others: torch.Generator) -> Iterator[None]:
     """For other people's code, which draws from these. Their states are put back afterwards."""

@@ -25,11 +25,12 @@ class Files:
         """As it is opened: relative to the root, or absolute."""
         if self.by_name:
             return self.by_name.get(normalize("NFC", cell), [cell])[0]
-        if "\\" in cell or cell.startswith("/") or not cell.isascii():
+        doubtful = "\\" in cell or cell.startswith("/") or not cell.isascii()
+        if doubtful and not os.path.isfile(os.path.join(self.root, cell)):
             slashed = re.sub(r"\\+", "/", cell)
             # Caffe's lists often begin with a slash, and macOS decomposes the accents of names.
             others = (normalize(form, slashed) for form in ("NFC", "NFD"))
-            spellings = (cell, slashed, slashed.lstrip("/"), slashed.replace("\xa0", " "), *others)
+            spellings = (slashed, slashed.lstrip("/"), slashed.replace("\xa0", " "), *others)
             cell = next((s for s in spellings if os.path.isfile(self.root / s)), slashed)
         return cell.removeprefix("./")
 

@@ -9,10 +9,10 @@ FUZZ_SECONDS ?= 60
 
 setup: .venv/installed
 
-# torch goes first and alone, so that the rest is resolved around the pinned build.
+# torch goes first, so that the rest is resolved around the pinned build.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt torch torchvision
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

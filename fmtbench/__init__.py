@@ -4,7 +4,7 @@ import lazy_loader
 
 from fmtbench.core import errors as _errors
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `fmtbench --help` does not wait for torch.
 _load, _, _names = lazy_loader.attach_stub(__name__, __file__)

@@ -16,7 +16,7 @@ from .core.schema import Field as Field
 from .dataset.base import Dataset as Dataset
 from .dataset.concat import concat as concat
 from .dataset.opening import open as open
-from .dataset.subset import split as split
+from .dataset.splitting import split as split
 from .dataset.subset import subset as subset
 from .loading.loader import BatchInfo as BatchInfo
 from .loading.loader import Loader as Loader

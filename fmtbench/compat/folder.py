@@ -120,7 +120,7 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
     def _read(self, keys: Sequence[int]) -> list[Item]:
         indices = wrapped_indices(keys, len(self))
         with forks.openmp_guard():
-            return self.items(indices, self.source.read(indices))
+            return self.items(indices, self.stored(indices))
 
     def items(self, indices: Array, columns: Columns, decoded: bool = False) -> list[Item]:
         """The items of samples that have been read.

@@ -14,23 +14,14 @@ from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.worker import _generate_state
 
 from fmtbench.compat.folder import ImageFolder, StackedItems
-from fmtbench.core.columns import Array, Columns, objects
+from fmtbench.core.columns import Array, Columns
 from fmtbench.dataset.base import Dataset, wrapped_indices
-from fmtbench.dataset.wrapped import WrappedDataset, items_of
+from fmtbench.dataset.wrapped import items_of
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.order.seeds import Seeds, Use
+from fmtbench.loading.reuse.held import Items
 from fmtbench.loading.reuse.ring import Rows
 from fmtbench.loading.workers.info import describe_worker
-
-
-class Items(WrappedDataset):
-    """Each item whole, for the ring and the cache to hold."""
-
-    def __init__(self, inner: Any) -> None:
-        self.inner, self.fields, self.classes = inner, {}, []
-
-    def read(self, indices: Array) -> Columns:
-        return {"item": objects(items_of(self.inner, indices.tolist()))}
 
 
 def source_of(dataset: Any) -> Dataset:
@@ -111,7 +102,7 @@ class TorchJob(Job):
     def _batch(self, indices: Array, columns: Columns, seeds: Seeds, number: int) -> Done:
         start = perf_counter()
         if isinstance(self.dataset, Items):
-            items = columns["item"].tolist()
+            items = self.dataset.items(indices, columns)
         else:
             items = self.items.items(indices, columns, self.decode_early)
         return Done(self._collated(items), decode_seconds=perf_counter() - start)

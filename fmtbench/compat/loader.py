@@ -1,31 +1,35 @@
 """`fmtbench.DataLoader`."""
 
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from operator import methodcaller
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from fmtbench.compat import order
-from fmtbench.compat.job import Failure, Items, TorchJob, source_of
+from fmtbench.compat.job import Failure, TorchJob, source_of
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
 from fmtbench.loading.device import Copier, copier_for, resolve
 from fmtbench.loading.engine import Engine
 from fmtbench.loading.loader import require_kinds
-from fmtbench.loading.metrics import padded_batch
+from fmtbench.loading.metrics import padded_batch, usual_uneven
 from fmtbench.loading.order.epochs import Epochs
-from fmtbench.loading.order.planner import Planner, ring_settings
+from fmtbench.loading.order.mixing import well_mixed
+from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
 from fmtbench.loading.order.ranks import ALONE, Ranks
-from fmtbench.loading.order.seeds import Seeds
+from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
 from fmtbench.loading.order.user_sampler import as_distributed
 from fmtbench.loading.pipeline import Stats
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.loading.reuse.footprint import held_bytes
+from fmtbench.loading.reuse.held import Items, holdable
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.loading.workers.config import WorkerConfig
 from fmtbench.loading.workers.keeper import WorkerKeeper
@@ -56,9 +60,8 @@ class DataLoader(data.DataLoader[Any]):
         pin_memory_device: Ignored, as torch now ignores it.
         in_order: False allows batches in any order. They come in order all the same.
         reuse: `Reuse(...)` delivers each sample several times for one read. An ImageFolder's
-            transform runs for each use, and any other dataset's item is repeated as it is.
-        cache: `Cache(...)` keeps samples from one epoch to the next: an ImageFolder's as they are
-            stored, and any other dataset's as it gave them.
+            transform runs for each use. Any other dataset is refused if its items are random.
+        cache: `Cache(...)` keeps samples from one epoch to the next, on the same terms.
         device: Where batches go, such as "cuda" or "auto".
         rank: With `world_size`, takes this rank's share of each epoch, with no sampler.
         world_size: The number of ranks.
@@ -115,7 +118,10 @@ class DataLoader(data.DataLoader[Any]):
         )
         self.in_order, self.reuse, self.cache, self.device = in_order, reuse, cache, resolve(device)
         self.rank, self.world_size = rank, world_size
-        self._source = source = source_of(dataset)
+        source = source_of(dataset)
+        if cache or (reuse and reuse.times > 1):
+            source = holdable(source, "cache" if cache else "reuse")
+        self._source = source
         self._reuse = ring_settings(reuse, "block" if self._by_block else None, source.traits)
         self._cache = None if cache is None else CachedReads(source, cache)
         self._engine: Engine | None = None
@@ -138,11 +144,13 @@ class DataLoader(data.DataLoader[Any]):
             raise UsageError(f"{needs or 'cache'} needs batches, and batch_size is None.")
         # torch's own DistributedSampler can then resume on another number of ranks.
         distributed = as_distributed(sampler) is not None and self.batch_size is not None
-        if not (needs or distributed):
+        in_order = isinstance(sampler, order.SequentialSampler) and self.batch_size is not None
+        unshuffles = in_order and unshuffling_capacity(source.traits, len(source))
+        if not (needs or distributed or unshuffles):
             return None
-        ranks = Ranks.of(self.rank, self.world_size, "pad") if asked["rank"] else ALONE
-        # Ranks must agree on the seed, and often seed torch each in its own way.
-        seed = 0 if asked["rank"] and not self.generator else order.initial_seed(self.generator)
+        uneven = usual_uneven(in_order and self._reuse is None)
+        ranks = Ranks.of(self.rank, self.world_size, uneven) if asked["rank"] else ALONE
+        seed = self.generator.initial_seed() if self.generator else None
         order_of: dict[str, Any] = {"sampler": sampler}
         if self.batch_size is None:
             order_of = {"batch_sampler": self.batch_sampler}
@@ -158,7 +166,7 @@ class DataLoader(data.DataLoader[Any]):
             shuffled = "global" if isinstance(sampler, order.RandomSampler) else None
             order_of = {"shuffle": "block" if self._by_block else shuffled}
         planner = Planner(
-            *(len(source), source.traits, seed, ranks),
+            *(len(source), source.traits, seed or 0, ranks),
             batch_size=self.batch_size or 1,
             drop_last=self.drop_last,
             reuse=self._reuse,
@@ -168,7 +176,8 @@ class DataLoader(data.DataLoader[Any]):
         if self._reuse is not None and self._reuse.counts_bytes:
             planner = replace(planner, held_bytes=held_bytes(job))
         identity = partial(dict[str, Any], samples=len(source))
-        return Epochs(planner, identity, False, order_of.get("batch_sampler", sampler))
+        watched = order_of.get("batch_sampler", sampler)
+        return Epochs(well_mixed(planner, source), identity, False, watched, seed is None)
 
     def _job(self, planned: bool) -> TorchJob:
         decoded = self._reuse is not None and self._reuse.cache == "decoded"
@@ -207,15 +216,22 @@ class DataLoader(data.DataLoader[Any]):
     def __iter__(self) -> "_Batches":  # type: ignore[override]
         new = self._engine is None or not self.persistent_workers
         engine = self._engine = self._new_engine() if new or not self._engine else self._engine
-        if isinstance(self._epochs, Epochs):
-            seed = order.worker_seed(self.generator) if new else 0
-            batches = partial(_planned_pass, self._epochs, engine)
+        epochs = self._epochs
+        if isinstance(epochs, Epochs):
+            seed, done = order.worker_seed(self.generator) if new else 0, epochs.resumes_after
         else:
-            sampled = order.SampledPass(self, self._epochs.saved, new)
-            seed = sampled.worker_seed
-            batches = partial(self._sampled_pass, self._epochs, sampled, engine)
+            sampled = order.SampledPass(self, epochs.saved, new)
+            seed, done = sampled.worker_seed, sampled.position.batch
+        redraw = None
+        if done:
+            # A restarted program has the seeds that the first part of this epoch has used up.
+            rng = Seeds(seed or torch.initial_seed(), done, self.rank or 0).rng(Use.BATCH)
+            seed, redraw = int(rng.integers(2**62)), None if self.num_workers else rng
         if new:
             engine.keeper.seed = seed
+        if isinstance(epochs, Epochs):
+            return _Batches(engine.open(partial(_planned_pass, epochs, engine, redraw)), self)
+        batches = partial(self._sampled_pass, epochs, sampled, engine, redraw)
         return _Batches(engine.open(batches), self)
 
     def _sampled_pass(
@@ -223,6 +239,7 @@ class DataLoader(data.DataLoader[Any]):
         epochs: order.SampledEpochs,
         sampled: order.SampledPass,
         engine: Engine,
+        redraw: np.random.Generator | None,
         workers: Workers,
     ) -> Generator[Any, None, None]:
         # Lightning makes the iterator before it sets the epoch.
@@ -230,10 +247,15 @@ class DataLoader(data.DataLoader[Any]):
             sampled = order.SampledPass(self, epochs.saved, new=False)
         epochs.begin(sampled)
         keys, position = sampled.keys(), sampled.position
-        scattered = isinstance(self.sampler, data.RandomSampler) and not position.batch
+        unshuffles = isinstance(self.sampler, data.SequentialSampler) and (
+            self._source.traits.order is not None
+        )
+        scattered = (
+            unshuffles or isinstance(self.sampler, data.RandomSampler)
+        ) and not position.batch
         feed = methodcaller("sampled", keys, Seeds(0, 0, 0))
         with closing(engine.run(workers, feed, Stats(), scattered)) as batches:
-            for batch in batches:
+            for batch in _drawing_from(redraw, batches):
                 position.batch += 1
                 yield batch
         if epochs.position is position:
@@ -251,7 +273,7 @@ class DataLoader(data.DataLoader[Any]):
         """
         epochs = self._epochs
         if isinstance(epochs, Epochs) and isinstance(state, dict) and state.get("seed"):
-            # It may be torch's, which is another in each process unless the program sets it.
+            # It may be a generator's, which is another in each process unless the program sets it.
             epochs.planner = replace(epochs.planner, seed=state["seed"])
         epochs.load_state_dict(state)
 
@@ -262,12 +284,24 @@ class DataLoader(data.DataLoader[Any]):
             engine.close()
 
 
-def _planned_pass(epochs: Epochs, engine: Engine, workers: Workers) -> Generator[Any, None, None]:
+def _planned_pass(
+    epochs: Epochs, engine: Engine, redraw: np.random.Generator | None, workers: Workers
+) -> Generator[Any, None, None]:
     run = partial(engine.run_plan, workers, stats=Stats(), scattered=epochs.planner.scattered)
     with closing(epochs.batches(run)) as batches:
-        for plan, number, batch in batches:
+        for plan, number, batch in _drawing_from(redraw, batches):
             with padded_batch(plan.padded.get(number)):
                 yield batch
+
+
+def _drawing_from(rng: np.random.Generator | None, batches: Iterator[Any]) -> Iterator[Any]:
+    """With `rng`, it seeds the caller's generators for as long as each batch is being made."""
+    while True:
+        with nullcontext() if rng is None else seeded_globals(rng):
+            batch = [*islice(batches, 1)]
+        if not batch:
+            return
+        yield batch.pop()
 
 
 def _own_sampler(dataset: Any, shuffle: object, generator: torch.Generator | None) -> Any:

@@ -14,7 +14,8 @@ from torch.utils import data
 
 from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.loading.order import user_sampler
-from fmtbench.loading.order.epochs import STATE_VERSION, require_same
+from fmtbench.loading.order.epochs import STATE_VERSION, require_known_version, require_same
+from fmtbench.loading.order.ranks import agreed_seed
 from fmtbench.loading.order.seeds import Seeds, Use
 
 
@@ -43,6 +44,7 @@ class BlockShuffle(HasEpoch, data.Sampler[int]):
 
     def __init__(self, dataset: Any, generator: torch.Generator | None) -> None:
         self.data_source, self.generator = dataset, generator
+        self._seed: int | None = None
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -54,9 +56,11 @@ class BlockShuffle(HasEpoch, data.Sampler[int]):
             stacklevel=2,
         )
         # From the seed that a block shuffle would have, since nobody keeps ranks in step for it.
-        seed = self.generator.initial_seed() if self.generator else 0
+        if self._seed is None:
+            purpose = f"{len(self)} block"
+            self._seed = self.generator.initial_seed() if self.generator else agreed_seed(purpose)
         self.passes += 1
-        rng = Seeds(seed, self.epoch or 0, 0).rng(Use.ORDER, self.passes)
+        rng = Seeds(self._seed, self.epoch or 0, 0).rng(Use.ORDER, self.passes)
         return map(int, rng.permutation(len(self)))
 
 
@@ -119,7 +123,8 @@ class SampledPass:
         draws, present = self.position.draws, _states(self._generators)
         earlier = self.resumes.draws[len(draws) :] if self.resumes else []
         draws.append(earlier[0] if earlier else present)
-        if not earlier:
+        # A restarted program may be where it was, and its next epoch must not repeat this one.
+        if not earlier or earlier[0] == present:
             yield
             return
         _restore(earlier[0], self._generators)
@@ -156,7 +161,7 @@ class SampledEpochs:
     def __init__(self, keys: Iterable[Any], settings: dict[str, Any]) -> None:
         self._keys, self._sampler = keys, getattr(keys, "sampler", keys)
         replicas = user_sampler.replicas_of(keys) or 1
-        self._settings = {"version": STATE_VERSION, "world_size": replicas} | settings
+        self._settings = {"world_size": replicas} | settings
         self._saved: Position | None = None
         self.position: Position | None = None
 
@@ -183,13 +188,14 @@ class SampledEpochs:
         over = untold and position and position.batch == length_of(self._keys)
         if position is None or position.epoch != epoch or over:
             position = Position(epoch)
-        return vars(position) | self._settings
+        return vars(position) | {"version": STATE_VERSION} | self._settings
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not isinstance(state, dict) or not vars(Position(0)).keys() <= state.keys():
             raise UsageError(
                 "This is not the state_dict() of a DataLoader with this kind of order."
             )
+        require_known_version(state)
         require_same(state, self._settings)
         if state["epoch"] is not None:
             user_sampler.set_epoch(self._keys, state["epoch"])

@@ -5,31 +5,29 @@ to the earlier ones. No earlier shard is read or changed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from fmtbench.conversion.execute import Progress
 from fmtbench.conversion.joining import Earlier
+from fmtbench.conversion.matching import absent
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging, next_shard
 from fmtbench.conversion.transaction import Conversion, Transaction
-from fmtbench.core.columns import Array
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
-from fmtbench.core.strings import Strings
 from fmtbench.core.urls import Place
 from fmtbench.formats import EVERY_FORMAT, with_option
 from fmtbench.sources.base import Source
-from fmtbench.sources.classes import positions
+from fmtbench.sources.labels import positions
 
-PRESENT = "sample whose key is there already"
+PRESENT = "sample that is there already"
 # The settings that may differ from one conversion to the next.
 _FREE = ("formats", "keep_order", "seed", "shards")
 
@@ -68,21 +66,20 @@ def append_to(
     found: Found,
     run: Transaction,
     splits: Mapping[str, Source],
-    numbered: Callable[[list[str]], Mapping[str, Source]],
     settings: Settings,
     given: Mapping[str, Any],
     progress: Progress,
 ) -> Conversion:
-    """`numbered` opens the source again with these classes. `given` are the user's own settings."""
-    staging, own = run.staging, next(iter(splits.values())).classes
-    classes = _classes(found, own, staging.out)
-    if own != classes[: len(own)] or (classes and not own):
-        if given["classes"] is not None:
-            raise UsageError(f"{staging.out} numbers its classes otherwise. Leave out --classes.")
-        splits = numbered(classes)
+    """`given` are the user's own settings."""
+    staging = run.staging
+    classes = _classes(found, splits, staging.out)
+    own = next(iter(splits.values())).classes
+    if given["classes"] is not None and own != classes[: len(own)]:
+        raise UsageError(f"{staging.out} numbers its classes otherwise. Leave out --classes.")
     total = Conversion(classes=classes)
     for split, source in splits.items():
-        source.classes = classes
+        source.number_by(classes)
+        source.match_columns(next(iter(found[split].values())).headings)
         # A kill can leave one format ahead of the others, which then need other samples.
         alike = defaultdict[str, dict[str, Earlier]](dict)
         for name in found[split]:
@@ -94,7 +91,11 @@ def append_to(
         for earlier in alike.values():
             first, result = next(iter(earlier.values())), Conversion()
             inherited = _inherited(settings, given, first, tuple(earlier))
-            new = source.take(_absent(source.keys, first.index.keys()))
+            _fitted(
+                Plan.of(source, replace(inherited, shards=None), split, staging),
+                first.manifest.fields,
+            )
+            new = source.take(absent(source, first))
             if len(new):
                 step = Append(staging, run.skip_errors, False, False, run.workers, earlier)
                 shards = settings.shards and min(settings.shards, len(new))
@@ -118,7 +119,7 @@ def append_to(
     return total
 
 
-def _classes(found: Found, own: list[str], out: Place) -> list[str]:
+def _classes(found: Found, splits: Mapping[str, Source], out: Place) -> list[str]:
     """Those that the datasets have, and then the source's new ones."""
     lists = [manifest.classes for manifests in found.values() for manifest in manifests.values()]
     known = max(lists, key=len)
@@ -126,22 +127,15 @@ def _classes(found: Found, own: list[str], out: Place) -> list[str]:
         raise DatasetError(
             f"The datasets in {out} number their classes differently. Append to each by itself."
         )
+    for source in splits.values():
+        source.name_numerals(known)
+    own = [*dict.fromkeys(name for source in splits.values() for name in source.classes)]
     if own and not known:
         raise SourceError(
             f"The source names classes, such as {own[0]!r}, and the dataset in {out} has none. "
             "Give a source that is laid out as the first was."
         )
     return known + [name for name, at in zip(own, positions(own, known), strict=True) if at < 0]
-
-
-def _absent(keys: Strings, present: Strings) -> Array:
-    # The set is of the source's keys, since a dataset's may be many more.
-    known = set(_undecoded(keys)).intersection(_undecoded(present))
-    return np.flatnonzero([key not in known for key in _undecoded(keys)])
-
-
-def _undecoded(keys: Strings) -> Iterator[bytes]:
-    return map(keys.text.__getitem__, map(slice, keys.offsets[:-1].data, keys.offsets[1:].data))
 
 
 def _inherited(

@@ -12,9 +12,9 @@ import numpy as np
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import SKIPPED
-from fmtbench.core.columns import Array, offsets_of
+from fmtbench.core.columns import Array, inverse, offsets_of
 from fmtbench.core.errors import SourceError
-from fmtbench.core.index import CHECK, INDEX, is_inline, write_index
+from fmtbench.core.index import CHECK, INDEX, compact, is_inline, write_index
 from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.schema import Field
 from fmtbench.core.text import spreadsheet_text
@@ -53,13 +53,21 @@ class Assembly:
         self._shards = [(r, t) for r, t in zip(receipts, all_stats, strict=True) if t.parts]
         if not self._shards:
             raise SourceError(f"No sample of {plan.source.name} is readable. {self.skipped[0][1]}")
-        kept = [shard[r.array("kept")] for shard, r in zip(plan.shards, receipts, strict=True)]
-        self.keys = plan.source.keys.take(np.concatenate(kept))
+        each = zip(plan.shards, receipts, strict=True)
+        kept = np.concatenate([shard[receipt.array("kept")] for shard, receipt in each])
+        checksums, digests = (
+            np.concatenate([receipt.array(name) for receipt in receipts])
+            for name in ("checksums", "digests")
+        )
+        # Samples keep the source's numbering, in whatever order they are stored.
+        self.keys, rows = plan.source.keys.take(kept), np.argsort(kept)
+        self._arrays = {"checks": checksums.astype(CHECK), "digests": digests}
+        self._arrays |= {"order": compact(inverse(rows))}
+        self._arrays |= {"origins": plan.source.origins.numbers[kept]}
         self._fields = {name: self._as_seen(field) for name, field in plan.stored.items()}
         digest = hashlib.sha256(repr([*map(asdict, self._fields.values())]).encode())
-        digest.update(self.keys.text)
-        self._checksums = np.concatenate([receipt.array("checksums") for receipt in receipts])
-        digest.update(self._checksums.tobytes())
+        digest.update(self.keys.take(rows).text)
+        digest.update(checksums[rows].tobytes())
         self._fingerprint = digest.hexdigest()
 
     def _as_seen(self, field: Field) -> Field:
@@ -78,7 +86,7 @@ class Assembly:
         ranged = name not in self._shards[0][1].unranged
         indexed = [field for field in self._fields.values() if ranged or is_inline(field)]
         columns = {field.name: self._column(name, field) for field in indexed}
-        write_index(folder / INDEX, columns, self.keys, checks=self._checksums.astype(CHECK))
+        write_index(folder / INDEX, columns, self.keys, **self._arrays)
         files = [File(**file) for _, stats in self._shards for file in stats.files[name]]
         Manifest(
             format=name,
@@ -92,6 +100,8 @@ class Assembly:
             files=[*files, File.of(folder, INDEX)],
             notes=write_skipped(folder, self.skipped),
             ranged=ranged,
+            headings=self._plan.source.headings,
+            origins=self._plan.source.origins.sources,
         ).write(folder)
 
     def _column(self, name: str, field: Field) -> Array:

@@ -84,7 +84,8 @@ def convert(
         masks: A folder of masks, named as their images are.
         root: Where the paths in a list or an annotation file start.
         charset: Of text files that are not Unicode, such as "gbk".
-        keep_order: Whether to store samples in the source's order, and not in a random one.
+        keep_order: Whether the files hold the samples in the source's order, and not in a random
+            one. A sample has the same number either way.
         seed: Decides that random order.
         shards: How many. The default goes by the size of the data.
         on_error: For a sample that cannot be read: "fail", or "skip" it and list it.
@@ -126,9 +127,6 @@ def convert(
     options = SourceOptions(classes, columns, masks, root, charset, fields)
     room, progress = staging.folder.parent, progress or (lambda done, total: None)
 
-    def numbered(names: list[str]) -> Mapping[str, Source]:
-        return _splits(source, replace(options, classes=names), mode, room, renumber=True)[0]
-
     cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
     with cluster as executor, unpacking_briefly():
         splits, notes = _splits(source, options, mode, room)
@@ -153,14 +151,14 @@ def convert(
         if append and (found := datasets_to_extend(staging, [*splits], named)):
             if not any(m.classes for manifests in found.values() for m in manifests.values()):
                 _forget_unstated_classes(source, splits)
-            result = append_to(found, run, splits, numbered, settings, given, progress)
+            result = append_to(found, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
     return replace(result, notes=notes)
 
 
 def _splits(
-    source: Any, options: SourceOptions, mode: str | None, out: Path, renumber: bool = False
+    source: Any, options: SourceOptions, mode: str | None, out: Path
 ) -> tuple[Mapping[str, Source], list[str]]:
     if isinstance(source, Source):
         return {"": source}, []
@@ -178,9 +176,9 @@ def _splits(
             tables = tables_of(paths, options, exclude=[out])
             return tables, [*dict.fromkeys(note for t in tables.values() for note in t.notes)]
     objects = ConvertedSource(source, out) if stored_whole(source) else ObjectSource(source)
-    if options.classes and not renumber:
+    if options.classes:
         _forget_unstated_classes(source, {"": objects})
-    named_twice = options.classes and objects.classes and not renumber
+    named_twice = options.classes and objects.classes
     if replace(options, classes=None) != SourceOptions() or named_twice:
         raise UsageError(
             "classes, columns, masks, root, charset and fields describe files, not an open dataset."

@@ -35,7 +35,8 @@ class _Unpacked(Subset):
             "", ".fmtbench-", home, ignore_cleanup_errors=True
         ) as folder:
             self._reads = CachedReads(self.whole, Cache(folder=folder))
-        for indices in np.split(self.indices, range(_READ_AT_ONCE, len(self), _READ_AT_ONCE)):
+        stored = self.traits.indices_at(self.indices)
+        for indices in np.split(stored, range(_READ_AT_ONCE, len(self), _READ_AT_ONCE)):
             self.read(indices)
 
     def read(self, indices: Array) -> Columns:

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fmtbench.conversion.assemble import write_skipped
-from fmtbench.core.index import INDEX, IndexFile, is_inline, write_index
+from fmtbench.core.index import INDEX, IndexFile, compact, is_inline, write_index
 from fmtbench.core.manifest import File, Manifest, damaged
+from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import spreadsheet_text
 from fmtbench.core.urls import Place
@@ -47,9 +48,17 @@ class Earlier:
             columns[name] = np.concatenate([columns[name], column])
         before, after = self.index.keys(), added.keys()
         offsets = np.concatenate([before.offsets, after.offsets[1:] + len(before.text)])
-        checks = np.concatenate([self.index.checks(old.count), added.checks(new.count)])
+        both = ((self.index, old.count), (added, new.count))
+        order = np.concatenate([self.index.order(old.count), old.count + added.order(new.count)])
+        origins = Origins.joined([self.index.origins(old), added.origins(new)])
+        arrays = {
+            "checks": np.concatenate([index.checks(count) for index, count in both]),
+            "digests": np.concatenate([index.digests(count) for index, count in both]),
+            "order": compact(order),
+            "origins": origins.numbers,
+        }
         keys = Strings(before.text + after.text, offsets)
-        write_index(staged / INDEX, columns, keys, checks=checks)
+        write_index(staged / INDEX, columns, keys, **arrays)
         lists = [skipped, *((staged / note.name).read_bytes() for note in new.notes)]
         replace(
             new,
@@ -61,6 +70,8 @@ class Earlier:
             },
             fingerprint=hashlib.sha256((old.fingerprint + new.fingerprint).encode()).hexdigest(),
             settings=old.settings | {"appends": old.settings.get("appends", 0) + 1},
+            headings=new.headings | old.headings,
+            origins=origins.sources,
             parts=old.parts + new.parts,
             files=[*old.files[:-1], *new.files[:-1], File.of(staged, INDEX)],
             notes=write_skipped(staged, _still_skipped(lists, after)),

@@ -23,6 +23,7 @@ from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
+from fmtbench.formats.splits import is_held_out
 from fmtbench.sources.base import Source, fields_of, require_pictures
 
 SHARD_BYTES = 256 << 20
@@ -138,7 +139,9 @@ class Plan:
         )
         # Blocks of a source sorted by class would otherwise make batches of one class.
         rng = np.random.default_rng(settings.seed)
-        order = np.arange(count) if settings.keep_order else rng.permutation(count)
+        # Validation and test sets are read from start to end, so they are stored that way.
+        held_out = is_held_out(self.split or Path(self.source.name).name)
+        order = np.arange(count) if settings.keep_order or held_out else rng.permutation(count)
         return np.array_split(order, min(number, count))
 
     def receipt(self, number: int) -> Receipt:

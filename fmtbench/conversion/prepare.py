@@ -1,5 +1,6 @@
 """One sample, from the source to the values that every format stores."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,7 @@ class Prepared:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # The colour types of images that had to be brought to another.
     recoloured: list[str] = field(default_factory=list)
+    digest: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -56,6 +58,7 @@ def _prepare(
         if isinstance(error, ReplacedError) or not source.blames_sample(error):
             raise
         raise BadSampleError(str(error)) from error
+    prepared.digest = digest_of(sample)
     for name in stored:
         value = sample[name]
         if stored[name].listed:
@@ -93,6 +96,17 @@ def _prepare(
     except SourceError as error:
         raise BadSampleError(str(error)) from error
     return prepared
+
+
+def digest_of(sample: dict[str, Any]) -> int:
+    """64 bits that tell a source's sample from any other, with no decoding."""
+    digest = hashlib.sha256()
+    for _, value in sorted(sample.items()):
+        value = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+        data = value if isinstance(value, bytes) else np.asarray(value).tobytes()
+        digest.update(b"%d;" % len(data))
+        digest.update(data)
+    return int.from_bytes(digest.digest()[:8])
 
 
 def _decoded(value: Any, field: Field) -> Any:

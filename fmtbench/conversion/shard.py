@@ -42,6 +42,7 @@ class Shard:
         self.stem, self.skip_errors, self.threads = plan.stem(number), skip_errors, threads
         self.stored, self.formats = plan.stored, plan.settings.writer_options(self.source.classes)
         self._stats, self._kept, self._checksums = ShardStats(), list[int](), list[int]()
+        self._digests = list[int]()
 
     def write(self, progress: Callable[[int], None]) -> Finished:
         """Each try has a folder of its own, since a worker that was given up may write on."""
@@ -89,6 +90,7 @@ class Shard:
         arrays: Columns = {
             "kept": np.array(self._kept, np.int64),
             "checksums": np.array(self._checksums, np.uint32),
+            "digests": np.array(self._digests, np.uint64),
         }
         for name, writer in writers.items():
             with stats.timing(name):
@@ -115,6 +117,7 @@ class Shard:
                 continue
             self._kept.append(index)
             self._checksums.append(checksum(*prepared.values.values()))
+            self._digests.append(prepared.digest)
             stats.payload += prepared.nbytes
             stats.recoloured.update(prepared.recoloured)
             for name, shape in prepared.shapes.items():

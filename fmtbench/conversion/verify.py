@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fmtbench.conversion.prepare import BadSampleError, prepare
-from fmtbench.core.columns import checksum
+from fmtbench.core.columns import Array, checksum
 from fmtbench.core.errors import DatasetError, cause
 from fmtbench.core.manifest import MANIFEST, File, is_intact
 from fmtbench.core.resources import usable_cores
@@ -70,9 +70,14 @@ def differences(folder: Place, source: Source) -> list[str]:
                 f"{folder} has the fields {', '.join(dataset.fields)}, and the source "
                 f"{', '.join(source.kinds)}. Give the options that it was converted with."
             ]
+        source.match_columns(dataset.headings)
+        names = [*dataset.origins.names(dataset.keys)]
+        rows = np.arange(len(names))
+        in_files = (names[index] for index in dataset.traits.indices_at(rows))
         stored: Counter[tuple[str, int | None]]
-        stored = Counter(zip(dataset.keys, _stored_checksums(dataset), strict=True))
-        wanted = Counter(_source_checksums(dataset, source))
+        stored = Counter(zip(in_files, stored_checksums(dataset, rows), strict=True))
+        converted = source_checksums(dataset, source, range(len(source)))
+        wanted = Counter(zip(source.origins.names(source.keys), converted, strict=True))
     extra, lacking = (
         {key for key, _ in one - other} for one, other in ((stored, wanted), (wanted, stored))
     )
@@ -96,30 +101,31 @@ def _checksum(dataset: ConvertedDataset, values: dict[str, Any]) -> int:
     return checksum(*compared)
 
 
-def _stored_checksums(dataset: ConvertedDataset) -> Iterator[int]:
-    for first in range(0, len(dataset), _READ_AT_ONCE):
-        columns = dataset.read(np.arange(first, min(first + _READ_AT_ONCE, len(dataset))))
+def stored_checksums(dataset: ConvertedDataset, rows: Array) -> Iterator[int]:
+    """Of the samples in these rows of its files."""
+    for first in range(0, len(rows), _READ_AT_ONCE):
+        columns = dataset.read(dataset.traits.indices_at(rows[first : first + _READ_AT_ONCE]))
         for row in zip(*columns.values(), strict=True):
             yield _checksum(dataset, dict(zip(columns, row, strict=True)))
 
 
-def _source_checksums(
-    dataset: ConvertedDataset, source: Source
-) -> Iterator[tuple[str, int | None]]:
+def source_checksums(
+    dataset: ConvertedDataset, source: Source, indices: Sequence[int]
+) -> Iterator[int | None]:
+    """Of these samples as `dataset` would store them, or None for one that cannot be read."""
     size, quality = map(dataset.manifest.settings.get, ("resize", "quality"))
     resize = Resize(**size) if size else None
     found = {n: replace(f, resize=resize if f.picture else None) for n, f in dataset.fields.items()}
     # With no shapes, a sample that changed its shape is a difference and not an error.
     stored = {name: replace(field, shape=None) for name, field in dataset.fields.items()}
 
-    def one(index: int) -> tuple[str, int | None]:
+    def one(index: int) -> int | None:
         try:
-            return source.keys[index], _checksum(
-                dataset, prepare(source, index, found, stored, quality).values
-            )
+            return _checksum(dataset, prepare(source, index, found, stored, quality).values)
         except BadSampleError:
-            return source.keys[index], None
+            return None
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        for first in range(0, len(source), 16 * _READ_AT_ONCE):
-            yield from pool.map(one, range(first, min(first + 16 * _READ_AT_ONCE, len(source))))
+        for first in range(0, len(indices), 16 * _READ_AT_ONCE):
+            some = indices[first : first + 16 * _READ_AT_ONCE]
+            yield from (pool.map if source.thread_safe else map)(one, some)

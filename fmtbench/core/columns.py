@@ -106,6 +106,12 @@ def offsets_of(lengths: Sequence[int] | Array) -> Array:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def inverse(permutation: Array) -> Array:
+    places = np.empty(len(permutation), np.int64)
+    places[permutation] = np.arange(len(permutation))
+    return places
+
+
 def spread(count: int, most: int) -> Array:
     """Up to `most` of `count` positions, evenly spaced from the first to the last."""
     return np.unique(np.linspace(0, count - 1, most).astype(np.int64))

@@ -1,4 +1,7 @@
-"""`fmtbench-index.npz`: where each sample's bytes lie, its small fields, and its key."""
+"""`fmtbench-index.npz`: where each sample's bytes lie, its small fields, and its key.
+
+Every array has a row for each sample in the order of the files.
+"""
 
 import hashlib
 import io
@@ -13,6 +16,7 @@ import numpy as np
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import OutOfMemoryError, blame_machine, cause
 from fmtbench.core.manifest import File, Manifest, damaged, sha256_of
+from fmtbench.core.origins import Origins
 from fmtbench.core.schema import Field
 from fmtbench.core.strings import Strings
 
@@ -23,7 +27,9 @@ RANGE = np.dtype([("file", "<u4"), ("offset", "<i8"), ("length", "<u4")])
 # into the index and kept in memory.
 INLINE_BYTES = 128
 # For each sample, the low bits of a checksum of its values, or 0 where that is not known.
-CHECKS, CHECK = "checks", np.dtype("<u2")
+CHECK = np.dtype("<u2")
+# Datasets of versions 1 and 2 lack some of these.
+_OPTIONAL = {"checks", "order", "digests", "origins"}
 
 
 def is_inline(field: Field) -> bool:
@@ -41,6 +47,10 @@ def arrays_of(name: str, strings: Strings) -> Columns:
         f"{name}.text": np.frombuffer(strings.text, np.uint8),
         f"{name}.offsets": strings.offsets,
     }
+
+
+def compact(order: Array) -> Array:
+    return order.astype(np.min_scalar_type(len(order)))
 
 
 def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> None:
@@ -62,8 +72,7 @@ class IndexFile:
                 open(self.path, "rb") if self.content is None else io.BytesIO(self.content) as file,
                 np.load(file, allow_pickle=False) as archive,
             ):
-                # Earlier releases wrote no checks.
-                lacking = {CHECKS} - {*archive.files}
+                lacking = _OPTIONAL - {*archive.files}
                 return [np.empty(0, CHECK) if n in lacking else archive[n] for n in names]
         except MemoryError as error:
             raise OutOfMemoryError(
@@ -89,11 +98,38 @@ class IndexFile:
         text, offsets = self.arrays([f"{name}.text", f"{name}.offsets"])
         return Strings(text.tobytes(), offsets)
 
+    def _optional(self, name: str, count: int, end: int) -> Array | None:
+        """A whole number below `end` for each sample."""
+        (array,) = self.arrays([name])
+        if array.shape == (0,):
+            return None
+        if array.dtype.kind != "u" or array.shape != (count,) or int(array.max()) >= end:
+            raise damaged(self.path, f"its {name} do not agree with the manifest")
+        return array
+
     def checks(self, count: int) -> Array:
-        (checks,) = self.arrays([CHECKS])
-        if checks.dtype != CHECK or checks.shape not in ((0,), (count,)):
-            raise damaged(self.path, "its checks do not agree with the manifest")
-        return checks if len(checks) else np.zeros(count, CHECK)
+        checks = self._optional("checks", count, 2**16)
+        return np.zeros(count, CHECK) if checks is None else checks
+
+    def digests(self, count: int) -> Array:
+        """Of each sample as its source had it, or 0 where that is not known."""
+        digests = self._optional("digests", count, 2**64)
+        return np.zeros(count, np.uint64) if digests is None else digests
+
+    def order(self, count: int) -> Array:
+        """The number of the sample in each row."""
+        if (order := self._optional("order", count, count)) is None:
+            return np.arange(count)
+        order = order.astype(np.int64)
+        if np.count_nonzero(np.bincount(order)) != count:
+            raise damaged(self.path, "its order does not give each sample once")
+        return order
+
+    def origins(self, manifest: Manifest) -> Origins:
+        numbers = self._optional("origins", manifest.count, len(manifest.origins))
+        return (
+            Origins.one(manifest.count) if numbers is None else Origins(manifest.origins, numbers)
+        )
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:
         """Checked, since the direct reader trusts these ranges with raw memory."""

@@ -3,18 +3,18 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 
 from fmtbench.core.errors import DatasetError, cause, parse_failure
-from fmtbench.core.schema import BANDS, Fields
+from fmtbench.core.origins import Origin
+from fmtbench.core.schema import Fields
 
 MANIFEST = "fmtbench.json"
-VERSION = 2
-_FORMATS_OF_VERSION_1 = "hdf5 lmdb pickle webdataset zarr tfrecord mindrecord caffe"
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class Manifest:
     notes: list[File]
     # Whether values lie in the files as they are, so that the index has their ranges.
     ranged: bool = True
+    # For each field that came from the columns of a list file, their headings.
+    headings: dict[str, list[str]] = field(default_factory=dict)
+    # The sources of its samples. The index says which each came from.
+    origins: list[Origin] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -96,15 +100,8 @@ class Manifest:
             classes,
         )
 
-    @property
-    def version(self) -> int:
-        """The earliest that has all it uses, so that earlier releases read what they can."""
-        new_format = self.format not in _FORMATS_OF_VERSION_1.split()
-        new_field = any(field.listed or field.mode == BANDS for field in self.fields.values())
-        return 2 if new_format or new_field else 1
-
     def to_bytes(self) -> bytes:
-        data: dict[str, Any] = {"version": self.version} | asdict(self)
+        data: dict[str, Any] = {"version": VERSION} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
         return _signed(data)
 
@@ -130,7 +127,7 @@ class Manifest:
                     f"{path} has version {data['version']}, and this fmtbench reads up to "
                     f"version {VERSION}. Upgrade fmtbench."
                 )
-            data["fields"] = {field["name"]: field for field in data["fields"]}
+            data["fields"] = {each["name"]: each for each in data["fields"]}
             manifest = msgspec.convert(data, cls, strict=False)
             manifest._check()
         except (KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:

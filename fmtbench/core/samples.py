@@ -1,6 +1,8 @@
 """Names for the values of other people's samples."""
 
-from collections.abc import Iterable, Mapping
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -32,6 +34,26 @@ def classes_of(dataset: Any) -> list[str]:
     if classes is None and (columns := class_columns(dataset)):
         classes = columns.get("label", next(iter(columns.values())) if len(columns) == 1 else None)
     return [str(name) for name in classes] if isinstance(classes, Iterable) else []
+
+
+def keys_of(dataset: Any) -> Iterable[str]:
+    """Its own `keys`, or the paths in torchvision's folder, or else the samples' positions."""
+    from torch.utils.data import Subset
+
+    keys = getattr(dataset, "keys", None)
+    if isinstance(keys, Sequence) and len(keys) == len(dataset):
+        return map(str, keys)
+    if isinstance(dataset, Subset):
+        return map([*keys_of(dataset.dataset)].__getitem__, dataset.indices)
+    if is_torchvision_folder(dataset) and len(dataset.samples) == len(dataset):
+        root = os.path.join(dataset.root, "")
+        return (str(sample[0]).removeprefix(root) for sample in dataset.samples)
+    return map(str, range(len(dataset)))
+
+
+def is_torchvision_folder(dataset: Any) -> bool:
+    folders = sys.modules.get("torchvision.datasets.folder")
+    return folders is not None and isinstance(dataset, folders.DatasetFolder)
 
 
 def states_classes(dataset: Any) -> bool:

@@ -6,21 +6,25 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 
 from fmtbench.core import forks
-from fmtbench.core.columns import Array, Columns, plain
+from fmtbench.core.columns import Array, Columns, inverse, plain, take
 from fmtbench.core.errors import UsageError
+from fmtbench.core.origins import Origins
 from fmtbench.core.resources import Closing
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields, name_of
 from fmtbench.images.codec import Framing
+from fmtbench.sources.headings import Headings
 from fmtbench.storage.base import Store
 
 Sample = dict[str, Any]
+_STREAMED_BYTES = 256 << 20
 
 
 class CloseListener(Protocol):
@@ -41,13 +45,16 @@ class Mix:
 
 @dataclass(frozen=True)
 class Traits:
-    """What reading a dataset is like. The loader plans by this, and never by a format's name."""
+    """What reading a dataset is like. The loader plans by this, and never by a format's name.
+
+    An index is a sample's number. A row is its place among the samples as they lie on storage.
+    """
 
     # The mean size of a sample as it is stored, where that is known.
     stored_bytes: float = 0
     # Whether neighbouring samples are cheaper to read together.
     contiguous: bool = False
-    # If it can only stream: the first sample of each stream, then the end.
+    # If it can only stream: the first row of each stream, then the end.
     streams: Array | None = None
     holds_gil: bool = True
     local: bool = True
@@ -55,8 +62,27 @@ class Traits:
     block_bytes: int = Store.block_bytes
     # Blocks shrink until the ring holds at least this many, or they would not mix.
     least_blocks: int = 32
-    # If blocks should keep within files: the first sample of each file, then the end.
+    # If blocks should keep within files: the first row of each file, then the end.
     files: Array | None = None
+    # The index of the sample in each row, unless the two are the same.
+    order: Array | None = None
+    # Whether `decode` runs a random transform, and so must run again for each use of a sample.
+    draws: bool = False
+
+    @cached_property
+    def _rows(self) -> Array | None:
+        return None if self.order is None else inverse(self.order)
+
+    def indices_at(self, rows: Array) -> Array:
+        return rows if self.order is None else self.order[rows]
+
+    def rows_of(self, indices: Array) -> Array:
+        return indices if self._rows is None else self._rows[indices]
+
+
+def unless_ascending(order: Array) -> Array | None:
+    """For `Traits.order`."""
+    return None if (np.diff(order) > 0).all() else order
 
 
 class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
@@ -69,6 +95,14 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
     @abstractmethod
     def keys(self) -> Sequence[str]:
         """Each sample's path in the source."""
+
+    @property
+    def origins(self) -> Origins:
+        return Origins.one(len(self))
+
+    @property
+    def headings(self) -> Headings:
+        return {}
 
     @property
     @abstractmethod
@@ -143,8 +177,17 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
             return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
 
     def __iter__(self) -> Iterator[Sample]:
-        for first in range(0, len(self), 64):
-            yield from self.__getitems__(range(first, min(first + 64, len(self))))
+        traits = self.traits
+        # A stream that is stored in another order is read through once for each step.
+        slow = traits.streams is not None and traits.order is not None
+        step = max(64, int(_STREAMED_BYTES / max(1, traits.stored_bytes)) * slow)
+        for first in range(0, len(self), step):
+            indices = np.arange(first, min(first + step, len(self)))
+            stored = self.read(indices)
+            for rows in (slice(row, row + 64) for row in range(0, len(indices), 64)):
+                with forks.openmp_guard():
+                    decoded = self.decode(indices[rows], take(stored, rows))
+                yield from samples_of(decoded, self.fields)
 
 
 class Composite(Dataset):
@@ -154,6 +197,10 @@ class Composite(Dataset):
 
     def version(self) -> str:
         return " ".join(member.version() for member in self.members)
+
+    @property
+    def headings(self) -> Headings:
+        return {name: own for member in self.members for name, own in member.headings.items()}
 
     @property
     def cached(self) -> bool:
@@ -201,7 +248,7 @@ def checked_indices(indices: Any, count: int) -> Array:
     return array.astype(np.int64)
 
 
-def apportion(shares: Sequence[float], total: int) -> Array:
+def apportion(shares: Sequence[float] | Array, total: int) -> Array:
     """Whole numbers in these proportions that add up to `total`."""
     edges: Array = np.rint(np.cumsum([0, *shares]) / sum(shares) * total)
     return np.diff(edges).astype(np.int64)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,15 @@ from fmtbench.core.columns import (
     take,
 )
 from fmtbench.core.errors import UnsupportedError, UsageError
+from fmtbench.core.origins import Origins
 from fmtbench.core.samples import states_classes
 from fmtbench.core.schema import Field, name_of
 from fmtbench.core.strings import Strings
-from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion
+from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion, unless_ascending
 from fmtbench.dataset.wrapped import WrappedDataset, as_dataset
 from fmtbench.images import codec
-from fmtbench.sources.classes import positions, union
+from fmtbench.sources.headings import require_alike
+from fmtbench.sources.labels import positions, union
 
 # Beside a member that streams, the others are read in runs of this many samples.
 _RUN_SAMPLES = 1024
@@ -56,6 +58,8 @@ def concat(datasets: Sequence[Any], weights: Sequence[float] | None = None) -> D
                 f"{members[0]} and {member} differ in their fields, or only one names its classes. "
                 "Convert them alike, with fmtbench.convert."
             )
+    for first, second in combinations(members, 2):
+        require_alike(second.headings, first.headings, str(second))
     if weights is not None:
         usable = all(
             0 <= w < np.inf and (len(m) or not w) for w, m in zip(weights, members, strict=False)
@@ -127,6 +131,10 @@ class Concat(Composite):
     def keys(self) -> Sequence[str]:
         return Strings.of(chain.from_iterable(member.keys for member in self.members))
 
+    @property
+    def origins(self) -> Origins:
+        return Origins.joined([member.origins for member in self.members])
+
     @cached_property
     def labels(self) -> Array:
         return np.concatenate([self._renumbered(n, m.labels) for n, m in enumerate(self.members)])
@@ -160,12 +168,18 @@ class Concat(Composite):
             )
             streams = np.union1d(np.concatenate([*inner]), self._starts)
         stored = np.dot([traits.stored_bytes for traits in each], np.diff(self._starts))
+        order = [
+            start + traits.indices_at(np.arange(len(member)))
+            for start, member, traits in zip(self._starts, self.members, each, strict=False)
+        ]
         return Traits(
+            order=unless_ascending(np.concatenate(order)),
             stored_bytes=float(stored) / max(1, len(self)),
             # The runs of a folder would be runs of one class.
             contiguous=streams is not None or all(traits.contiguous for traits in each),
             streams=streams,
             holds_gil=any(traits.holds_gil for traits in each),
+            draws=any(traits.draws for traits in each),
             local=all(traits.local for traits in each),
             block_bytes=max(traits.block_bytes for traits in each),
             mix=None

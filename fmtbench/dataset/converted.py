@@ -1,24 +1,28 @@
 """Samples packed into the files of some format, by `convert` or by another tool."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, checksum, objects, offsets_of, take
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
+from fmtbench.core.origins import Origins
 from fmtbench.core.text import pattern_for
 from fmtbench.core.urls import Place
-from fmtbench.dataset.base import Traits, no_labels
+from fmtbench.dataset.base import Traits, no_labels, unless_ascending
 from fmtbench.dataset.spot_checks import SpotChecks
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
+from fmtbench.sources.headings import Headings
 from fmtbench.storage.stores import store_at
 
 
@@ -82,22 +86,24 @@ class ConvertedDataset(ContainerDataset):
         else:
             self._reader = container.reader(store, manifest, **options)
         self._checks = SpotChecks(store, manifest, self._index)
+        self._order = unless_ascending(self._index.order(manifest.count))
 
     def read(self, indices: Array) -> Columns:
-        return self._checked(indices, self._reader.read(indices))
+        return self._checked(indices, self._reader.read)
 
     def borrow(self, indices: Array) -> Columns:
-        return self._checked(indices, self._reader.borrow(indices))
+        return self._checked(indices, self._reader.borrow)
 
-    def _checked(self, indices: Array, columns: Columns) -> Columns:
-        if (row := self._checks.wrong_row(indices, columns)) is None:
+    def _checked(self, indices: Array, read: Callable[[Array], Columns]) -> Columns:
+        rows = self.traits.rows_of(indices)
+        columns = read(rows)
+        if (wrong := self._checks.wrong_one(rows, columns)) is None:
             return columns
-        index = indices[row]
-        key = self.keys[index]  # It fails if the whole dataset was replaced.
+        key = self.keys[indices[wrong]]  # It fails if the whole dataset was replaced.
         # A value that does not even decode has a more exact cause.
-        self.decode(indices[[row]], take(columns, slice(row, row + 1)))
+        self.decode(indices[[wrong]], take(columns, slice(wrong, wrong + 1)))
         raise damaged(
-            self._checks.file_of(index),
+            self._checks.file_of(rows[wrong]),
             f"{key!r} is not as it was written, so the file was changed, or swapped with another",
         )
 
@@ -107,7 +113,7 @@ class ConvertedDataset(ContainerDataset):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = super().traits
+        traits = replace(super().traits, order=self._order)
         if traits.block_bytes <= Traits.block_bytes:
             return traits
         # Few long blocks fit in a ring, but those of shuffled samples are each a mix already.
@@ -117,12 +123,26 @@ class ConvertedDataset(ContainerDataset):
         files = offsets_of([part.count for part in self.manifest.parts])
         return replace(traits, least_blocks=least, files=files)
 
+    @property
+    def _rows(self) -> Array:
+        return self.traits.rows_of(np.arange(len(self)))
+
     @cached_property
     def keys(self) -> Sequence[str]:
-        return self._index.keys()
+        stored = self._index.keys()
+        return stored if self._order is None else stored.take(self._rows)
+
+    @property
+    def origins(self) -> Origins:
+        return self._index.origins(self.manifest).take(self._rows)
+
+    @property
+    def headings(self) -> Headings:
+        return self.manifest.headings
 
     def _inline(self, name: str) -> Array:
-        return self._index.columns(self.manifest, [name])[name]
+        column: Array = self._index.columns(self.manifest, [name])[name][self._rows]
+        return column
 
     def _undecodable(self, name: str, index: int, reason: str) -> DatasetError:
         return damaged(self.path, f"the {name} of {self.keys[index]!r} does not decode ({reason})")

@@ -31,22 +31,22 @@ class SpotChecks:
         self._unchecked = np.ones(len(self._starts), bool)
         self._done = False
 
-    def wrong_row(self, indices: Array, columns: Columns) -> int | None:
-        """Of `columns`, which were just read for these samples."""
+    def wrong_one(self, rows: Array, columns: Columns) -> int | None:
+        """Its place in `columns`, which were just read from these rows of the files."""
         if self._changes != self._store.changes:
             self.restart()
         if self._done:
             return None
-        unchecked, runs = self._unchecked, self._starts.searchsorted(indices, "right") - 1
-        for row in unchecked[runs].nonzero()[0].tolist():
-            if unchecked[runs[row]]:
-                found = checksum(*(columns[name][row] for name in self._manifest.fields))
-                if self._expected[indices[row]] not in (0, found & np.iinfo(CHECK).max):
-                    return int(row)
-                unchecked[runs[row]] = False
+        unchecked, runs = self._unchecked, self._starts.searchsorted(rows, "right") - 1
+        for place in unchecked[runs].nonzero()[0].tolist():
+            if unchecked[runs[place]]:
+                found = checksum(*(columns[name][place] for name in self._manifest.fields))
+                if self._expected[rows[place]] not in (0, found & np.iinfo(CHECK).max):
+                    return int(place)
+                unchecked[runs[place]] = False
                 self._done = not self._unchecked.any()
         return None
 
-    def file_of(self, index: int) -> str:
-        part = self._manifest.parts[self._parts.searchsorted(index, "right") - 1]
+    def file_of(self, row: int) -> str:
+        part = self._manifest.parts[self._parts.searchsorted(row, "right") - 1]
         return self._store.name_of(part.name)

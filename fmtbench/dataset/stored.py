@@ -14,6 +14,7 @@ from fmtbench import formats
 from fmtbench.core import listed
 from fmtbench.core.columns import Array, Columns, build, checksum, objects, spread, take
 from fmtbench.core.errors import Error, SourceError, blame_machine, cause
+from fmtbench.core.origins import Origins
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields
 from fmtbench.core.urls import Place
@@ -23,6 +24,7 @@ from fmtbench.formats.base import Reader
 from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.geometry import TooLargeError
+from fmtbench.sources.headings import Headings
 from fmtbench.sources.table import Table
 from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
@@ -187,6 +189,14 @@ class FolderDataset(StoredDataset):
     @property
     def keys(self) -> Sequence[str]:
         return self.table.keys
+
+    @property
+    def origins(self) -> Origins:
+        return self.table.origins
+
+    @property
+    def headings(self) -> Headings:
+        return self.table.headings
 
     @property
     def labels(self) -> Array:

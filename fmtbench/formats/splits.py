@@ -50,3 +50,9 @@ def _told_apart(names: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
     words = [Counter(_words(name, pattern)) for name in names]
     common = reduce(and_, words)
     return [next(iter(each - common), "") for each in words]
+
+
+def is_held_out(name: str) -> bool:
+    """Whether it names a validation or a test set, and no training set."""
+    words = {_USUAL.get(word, word) for word in _words(name, WORD)}
+    return bool(words) and "train" not in words

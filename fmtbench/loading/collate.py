@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
+from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,7 +59,7 @@ def _as_list(column: Array) -> list[Any]:
     if isinstance(column[0], str):
         return [*column]
     # One copy, since the ring may hand the same arrays to another batch.
-    return [*torch.from_numpy(np.concatenate([*column])).split_with_sizes([*map(len, column)])]
+    return divided(torch.from_numpy(np.concatenate([*column])), [*map(len, column)])
 
 
 def _lent(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -141,4 +142,18 @@ def unshared(column: Array) -> Array:
     """Copies of a column's objects, which hold no more of a larger tensor than they show."""
     if column.dtype != object:
         return column
-    return objects([v.clone() if isinstance(v, torch.Tensor) else copy.deepcopy(v) for v in column])
+    return objects([*map(_copied, column)])
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_copied, value))
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+
+
+def divided(tensor: torch.Tensor, sizes: Sequence[int]) -> list[torch.Tensor]:
+    """As `split`, with a storage for each part. torch saves and shares storages whole."""
+    array, edges = tensor.numpy(), pairwise(accumulate(sizes, initial=0))
+    return [torch.from_numpy(array[start:stop]) for start, stop in edges]

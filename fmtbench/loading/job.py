@@ -21,6 +21,7 @@ from fmtbench.dataset.framing import framed_columns
 from fmtbench.loading.collate import (
     batch_of_columns,
     batch_of_samples,
+    divided,
     in_layout,
     unequal_shapes,
     unshared,
@@ -124,7 +125,7 @@ class Job:
 
     @property
     def finish_computes(self) -> bool:
-        more = bool(self.steps or self.collate or self.batch_steps)
+        more = bool(self.steps or self.collate or self.batch_steps) or self.dataset.traits.draws
         return more or (self.decodes and not self.decode_early)
 
     def fetched_layouts(self) -> dict[str, Layout]:
@@ -174,9 +175,7 @@ class Job:
         """Several batches from one read, where there is nothing to do but copy."""
         done = self.load(np.concatenate(batches), seeds, 0)
         sizes = [*map(len, batches)]
-        parts = zip(
-            *(tensor.split_with_sizes(sizes) for tensor in done.value.values()), strict=True
-        )
+        parts = zip(*(divided(tensor, sizes) for tensor in done.value.values()), strict=True)
         return done._replace(value=[dict(zip(done.value, part, strict=True)) for part in parts])
 
     def fill(self, indices: Array, rows: Rows, seeds: Seeds, position: int) -> Done:
@@ -234,7 +233,8 @@ class Job:
     ) -> Columns:
         steps = [self.resize, *geometry] if self.resize else geometry
         chosen = framings(steps, len(indices), seeds.rng(Use.GEOMETRY, number)) if steps else None
-        return self.dataset.decode(indices, columns, chosen)
+        with self._seeded(self.dataset.traits.draws, seeds, Use.DECODE, number):
+            return self.dataset.decode(indices, columns, chosen)
 
     def _through_samples(
         self, columns: Columns, rng: np.random.Generator

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import SequentialSampler
 
 from fmtbench.core import forks
 from fmtbench.core.errors import UsageError, require_whole
@@ -19,17 +20,19 @@ from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.loading.device import copier_for, resolve
 from fmtbench.loading.engine import Engine
 from fmtbench.loading.job import Collate, Job, knowing_fields
-from fmtbench.loading.metrics import padded_batch
+from fmtbench.loading.metrics import padded_batch, usual_uneven
 from fmtbench.loading.order.epochs import Epochs, EpochSampler, Run
+from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.pairs import Pairs, as_pairs
 from fmtbench.loading.order.plan import Pairing
 from fmtbench.loading.order.planner import BatchSize, Planner, ring_settings
-from fmtbench.loading.order.ranks import Ranks
+from fmtbench.loading.order.ranks import ALONE, Ranks, in_process_group
 from fmtbench.loading.order.seeds import Use
 from fmtbench.loading.pipeline import Stats
 from fmtbench.loading.preload import Preloaded
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.loading.reuse.footprint import held_bytes
+from fmtbench.loading.reuse.held import holdable, require_fixed
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.loading.workers.config import configure
 from fmtbench.loading.workers.keeper import WorkerKeeper
@@ -63,8 +66,9 @@ class Loader(Closing):
         dataset: What `fmtbench.open` returns, or any map-style torch Dataset.
         batch_size: A number, or a function `(epoch, batch) -> int`.
         drop_last: Whether to leave out a last batch that is not full.
-        seed: Decides the order and the random transforms. It must be the same on every rank.
-        shuffle: "global" for any order, False for the stored order, or "block", which reads runs
+        seed: Decides the order and the random transforms. It must be the same on every rank. The
+            default is torch's seed, which in a process group is that of rank 0.
+        shuffle: "global" for any order, False for the dataset's own, or "block", which reads runs
             of neighbouring samples and mixes them in memory, for slow storage.
         sampler: A torch sampler, in place of `shuffle`.
         batch_sampler: A sampler of whole batches, in place of `shuffle` and `batch_size`.
@@ -76,11 +80,11 @@ class Loader(Closing):
         reuse: `Reuse(...)` delivers each sample several times for one read.
         cache: `Cache(...)` keeps stored samples from one epoch to the next.
         preload: Whether to keep the whole dataset on the device.
-        rank: This process's number. By default it is that of `torch.distributed`, even if the
-            process group is made after the loader.
+        rank: This process's number. A shuffled loader takes that of `torch.distributed`, even if
+            the process group is made later. An unshuffled one does so only if given `uneven`.
         world_size: The number of ranks that share each epoch. Give it together with `rank`.
         uneven: Where the ranks do not divide the samples evenly, "pad" repeats some, "drop" leaves
-            some out, and "exact" gives shares of different lengths, for evaluation.
+            some out, and "exact" gives each once. The default is "exact" if unshuffled, else "pad".
         workers: How many. None chooses by the cores and the memory, and 0 works in the caller.
         executor: Whether a worker is a "thread" or a "process". "auto" chooses.
         device: Where batches go. "auto" is CUDA at `LOCAL_RANK`, or else MPS, or else the CPU.
@@ -97,7 +101,7 @@ class Loader(Closing):
         batch_size: BatchSize = 128,
         *,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         shuffle: str | bool | None = "global",
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Sequence[int]] | None = None,
@@ -111,7 +115,7 @@ class Loader(Closing):
         preload: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        uneven: str = "pad",
+        uneven: str | None = None,
         workers: int | None = None,
         executor: str = "auto",
         device: str | int | torch.device = "auto",
@@ -129,7 +133,13 @@ class Loader(Closing):
         self.stats, self._read_ahead = Stats(), read_ahead
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
+        if type(sampler) is SequentialSampler and len(sampler) == len(source) and order != "block":
+            order = sampler = None
         reuse = ring_settings(reuse, order, source.traits)
+        if preload:
+            require_fixed(source, "preload")
+        elif cache or (reuse and reuse.times > 1):
+            source = holdable(source, "cache" if cache else "reuse")
         steps = [*map(checked, Compose(transform or ()).steps)]
         on_device, in_workers = Compose(batch_transform or ()).steps, list[Any]()
         if collate is None and source.fields:
@@ -137,12 +147,12 @@ class Loader(Closing):
         self._job = Job(
             source,
             None if cache is None else CachedReads(source, cache),
-            None if size is None else Resize(size),
+            None if size is None else Resize(size, "stretch"),
             steps,
             collate,
             in_workers,
             memory_format,
-            decode_early=reuse is not None and reuse.cache == "decoded",
+            decode_early=reuse is not None and reuse.cache == "decoded" and not source.traits.draws,
         )
         if self.device.type == "cpu" and self._job.works_on_samples and not (pairs or preload):
             # The caller's thread would otherwise do this for all the workers.
@@ -152,11 +162,19 @@ class Loader(Closing):
         # Once it is all on the device, even what came from a stream can be had in any order.
         free_order = preload and order != "block"
         weigh = reuse is not None and reuse.counts_bytes
+        given = batch_sampler if sampler is None else sampler
+        in_order = order is None and given is None and reuse is None
+        # Evaluation is often left to one rank, which must then see all the data.
+        self._undivided = in_order and (rank, world_size, uneven) == (None, None, None)
+        follows_group = rank is None and world_size is None and not self._undivided
+        ranks = Ranks.of(rank, world_size, uneven or usual_uneven(in_order))
         planner = Planner(
             count=len(source),
-            traits=replace(source.traits, streams=None) if free_order else source.traits,
-            seed=seed,
-            ranks=Ranks.of(rank, world_size, uneven),
+            traits=replace(source.traits, streams=None, local=True)
+            if free_order
+            else source.traits,
+            seed=0 if seed is None else seed,
+            ranks=ALONE if self._undivided else ranks,
             shuffle=order,
             sampler=sampler,
             batch_sampler=batch_sampler,
@@ -167,9 +185,8 @@ class Loader(Closing):
             pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
         self._batch_transform = [knowing_fields(step, source.fields) for step in on_device]
-        given = batch_sampler if sampler is None else sampler
-        follows_group = rank is None and world_size is None
-        self._epochs = Epochs(planner, self._job.identity, follows_group, given)
+        planner = well_mixed(planner, source)
+        self._epochs = Epochs(planner, self._job.identity, follows_group, given, seed is None)
         self.sampler = EpochSampler(self._epochs)
         largest = int(self._epochs.plan.sizes.max(initial=0)) * (2 if pairs or preload else 1)
         self._job.check(largest)
@@ -180,11 +197,13 @@ class Loader(Closing):
 
     def _preload(self) -> Preloaded:
         source = self._job.dataset
-        plan = Planner(len(source), replace(source.traits, mix=None)).plan(0)
+        stored = source.traits.indices_at(np.arange(len(source)))
+        by_row = Planner(len(source), replace(source.traits, mix=None, order=None)).plan(0)
+        plan = replace(by_row, fetch=replace(by_row.fetch, indices=stored))
         on_the_cpu = Engine(self._keeper, lambda: None)
         with self._keeper.workers() as workers, forks.openmp_guard():
             batches = on_the_cpu.run_plan(workers, plan, 0, self.stats, scattered=False)
-            return Preloaded(batches, len(source), self.device)
+            return Preloaded(batches, source.traits, len(source), self.device)
 
     @property
     def workers(self) -> int:
@@ -228,7 +247,9 @@ class Loader(Closing):
                     for step in self._batch_transform:
                         batch = step(batch, info)
                 stats.delivered += int(plan.sizes[number])
-                with padded_batch(plan.padded.get(number)):
+                # If every rank has this very batch, then only the first rank's counts.
+                alike = self._undivided and in_process_group()
+                with padded_batch(int(plan.sizes[number]) if alike else plan.padded.get(number)):
                     yield batch
 
     def truncate(self, samples: int | None) -> None:

@@ -6,17 +6,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 
+def accelerating() -> bool:
+    """Whether the program has made an `Accelerator`."""
+    accelerate = sys.modules.get("accelerate.state")
+    return accelerate is not None and bool(accelerate.AcceleratorState._shared_state)
+
+
+def usual_uneven(in_order: bool) -> str:
+    """Evaluation must count each sample once. accelerate needs padding, and then leaves it out."""
+    return "exact" if in_order and not accelerating() else "pad"
+
+
 @contextmanager
 def padded_batch(real: int | None) -> Iterator[None]:
     """While the caller has a batch of which, over all ranks, only the first `real` samples count.
 
     `gather_for_metrics` asks the loader that is registered last, as accelerate's own are.
     """
-    accelerate = sys.modules.get("accelerate.state")
-    if real is None or accelerate is None or not accelerate.AcceleratorState._shared_state:
+    if real is None or not accelerating():
         yield
         return
-    state = accelerate.GradientState()
+    state = sys.modules["accelerate.state"].GradientState()
     loader = _LastBatch(real)
     state._add_dataloader(loader)
     try:

@@ -10,6 +10,7 @@ from fmtbench.core import forks
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.resources import spare_memory
 from fmtbench.core.units import show_bytes
+from fmtbench.dataset.base import Traits
 from fmtbench.loading.collate import Batch, unequal_shapes
 from fmtbench.loading.device import Copier, copier_for
 from fmtbench.loading.order.plan import Plan
@@ -17,9 +18,11 @@ from fmtbench.loading.pipeline import Stats
 
 
 class Preloaded:
-    def __init__(self, batches: Iterable[Batch], count: int, device: torch.device) -> None:
-        """`batches` hold the dataset in order."""
-        self._device, filled = device, 0
+    def __init__(
+        self, batches: Iterable[Batch], traits: Traits, count: int, device: torch.device
+    ) -> None:
+        """`batches` hold the dataset in the order of its storage."""
+        self._device, self._traits, filled = device, traits, 0
         self._tensors: Batch = {}
         for batch in batches:
             self._tensors = self._tensors or self._allocate(batch, count)
@@ -63,7 +66,8 @@ class Preloaded:
         # A plain `to` would wait for all the work that the caller has queued on a GPU.
         with closing(copier_for(self._device) or Copier(self._device)) as copier:
             for step in plan.steps(first):
-                sent = copier.send(torch.from_numpy(plan.fetch.indices[step.positions]))
+                rows = self._traits.rows_of(plan.fetch.indices[step.positions])
+                sent = copier.send(torch.from_numpy(rows))
                 indices = copier.receive(sent)
                 stats.cached += len(indices)
                 yield {name: _gather(tensor, indices) for name, tensor in self._tensors.items()}

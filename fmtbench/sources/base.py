@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, StorageError, UsageError, require_choice
+from fmtbench.core.origins import Origins
 from fmtbench.core.schema import EVERY_MODE, LISTED, MODES, Field, Fields, Resize, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import size_of
 from fmtbench.images.geometry import fitted
 from fmtbench.sources.bands import check_arrays, unusual_fields
+from fmtbench.sources.headings import Headings
 
 PEEKED = 1024
 
@@ -23,6 +26,8 @@ class Source(ABC):
     # For messages.
     name: str
     keys: Strings
+    origins: Origins
+    headings: Headings
     classes: list[str]
     # The `Field.kind` of each field.
     kinds: dict[str, str]
@@ -64,6 +69,17 @@ class Source(ABC):
                 raise SourceError(
                     f"{self.where(name, index)} is {ours}, and its image is {theirs}."
                 )
+
+    @abstractmethod
+    def number_by(self, classes: list[str]) -> None:
+        """`classes` hold all of its own. If it has none, they name its labels."""
+
+    @abstractmethod
+    def match_columns(self, headings: Headings) -> None:
+        """Puts its columns where the samples that it is to join have those of the same headings."""
+
+    def name_numerals(self, classes: Sequence[str]) -> None:  # noqa: B027
+        """Beside classes that are named 1, 2 and 10, a list's label 1 is a name too."""
 
     @abstractmethod
     def in_files(self, name: str) -> bool:

@@ -14,7 +14,7 @@ from fmtbench.core.columns import offsets_of
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.boxes import UNSTATED, Boxes
-from fmtbench.sources.classes import positions
+from fmtbench.sources.labels import positions
 from fmtbench.sources.table import Table
 
 _LARGEST = 1e9

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.text import counted
-from fmtbench.sources.classes import positions
+from fmtbench.sources.labels import positions
 from fmtbench.sources.reading import some_of
 from fmtbench.sources.table import Table
 

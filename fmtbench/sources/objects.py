@@ -4,7 +4,7 @@ import contextlib
 import copy
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,14 +15,23 @@ from PIL import Image
 from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, UsageError, blame_machine
 from fmtbench.core.listed import unpack
-from fmtbench.core.samples import class_columns, classes_of, is_map_style, label_is_mask, named
+from fmtbench.core.origins import origins_of
+from fmtbench.core.samples import (
+    class_columns,
+    classes_of,
+    is_map_style,
+    keys_of,
+    label_is_mask,
+    named,
+)
 from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import encode, open_image
 from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
 from fmtbench.sources.base import Source
-from fmtbench.sources.classes import positions
 from fmtbench.sources.encoded import file_of, undecoded
+from fmtbench.sources.headings import Headings, headings_of, require_alike
+from fmtbench.sources.labels import positions
 from fmtbench.sources.roles import MASK_FIELDS, channel_axis
 
 _PEEKED = 16
@@ -40,9 +49,8 @@ class ObjectSource(Source):
         if not len(dataset):
             raise SourceError(f"There are no samples in {self.name}.")
         self._dataset, self._indices = undecoded(dataset), np.arange(len(dataset))
-        keys = getattr(dataset, "keys", None)
-        has_keys = isinstance(keys, Sequence) and len(keys) == len(dataset)
-        self.keys = Strings.of(map(str, keys if has_keys else range(len(dataset))))  # type: ignore[arg-type]
+        self.keys, self.headings = Strings.of(keys_of(dataset)), headings_of(dataset)
+        self.origins = origins_of(dataset)
         self.classes = classes_of(dataset)
         self.left_out = Counter()
         first, declared = self._item(0), getattr(dataset, "fields", None)
@@ -76,10 +84,12 @@ class ObjectSource(Source):
         return bool(getattr(self._dataset, "forkable", True))
 
     def number_by(self, classes: list[str]) -> None:
-        """`classes` hold all of its own. If it has none, they name its labels."""
         same = self.classes == classes[: len(self.classes)]
         self._numbers = None if same else positions(self.classes, classes)
         self.classes = classes
+
+    def match_columns(self, headings: Headings) -> None:
+        require_alike(self.headings, headings, self.name)
 
     def _renumbered(self, sample: dict[str, Any]) -> dict[str, Any]:
         for name in (name for name, kind in self.kinds.items() if kind == "labels"):
@@ -190,6 +200,7 @@ class ObjectSource(Source):
     def take(self, indices: Array) -> Self:
         taken = copy.copy(self)
         taken._indices, taken.keys = self._indices[indices], self.keys.take(indices)
+        taken.origins = self.origins.take(indices)
         return taken
 
     def stamp(self) -> str:

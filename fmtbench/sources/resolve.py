@@ -10,14 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
+from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
 from fmtbench.sources import layouts
 from fmtbench.sources.annotations.find import annotated_splits, read_folder
 from fmtbench.sources.archives import located
 from fmtbench.sources.bands import add_npz_members
 from fmtbench.sources.boxes import Boxes
-from fmtbench.sources.classes import class_names, positions, renumbered, union
+from fmtbench.sources.classes import class_names
 from fmtbench.sources.folder import count_unread, splits_in
+from fmtbench.sources.labels import are_numerals, union
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.masks import with_masks
 from fmtbench.sources.options import PathLike
@@ -35,7 +37,9 @@ def tables_of(
     with named_as_given(), naming_unreadable():
         masks, root = (path and located(Path(path)) for path in (options.masks, options.root))
         options = replace(options, masks=masks, root=root)
-        tables = _tables([located(Path(path)) for path in paths], options, exclude)
+        # A source that is given twice, as a shell's patterns may do, is taken once.
+        distinct = {os.path.realpath(path): path for path in paths}.values()
+        tables = _tables([located(Path(path)) for path in distinct], options, exclude)
     for split, table in tables.items():
         table.name = as_given(table.name)
         table.notes = [*map(as_given, table.notes)]
@@ -63,7 +67,16 @@ def _tables(
         raise SourceError(
             "Some of these sources have splits and some do not. Give each split's folders."
         )
+    for path, splits in zip(paths, sources, strict=True):
+        for table in splits.values():
+            table.origins = Origins.one(len(table), as_given(str(path)))
     tables = [table for splits in sources for table in splits.values()]
+    named = fixed or union(table.classes for table in tables)
+    # The user's classes say what numbers mean, unless every number is the name of one.
+    numerals = {int(label) for table in tables for label in {*table.numerals()}} if fixed else ()
+    if are_numerals(named) and {*map(int, named)}.issuperset(numerals):
+        for table in tables:
+            table.name_numerals(named)
     classes = fixed or union(table.classes for table in tables)
     # COCO and YOLO give their classes an order, which models that were trained on them rely on.
     if not fixed and all(table.boxes and table.classes == tables[0].classes for table in tables):
@@ -74,13 +87,8 @@ def _tables(
             "Say what the numbers mean with --classes."
         )
     for table in tables:
-        if classes and "label" in table.values:
-            labels = renumbered(
-                table.values["label"], table.classes, classes, table.name, table.keys
-            )
-            table.values = table.values | {"label": labels}
-        table.boxes = _with_object_classes(table, classes).boxes
-        table.classes = classes
+        table.number_by(classes)
+        table.match_columns(next((each.headings for each in tables if each.headings), {}))
     names = dict.fromkeys(name for splits in sources for name in splits)
     return {name: _merged([splits[name] for splits in sources if name in splits]) for name in names}
 
@@ -153,18 +161,11 @@ def _folder(
     return tables
 
 
-def _with_object_classes(table: Table, classes: list[str]) -> Table:
-    if table.boxes is None:
-        return table
-    labels = positions(table.classes, classes).astype(np.int64)[table.boxes.labels]
-    return replace(table, boxes=replace(table.boxes, labels=labels), classes=classes)
-
-
 def _among(table: Table, splits: Collection[Table]) -> Table:
     """With the classes of all the splits, so that each numbers them alike when opened alone."""
-    if all(other.classes == table.classes for other in splits):
-        return table
-    return _with_object_classes(table, union(other.classes for other in splits))
+    if table.boxes and any(other.classes != table.classes for other in splits):
+        table.number_by(union(other.classes for other in splits))
+    return table
 
 
 def _merged(tables: Sequence[Table]) -> Table:
@@ -193,6 +194,7 @@ def _merged(tables: Sequence[Table]) -> Table:
         # Keys start from the folder that holds the archives, wherever they were unpacked.
         top = os.path.commonpath(given)
         keys = Strings.of(os.path.relpath(as_given(os.path.join(root, key)), top) for key in keys)
+        prefixes = [os.path.join(*Path(each).relative_to(top).parts, "") for each in given]
     return Table(
         " and ".join(table.name for table in tables),
         root,
@@ -207,6 +209,8 @@ def _merged(tables: Sequence[Table]) -> Table:
         boxes=first.boxes and Boxes.joined([table.boxes for table in tables if table.boxes]),
         problems=Strings.of(chain(*(t.problems or [""] * len(t) for t in tables))),
         notes=[note for table in tables for note in table.notes],
+        headings=next((table.headings for table in tables if table.headings), {}),
+        origins=Origins.joined([t.origins.under(p) for t, p in zip(tables, prefixes, strict=True)]),
     )
 
 

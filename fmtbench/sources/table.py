@@ -15,6 +15,7 @@ from PIL import UnidentifiedImageError
 from fmtbench.core.columns import Array, Columns, offsets_of, take
 from fmtbench.core.errors import Error, SourceError, cause
 from fmtbench.core.listed import unpack
+from fmtbench.core.origins import Origins
 from fmtbench.core.schema import Fields
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
@@ -22,6 +23,8 @@ from fmtbench.images.boxes import stored_size, stored_values
 from fmtbench.images.codec import peek
 from fmtbench.sources.base import Source
 from fmtbench.sources.boxes import UNSTATED, Boxes
+from fmtbench.sources.headings import Headings, matched, other_columns
+from fmtbench.sources.labels import are_numerals, numbered, positions, renumbered
 from fmtbench.sources.lines import text_of
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
@@ -52,10 +55,53 @@ class Table(Source):
     notes: list[str] = field(default_factory=list)
     # The files that its samples were listed from, by their whole paths.
     described_by: Sequence[str] = ()
+    headings: Headings = field(default_factory=dict)
+    origins: Origins = field(default_factory=lambda: Origins.one(0))
+
+    def __post_init__(self) -> None:
+        if len(self.origins.numbers) != len(self.keys):
+            self.origins = Origins.one(len(self.keys))
+
+    def number_by(self, classes: list[str]) -> None:
+        if classes and "label" in self.values:
+            labels = renumbered(self.values["label"], self.classes, classes, self.name, self.keys)
+            self.values = self.values | {"label": labels}
+        if self.boxes is not None:
+            labels = positions(self.classes, classes).astype(np.int64)[self.boxes.labels]
+            self.boxes = replace(self.boxes, labels=labels)
+        self.classes = classes
+
+    def numerals(self) -> list[str]:
+        """Its labels as text, if they are whole numbers that stand for no classes."""
+        labels = self.values.get("label")
+        if self.classes or labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
+            return []
+        return [*map(str, labels.tolist())]
+
+    def name_numerals(self, classes: Sequence[str]) -> None:
+        if are_numerals(classes) and (numerals := self.numerals()):
+            spelled = {str(int(name)): name for name in classes}
+            self.classes, labels = numbered([spelled.get(name, name) for name in numerals])
+            self.values = self.values | {"label": labels}
+
+    def match_columns(self, headings: Headings) -> None:
+        paths, values = dict(self.paths), dict(self.values)
+        for name, columns in matched(self.headings, headings, self.name).items():
+            (first, _), fields = columns[0], {own for own, _ in columns}
+            if {name, first} <= paths.keys() and self.kinds[name] == self.kinds[first]:
+                paths[name] = self.paths[first]
+            elif fields == {name}:
+                values[name] = self.values[name][:, [place for _, place in columns]]
+            else:
+                raise other_columns(self.name, name, self.headings[name], headings[name])
+            self.headings = self.headings | {name: headings[name]}
+        if paths[main := next(iter(paths))] is not self.paths[main]:
+            self.keys = paths[main]
+        self.paths, self.values = paths, values
 
     def stored_bytes(self) -> float:
         if self.mean_bytes is None:
-            # Repeats count too, since the result is in the fingerprint that saved state must match.
+            # Repeats count too, since saved state holds a fingerprint that depends on this.
             spread = np.linspace(0, len(self) - 1, 64).astype(int).tolist()
             paths = [self.path(name, index) for name in self.paths for index in spread]
             self.mean_bytes = sum(store_at(self.root).each(_size, paths)) / len(spread)
@@ -135,6 +181,7 @@ class Table(Source):
         return replace(
             self,
             keys=keys,
+            origins=self.origins.take(indices),
             paths=paths,
             values=take(self.values, indices),
             texts={name: texts.take(indices) for name, texts in self.texts.items()},

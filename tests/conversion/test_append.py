@@ -58,7 +58,7 @@ def test_new_samples_follow_the_old_in_every_format(cli, root, out, encoding):
                 assert dataset.classes == ["ant", "bee", "cat", "aardvark", "dog"]
                 assert_holds(dataset, root)
     assert len({Manifest.read(out / name).fingerprint for name in EVERY_FORMAT}) == 1
-    assert '"version": 1' in (out / "hdf5/fmtbench.json").read_text()
+    assert '"version": 3' in (out / "hdf5/fmtbench.json").read_text()
     assert cli("verify", out, "--source", root).status == 0
     before = snapshot(out)
     assert (append(root, out).count, snapshot(out)) == (0, before)

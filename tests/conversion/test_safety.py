@@ -314,7 +314,7 @@ def test_a_pickle_that_names_a_class_is_refused(converted, tmp_path):
     batch = folder / "shard-00000-00000.pkl"
     batch.write_bytes(pickle.dumps(datetime.date.min).ljust(batch.stat().st_size))
     with pytest.raises(fmtbench.DatasetError, match=rf"{batch.name}: it names datetime\.date"):
-        fmtbench.open(folder, "library")[0]
+        list(fmtbench.open(folder, "library"))
 
 
 def test_inspect(cli, converted, tmp_path):

@@ -57,13 +57,14 @@ def test_a_file_that_is_opened_again_is_checked_again(copy_of, monkeypatch):
     monkeypatch.setattr("fmtbench.storage.disk.brief_files", nullcontext)
     monkeypatch.setattr(Disk, "warm", False)
     dataset = fmtbench.open(folder := copy_of("hdf5"))
-    expected = [dataset[index]["image"] for index in (0, 30, 60)]
+    indices = dataset.traits.order[[0, 30, 60]]
+    expected = [dataset[index]["image"] for index in indices]
     for path in folder.iterdir():
         os.utime(path, (1, 1))  # As people do to keep files from a purge.
-    torch.testing.assert_close([dataset[index]["image"] for index in (0, 30, 60)], expected)
+    torch.testing.assert_close([dataset[index]["image"] for index in indices], expected)
     swap(folder / "shard-00001.h5", folder / "shard-00002.h5")
     with pytest.raises(fmtbench.DatasetError, match=r"shard-00001\.h5 is damaged"):
-        dataset[30]
+        dataset[indices[1]]
 
 
 def test_appended_shards_are_checked_too(photos, tmp_path):
@@ -116,10 +117,11 @@ def test_another_tools_file_that_is_written_again(tmp_path, reader):
 )
 def test_a_lost_zarr_chunk_is_not_read_as_zeros(copy_of, array, lose):
     dataset = fmtbench.open(folder := copy_of("zarr"), "library")
+    first, second = dataset.traits.order[:2]
     if array == "image":
-        dataset[0]
+        dataset[first]
     lose(next(p for p in (folder / "shard-00000.zarr" / array / "c").rglob("*") if p.is_file()))
     with pytest.raises(fmtbench.DatasetError, match=f"{array}/c/0.* is missing or empty"):
-        dataset[1]
+        dataset[second]
     with pytest.raises(fmtbench.Error, match=f"{array}/c/0"):
         fmtbench.open(folder, "library")

@@ -80,7 +80,7 @@ def labels_of(loader):
 def test_weighted_and_balanced_sampling(dataset):
     weighted = Loader(dataset, sampler=fmtbench.WeightedSampler([3, 1] + [0] * 998, count=4000))
     assert Counter(flat(indices_of(weighted))) == pytest.approx({0: 3000, 1: 1000}, rel=0.1)
-    lopsided = fmtbench.subset(dataset, (dataset.labels == 0) | (np.arange(1000) < 60))
+    lopsided = fmtbench.subset(dataset, (dataset.labels == 0) | (np.arange(1000) % 17 == 0))
     loader = Loader(lopsided, sampler=fmtbench.ClassBalancedSampler(lopsided, 3000), reuse=Reuse(2))
     assert Counter(flat(labels_of(loader))) == pytest.approx(dict.fromkeys(range(3), 2000), rel=0.1)
 
@@ -271,17 +271,15 @@ def assert_true_to_keys(dataset, loader, root):
 def test_split_and_subset(photos, converted, name, reader):
     dataset = fmtbench.open(converted("raw") / name, reader)
     parts = fmtbench.split(dataset, [0.8, 0.2], seed=3)
-    assert [*map(len, parts)] == [49, 12]
+    assert [*map(len, fmtbench.split(dataset, [49, 12]))] == [49, 12]
     assert sorted(key for part in parts for key in part.keys) == sorted(dataset.keys)
-    assert parts[1].keys == fmtbench.split(dataset, [49, 12], seed=3)[1].keys
-    assert parts[1].keys != fmtbench.split(dataset, [49, 12], seed=4)[1].keys
+    assert parts[1].keys == fmtbench.split(fmtbench.open(photos), [0.8, 0.2], seed=3)[1].keys
+    assert parts[1].keys != fmtbench.split(dataset, [0.8, 0.2], seed=4)[1].keys
     loader = Loader(parts[0], batch_size=4, shuffle="block", reuse=Reuse(2, 20), workers=0)
     assert_true_to_keys(parts[0], loader, photos)
-    if dataset.traits.streams is None:
-        assert fmtbench.subset(dataset, [9, 2]).keys == [dataset.keys[9], dataset.keys[2]]
-    else:
-        with pytest.raises(fmtbench.UnsupportedError, match="must ascend"):
-            fmtbench.subset(dataset, [9, 2])
+    some = fmtbench.subset(dataset, [9, 2, 40, 9])
+    assert some.keys == [dataset.keys[index] for index in (9, 2, 40, 9)]
+    assert_true_to_keys(some, Loader(some, 2, shuffle=False, workers=0), photos)
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -153,7 +153,7 @@ def test_bands_of_many_sizes_are_resized_as_pillow_resizes_each(cli, tmp_path, d
             expected = [band.resize((8, 8), Image.Resampling.BILINEAR) for band in bands]
             np.testing.assert_allclose(image.float(), np.stack(expected), atol=1)
     assert all(d[0]["image"].shape == (5, 6, 6) for d in copies(source, tmp_path / "b", size=6))
-    assert '"version": 2' in (tmp_path / "b/hdf5/fmtbench.json").read_text()
+    assert '"version": 3' in (tmp_path / "b/hdf5/fmtbench.json").read_text()
     assert cli("inspect", tmp_path / "b", "--sheet", tmp_path / "sheet.png").status == 0
     assert "cannot hold bands" in cli("convert", source, tmp_path / "c", "--encoding", "png").err
 

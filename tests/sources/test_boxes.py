@@ -360,10 +360,9 @@ def test_the_contact_sheet_draws_them(tmp_path, cli):
     assert red[[40, 79], 16:100].all()
 
 
-def test_appended_objects_keep_the_earlier_numbers(coco, tmp_path):
-    fmtbench.convert(
-        write_voc(tmp_path / "voc"), tmp_path / "other", formats="hdf5", keep_order=True
-    )
+def test_appended_objects_keep_the_earlier_numbers(tmp_path):
+    coco = make_coco(tmp_path / "coco", BOXES, [picture(number, 48, 64) for number in range(3)])
+    fmtbench.convert(write_voc(tmp_path / "voc"), tmp_path / "other", formats="hdf5")
     for number, source in enumerate([tmp_path / "voc", tmp_path / "other/hdf5"]):
         for each in (coco, source):
             out = tmp_path / str(number)

@@ -93,7 +93,7 @@ def test_other_text_files_are_not_captions(root, tmp_path):
     (root / "a.txt").write_text("a note")
     result = fmtbench.convert(root, tmp_path / "out", formats="hdf5")
     assert result.left_out == {".txt file": 1}
-    assert json.loads((tmp_path / "out/hdf5/fmtbench.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "out/hdf5/fmtbench.json").read_text())["version"] == 3
     for key in KEYS:
         (root / key).with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2\n")
     dataset = fmtbench.open(root)

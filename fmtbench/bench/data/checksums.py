@@ -33,7 +33,7 @@ def _summed(fields: Fields, sample: Sample, rng: object) -> Sample:
 
 
 def stored_checksums(dataset: Dataset, size: str | None, **options: Any) -> tuple[Array, Array]:
-    """The index and the checksum of each sample that a Loader delivers in the stored order."""
+    """The index and the checksum of each sample that a Loader delivers in order."""
     fields, indices, found = dataset.fields, [], []
     # Images of several sizes do not batch, so the workers sum them.
     stack = size is not None or all(f.shape is not None or f.listed for f in fields.values())

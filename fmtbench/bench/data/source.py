@@ -109,7 +109,7 @@ class SourceData:
 
     def build(self, folder: Path, say: Say) -> Data:
         say(f"Copying {self.count:,} samples")
-        # In the order that `convert` would store them, so that an index means one sample in all.
+        # Shuffled here and stored in that order, so that loose files lie as mixed as the shards.
         chosen = np.random.default_rng(0).permutation(len(self.whole))[: self.count]
         original = self.whole.take(chosen)
         checked = np.arange(self.count)

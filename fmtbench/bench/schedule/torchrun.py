@@ -34,7 +34,7 @@ class TorchrunGroup:
     def __init__(self) -> None:
         with _reporting_lost_ranks():
             distributed.init_process_group("gloo", timeout=_IDLE)
-            self._in_trial = distributed.new_group(timeout=_IDLE)
+            self._in_trial: Any = distributed.new_group(timeout=_IDLE)
         self.rank = distributed.get_rank()
 
     def attempt(

@@ -71,7 +71,7 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
     job = replace(job, takes_images=takes_images, pairs=takes_images)
     # Spread out, since neighbours are often of one size.
     last = len(dataset) if dataset.traits.streams is None else min(len(dataset), _SAMPLES)
-    indices = spread(last, _SAMPLES).tolist()
+    indices = dataset.traits.indices_at(spread(last, _SAMPLES)).tolist()
     steps, samples = Steps(job, dataset.fields), dataset.__getitems__(indices)
     results = [steps(sample, seed) for seed, sample in enumerate(samples)]
     results = [without_listed(each, dataset.fields) for each in results]

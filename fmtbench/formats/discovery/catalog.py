@@ -37,7 +37,8 @@ from fmtbench.formats.grouping import EVERY
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY, Refusal
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult, joined
-from fmtbench.sources.classes import class_names, numbered, renumbered
+from fmtbench.sources.classes import class_names
+from fmtbench.sources.labels import numbered, renumbered
 from fmtbench.sources.options import FieldMap, SourceOptions
 from fmtbench.sources.reading import sample_line
 from fmtbench.storage.files import unreadable

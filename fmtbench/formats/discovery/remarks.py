@@ -10,7 +10,7 @@ from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.formats.splits import split_of, splits_of
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult
-from fmtbench.sources.classes import numbered
+from fmtbench.sources.labels import numbered
 from fmtbench.sources.reading import some_of
 
 # The column of labels that come from the folders in the samples' keys.

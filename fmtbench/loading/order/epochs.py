@@ -1,6 +1,7 @@
 """Where a loader stands: which epoch the next pass takes, and which of its batches."""
 
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,14 +9,17 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.order.planner import Planner
-from fmtbench.loading.order.ranks import Ranks, in_process_group
+from fmtbench.loading.order.ranks import Ranks, agreed_seed, in_process_group
 from fmtbench.loading.order.user_sampler import EpochWatcher
+from fmtbench.loading.reuse.schedule import Unshuffling
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+_ORDER = "order (sampler, weights, pairs, batch sizes or capacity)"
 
 # Gives the batches of a plan, from one number on.
 Run = Callable[[Plan, int], Generator[Any, None, None]]
@@ -54,10 +58,13 @@ class Epochs:
         identity: Callable[[], dict[str, Any]],
         follows_group: bool,
         sampler: object,
+        follows_torch: bool = False,
     ) -> None:
         """`identity` is what else saved state must match. The user may set `sampler`'s epoch."""
         self.planner, self._identity = planner, identity
         self._awaits_group = follows_group and not in_process_group()
+        # Such a seed is taken when the order is first used, since scripts may seed torch late.
+        self._follows_torch = self._awaits_seed = follows_torch
         self._watcher = EpochWatcher(sampler)
         self._planned: tuple[Planner, Plan] | None = None
         self._begin(0)
@@ -77,11 +84,31 @@ class Epochs:
         return self._epoch
 
     @property
+    def resumes_after(self) -> int:
+        """How many batches of its epoch the next pass will not repeat."""
+        self._follow()
+        return self._resuming * (len(self._progress) + sum(n for _, n in self.planner.earlier))
+
+    @property
     def plan(self) -> Plan:
         epoch, known = self.epoch, self._planned
         if known is None or known[0] is not self.planner or known[1].seeds.epoch != epoch:
             known = self._planned = self.planner, self._plan(self.planner, epoch)
         return known[1]
+
+    @property
+    def final_plan(self) -> Plan:
+        """As `plan`, whose order may still change with torch's seed."""
+        self._follow()
+        if self._awaits_seed:
+            self._awaits_seed, planner = False, self.planner
+            seed, own = torch.initial_seed(), None
+            if planner.ranks.world_size > 1 and not planner.in_order:
+                # With no process group, ranks have no way to tell each other their seeds.
+                purpose = f"{planner.count} {planner.shuffle}"
+                seed, own = (agreed_seed(purpose), None) if in_process_group() else (0, seed)
+            self.planner = replace(planner, seed=seed, own_seed=own)
+        return self.plan
 
     def _plan(self, planner: Planner, epoch: int) -> Plan:
         try:
@@ -97,8 +124,10 @@ class Epochs:
             self.planner = replace(self.planner, ranks=ranks)
             if self._resuming:
                 self._divide_rest(before)
-            elif self._looks_alone:
-                self._begin(self._epoch - self._looks_alone)
+            else:
+                self._awaits_seed = self._follows_torch
+                if self._looks_alone:
+                    self._begin(self._epoch - self._looks_alone)
         chosen = self._watcher.chosen()
         if chosen is not None and not (self._resuming and chosen == self.planner.sampler_epoch):
             self._choose(chosen)
@@ -120,7 +149,7 @@ class Epochs:
     def batches(self, run: Run) -> Generator[tuple[Plan, int, Any], None, None]:
         """One pass, with each batch's plan and number. Its epoch is settled at the first batch."""
         self._leave_last_pass()
-        plan, self._resuming = self.plan, False
+        plan, self._resuming = self.final_plan, False
         opened = self._opened = replace(self._progress)
         left = opened.left(len(plan.sizes))
         opening = next(islice(left, self._looks, None)) if self._looks > 0 else None
@@ -155,8 +184,10 @@ class Epochs:
         return not np.array_equal(ours, self._plan(self.planner, self._epoch + 1).fetch.indices)
 
     def state_dict(self) -> dict[str, Any]:
-        plan, planner = self.plan, self.planner
+        plan, planner = self.final_plan, self.planner
         return {
+            "version": STATE_VERSION,
+            "own_seed": planner.own_seed,
             "epoch": self._epoch,
             "batch": self._progress.first,
             "ahead": sorted(self._progress.ahead),
@@ -164,16 +195,19 @@ class Epochs:
             "world_size": planner.ranks.world_size,
             "divided_among": planner.division.world_size,
             "earlier": [*map(list, planner.earlier)],
-        } | self._settings(plan)
+        } | self._settings(planner, plan)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not isinstance(state, dict) or not {"epoch", "batch", "world_size"} <= state.keys():
             raise UsageError("This is not the result of a loader's state_dict().")
+        require_known_version(state)
         for name in ("epoch", "batch", "world_size"):
             require_whole(f"The saved {name}", state[name], int(name == "world_size"))
         self._follow()
         earlier = tuple((int(world), int(batches)) for world, batches in state.get("earlier", ()))
         planner = replace(self.planner, earlier=earlier, sampler_epoch=state.get("sampler_epoch"))
+        if self._follows_torch:
+            planner = replace(planner, seed=state.get("seed", 0), own_seed=state.get("own_seed"))
         now = planner.division.world_size
         same_group = state["world_size"] == planner.ranks.world_size
         then = int(state.get("divided_among") or (now if same_group else state["world_size"]))
@@ -181,8 +215,21 @@ class Epochs:
         if then != now and not (self._awaits_group and "WORLD_SIZE" in os.environ):
             planner.require_elastic(then)
         saved = self._plan(planner if then == now else planner.on_rank(0, then), state["epoch"])
-        require_same(state, self._settings(saved))
+        settings = self._settings(planner, saved)
+        outdated = state["version"] == 1 and _order_has_changed(state, settings, planner)
+        # The default of `uneven` is another now, and on one rank it changes nothing.
+        ignored = {"uneven"} if outdated or then == now == 1 else set()
+        ignored |= {"dataset", _ORDER} if outdated else set()
+        require_same(state, {name: settings[name] for name in settings if name not in ignored})
+        self.planner, self._awaits_seed = planner, False
         self._begin(state["epoch"], chosen=True)
+        if outdated:
+            warnings.warn(
+                "This state was saved by fmtbench 0.1, whose order was different, so epoch "
+                f"{state['epoch']} starts again from its first batch.",
+                stacklevel=3,
+            )
+            return
         self.planner, self._resuming = planner, True
         self._progress = Progress(state["batch"], frozenset(state.get("ahead", ())))
         self._divide_rest(then)
@@ -198,10 +245,8 @@ class Epochs:
             earlier, self._progress = earlier[:-1], Progress(earlier[-1][1])
         self.planner = replace(self.planner, earlier=earlier)
 
-    def _settings(self, plan: Plan) -> dict[str, Any]:
-        planner = self.planner
+    def _settings(self, planner: Planner, plan: Plan) -> dict[str, Any]:
         return {
-            "version": STATE_VERSION,
             **self._identity(),
             "seed": int(planner.seed),
             "shuffle": planner.shuffle,
@@ -210,8 +255,23 @@ class Epochs:
             "drop_last": bool(planner.drop_last),
             "uneven": planner.ranks.uneven,
             "keep_length": bool(planner.reuse and planner.reuse.keep_length),
-            "order (sampler, weights, pairs, batch sizes or capacity)": plan.digest,
+            _ORDER: plan.digest,
         }
+
+
+def _order_has_changed(state: dict[str, Any], settings: dict[str, Any], planner: Planner) -> bool:
+    """Since version 1, under which ranks divided some orders otherwise."""
+    divided_otherwise = state["world_size"] > 1 and (planner.in_order or planner.reuse is not None)
+    compared = (name for name in ("dataset", _ORDER) if name in settings)
+    return divided_otherwise or any(state.get(name) != settings[name] for name in compared)
+
+
+def require_known_version(state: dict[str, Any]) -> None:
+    if state.get("version") not in range(1, STATE_VERSION + 1):
+        raise UsageError(
+            f"The saved state has version {state.get('version')!r}, and this fmtbench reads up to "
+            f"version {STATE_VERSION}. Upgrade fmtbench."
+        )
 
 
 def require_same(state: dict[str, Any], settings: dict[str, Any]) -> None:
@@ -254,8 +314,10 @@ class EpochSampler:
         return len(self._epochs.plan.fetch.indices)
 
     def __iter__(self) -> Iterator[int]:
-        """This rank's samples, in the order in which they are read."""
-        return map(int, self._epochs.plan.fetch.indices)
+        """This rank's samples, in the order in which they are read, or if unshuffled, delivered."""
+        plan = self._epochs.final_plan
+        order = plan.schedule.positions if isinstance(plan.schedule, Unshuffling) else slice(None)
+        return map(int, plan.fetch.indices[order])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

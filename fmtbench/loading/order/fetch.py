@@ -21,6 +21,14 @@ class FetchOrder:
     def head(self, count: int) -> "FetchOrder":
         return FetchOrder(self.indices[:count], self.cuts[self.cuts < count], self.lanes)
 
+    def then(self, more: "FetchOrder") -> "FetchOrder":
+        lanes = [each.lanes for each in (self, more) if each.lanes is not None]
+        return FetchOrder(
+            np.concatenate([self.indices, more.indices]),
+            np.concatenate([self.cuts, len(self.indices) + more.cuts]),
+            np.concatenate(lanes) if lanes else None,
+        )
+
     def lane_at(self, position: int, otherwise: int | None = None) -> int | None:
         if self.lanes is None:
             return otherwise

@@ -19,6 +19,7 @@ class Use(IntEnum):
     DEVICE = 5
     GEOMETRY = 6
     PAIRS = 7
+    DECODE = 8
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,15 @@ class Seeds:
     seed: int
     epoch: int
     rank: int
+    # For random transforms, where ranks must share `seed` and cannot take it from torch.
+    own_seed: int | None = None
 
     def rng(self, use: Use, number: int = 0) -> np.random.Generator:
         # All ranks divide one order.
         key = (self.epoch, 0 if use is Use.ORDER else self.rank, int(use), number)
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+        shared = self.own_seed is None or use in (Use.ORDER, Use.SCHEDULE, Use.PAIRS)
+        seed = self.seed if shared else self.own_seed
+        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 def rng_from_torch() -> np.random.Generator:

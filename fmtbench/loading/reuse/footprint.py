@@ -27,7 +27,7 @@ def held_bytes(job: Job) -> float:
     if dataset.fields and job.resize is None and all(f.nbytes for f in dataset.fields.values()):
         return sum(field.nbytes for field in dataset.fields.values())
     count = min(len(dataset), _ROUND * _MOST_ROUNDS)
-    indices = np.arange(count)
+    indices = dataset.traits.indices_at(np.arange(count))
     if dataset.traits.streams is None:
         indices = np.random.default_rng(0).choice(len(dataset), count, replace=False)
     sizes: list[int] = []

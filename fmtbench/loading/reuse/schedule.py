@@ -10,12 +10,13 @@ begin with samples that the first did not end with.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, inverse
 
 
 class Step(NamedTuple):
@@ -35,6 +36,8 @@ class Schedule:
     spread: int
     # The most samples to have fetched and not finished with: the ring, and reads under way.
     capacity: int = 0
+    # This many samples at the end only pad a rank's share. They come last, to be told apart.
+    padding: int = 0
 
     @classmethod
     def within(cls, capacity: int, count: int, times: int, batch: int) -> "Schedule":
@@ -95,16 +98,42 @@ class Schedule:
 
     def _rounds(self, rng: np.random.Generator) -> Iterator[tuple[Array, int, int]]:
         edges, stay = self.edges.tolist(), self.times * self.spread
+        real = self.count - self.padding
         dealt: defaultdict[int, list[Array]] = defaultdict(list)
         for number in range(self.windows + stay - 1):
             if number < self.windows:
-                window = np.arange(edges[number], edges[number + 1])
+                window = np.arange(edges[number], min(edges[number + 1], real))
                 for first in range(number, number + stay, self.spread):
                     hands = np.array_split(rng.permutation(window), self.spread)
                     for later, hand in enumerate(hands, start=first):
                         dealt[later].append(hand)
             positions = rng.permutation(np.concatenate(dealt.pop(number)))
+            if number == self.windows + stay - 2:
+                positions = np.concatenate([positions, np.arange(real, self.count)])
             yield positions, edges[max(0, number - stay + 1)], edges[min(number + 1, self.windows)]
+
+
+@dataclass(frozen=True)
+class Unshuffling(Schedule):
+    """For a pass in order over shuffled storage. Each window is fetched as it lies there."""
+
+    # The position in the fetch order of each sample to deliver.
+    positions: Array = field(kw_only=True)
+
+    @classmethod
+    def of(cls, rows: Array, capacity: int, batch: int) -> "Unshuffling":
+        """`rows` tell where the samples lie, in the order of delivery."""
+        count = len(rows)
+        windows = 1 if count <= capacity else max(1, count // max(batch, capacity // 2))
+        window_of = np.repeat(
+            np.arange(windows), np.diff(np.arange(windows + 1) * count // windows)
+        )
+        positions = inverse(np.lexsort((rows, window_of)))
+        return cls(count, 1, windows, 1, 2 * -(-count // windows), positions=positions)
+
+    def _rounds(self, rng: np.random.Generator) -> Iterator[tuple[Array, int, int]]:
+        for start, stop in pairwise(self.edges.tolist()):
+            yield self.positions[start:stop], start, stop
 
 
 def _begin_without(positions: Array, avoided: Array, count: int) -> Array:

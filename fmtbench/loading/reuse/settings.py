@@ -57,15 +57,15 @@ class Reuse:
             return int(size / max(sample_bytes, 1))
         return int(self.capacity)
 
-    def schedule(self, count: int, sizes: Array, sample_bytes: float) -> Schedule:
-        """For `count` samples in batches of these sizes."""
+    def schedule(self, count: int, sizes: Array, sample_bytes: float, padding: int) -> Schedule:
+        """For `count` samples in batches of these sizes. The last `padding` must come last."""
         batch, smallest = int(sizes.max()), int(sizes[: max(1, len(sizes) - 1)].min())
         if batch > count:
             raise UsageError(
                 f"A batch of {batch:,} cannot be filled from {count:,} samples without repeating "
                 f"one. With reuse, choose a batch size of at most {count:,}."
             )
-        capacity = self.samples(sample_bytes)
+        capacity, batch = self.samples(sample_bytes), max(batch, padding)
         least = Schedule.least_capacity(count, self.times, batch)
         if capacity < least and self.capacity is not None:
             raise UsageError(
@@ -77,7 +77,7 @@ class Reuse:
         while True:
             schedule = Schedule.within(ring, count, self.times, batch)
             if self.max_age is None or schedule.age(smallest) <= self.max_age:
-                return replace(schedule, capacity=max(capacity, least))
+                return replace(schedule, capacity=max(capacity, least), padding=padding)
             if ring == least:
                 raise UsageError(
                     f"max_age={self.max_age} is too short to keep {self.times} uses of a sample in "

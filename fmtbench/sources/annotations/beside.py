@@ -11,7 +11,7 @@ import numpy as np
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.annotations import voc
-from fmtbench.sources.classes import numbered
+from fmtbench.sources.labels import numbered
 from fmtbench.sources.lines import first_bytes, read_lines
 from fmtbench.sources.lists.numbers import only_numbers
 from fmtbench.sources.lists.table import read_list

@@ -1,6 +1,7 @@
 """From a list file to a source."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.classes import numbered
+from fmtbench.sources.labels import numbered
 from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists import numbers
 from fmtbench.sources.lists.box_rows import box_table
@@ -61,6 +62,10 @@ def read_list(
         )
     table.notes.append(_reading(grid, own))
     table.described_by = [str(path)]
+    named = {name: [column.name for column in columns] for name, columns in own.items()}
+    table.headings = {
+        n: h for n, h in named.items() if all(h) and len({*h}) == len(h) and not table.boxes
+    }
     used = {column for columns in own.values() for column in columns}
     table.left_out = grid.left_out + Counter(str(c) for c in grid.columns if c not in used)
     return table
@@ -105,5 +110,4 @@ def _table(grid: Grid, assigned: Assignment, blank: str | None) -> Table:
             dtype = wanted.type or ("float32" if blank == "nan" and blank in cells else None)
             parsed = [numbers.parse(column.cells, mark, dtype) for column in columns]
             table.values[name] = np.stack(parsed, axis=1) if wanted.count else parsed[0]
-    table.keys = next(iter(table.paths.values()))
-    return table
+    return replace(table, keys=next(iter(table.paths.values())))

@@ -28,9 +28,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: setup .venvs/frameworks/installed
-	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_drop_in.py --ignore benchmarks/test_advice.py; status=$$?; \
-	.venvs/frameworks/bin/pytest benchmarks/test_drop_in.py benchmarks/test_advice.py --timeout 0 && exit $$status
+benchmark: setup
+	$(BIN)/pytest benchmarks --timeout 0
 
 fuzz: setup
 	$(BIN)/pip install --quiet atheris
@@ -50,7 +49,7 @@ NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.
 NEEDS_frameworks := torchvision==0.29.1 lightning==2.6.6 accelerate==1.16.0 timm==1.0.32 \
   albumentations==2.0.8 pycocotools==2.0.11 datasets==5.2.0 \
   pytest pytest-benchmark pytest-timeout hypothesis --editable .
-# torchvision does not import beside the CPU build of the torch that the rest use.
+# torchvision does not import beside the CPU build of torch that the other environments use.
 TORCH_streaming := 2.14.1
 TORCH_frameworks := 2.14.1
 
@@ -63,9 +62,9 @@ TORCH_frameworks := 2.14.1
 interop: interop-frameworks interop-formats
 
 interop-frameworks: .venvs/frameworks/installed
-	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_torchvision.py \
+	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_albumentations.py \
 	  interop/test_boxes.py interop/test_datasets.py \
-	  interop/test_frameworks.py tests/compat tests/test_docs.py::test_python_examples
+	  interop/test_frameworks.py tests/test_docs.py::test_python_examples
 
 interop-formats: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/tensorflow/bin/pytest interop/test_tensorflow.py

@@ -1,7 +1,9 @@
 """Metrics gathered by accelerate. Every rank asserts."""
 
+import tempfile
 import warnings
 
+import numpy as np
 from accelerate import Accelerator
 
 import fmtbench
@@ -28,4 +30,14 @@ for loader in (
     first, second = gathered(loader), gathered(loader)
     assert sorted(first) == sorted(second) == [*range(21)], first
     assert first != second
+for loader in (
+    fmtbench.Loader(range(101), 8, shuffle=False, workers=0, device="cpu"),
+    fmtbench.Loader(range(101), 8, shuffle=False, workers=0, device="cpu", **ranks),
+    fmtbench.DataLoader(range(101), 8, **ranks),
+):
+    assert gathered(loader) == [*range(101)]
+with tempfile.TemporaryDirectory() as folder:
+    fmtbench.convert([np.float32(number) for number in range(101)], folder, formats="hdf5")
+    in_blocks = fmtbench.Loader(fmtbench.open(f"{folder}/hdf5"), 8, shuffle="block", device="cpu")
+    assert sorted(gathered(in_blocks)) == [*range(101)]
 accelerator.end_training()

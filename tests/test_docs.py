@@ -42,7 +42,8 @@ def test_each_format_opens_in_its_own_library_with_fmtbench_absent(home, name):
     printed = run_python(
         f"{absent}{code}print(label, image.shape, image.tobytes().hex())", cwd=home
     )
-    sample = fmtbench.open(home / "data" / name)[0]
+    dataset = fmtbench.open(home / "data" / name)
+    sample = dataset[dataset.traits.order[0]]
     pixels = sample["image"].permute(1, 2, 0).numpy().tobytes().hex()
     assert printed == f"{sample['label']} (64, 64, 3) {pixels}\n"
 

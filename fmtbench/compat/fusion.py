@@ -21,8 +21,8 @@ from fmtbench.compat.stages import (
 from fmtbench.core import buffers
 from fmtbench.core.columns import Array, stack
 from fmtbench.core.errors import Error
+from fmtbench.core.randomness import rng_from_torch
 from fmtbench.images.codec import Framing
-from fmtbench.loading.order.seeds import rng_from_torch
 from fmtbench.transforms.geometric import framings
 
 # Gives the batch's images as H x W x C arrays, each cut and resized by its framing.

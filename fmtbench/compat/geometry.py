@@ -32,16 +32,6 @@ class Resize(Geometric):
 
 
 @dataclass
-class CenterCrop(Geometric):
-    size: tuple[int, int]
-
-    def view(self, uniforms: Sequence[float], height: int, width: int) -> View:
-        kept = (min(height, self.size[0]), min(width, self.size[1]))
-        box = (round((height - kept[0]) / 2), round((width - kept[1]) / 2), *kept)
-        return View((height, width), box, kept, None if kept == self.size else self.size)
-
-
-@dataclass
 class Pad(Geometric):
     # Top, bottom, left and right.
     margins: tuple[int, int, int, int]
@@ -77,10 +67,3 @@ class RandomResizedCrop(geometric.RandomResizedCrop):
     scale: tuple[float, float]
     ratio: tuple[float, float]
     interpolation: str
-
-    def _last_resort(
-        self, uniforms: Sequence[float], height: int, width: int
-    ) -> tuple[int, int, int, int]:
-        kept_height = min(height, max(1, round(width / min(self.ratio))))
-        kept_width = min(width, max(1, round(height * max(self.ratio))))
-        return (height - kept_height) // 2, (width - kept_width) // 2, kept_height, kept_width

@@ -16,6 +16,7 @@ from torch.utils.data._utils.pin_memory import pin_memory as pinned
 from fmtbench.compat import order
 from fmtbench.compat.job import Failure, TorchJob, source_of
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
+from fmtbench.core.randomness import seeded_globals
 from fmtbench.loading.device import Copier, copier_for, resolve
 from fmtbench.loading.engine import Engine
 from fmtbench.loading.loader import require_kinds
@@ -24,7 +25,7 @@ from fmtbench.loading.order.epochs import Epochs
 from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
 from fmtbench.loading.order.ranks import ALONE, Ranks
-from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
+from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.order.user_sampler import as_distributed
 from fmtbench.loading.pipeline import Stats
 from fmtbench.loading.reuse.cache import Cache, CachedReads

@@ -57,8 +57,8 @@ class BlockShuffle(HasEpoch, data.Sampler[int]):
         )
         # From the seed that a block shuffle would have, since nobody keeps ranks in step for it.
         if self._seed is None:
-            purpose = f"{len(self)} block"
-            self._seed = self.generator.initial_seed() if self.generator else agreed_seed(purpose)
+            agreed = None if self.generator else agreed_seed(f"{len(self)} block")
+            self._seed = initial_seed(self.generator) if agreed is None else agreed
         self.passes += 1
         rng = Seeds(self._seed, self.epoch or 0, 0).rng(Use.ORDER, self.passes)
         return map(int, rng.permutation(len(self)))

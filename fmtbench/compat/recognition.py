@@ -19,7 +19,12 @@ from fmtbench.compat.stages import (
     Step,
 )
 from fmtbench.transforms.colour import ColorJitter
-from fmtbench.transforms.geometric import Geometric, RandomHorizontalFlip, RandomVerticalFlip
+from fmtbench.transforms.geometric import (
+    CenterCrop,
+    Geometric,
+    RandomHorizontalFlip,
+    RandomVerticalFlip,
+)
 
 _ANY, _TENSORS = (PILLOW, TENSOR, TV_IMAGE), (TENSOR, TV_IMAGE)
 # By name, and by Pillow's number.
@@ -99,7 +104,7 @@ def _geometric(name: str | None, step: Any) -> list[Geometric] | None:
         case "RandomVerticalFlip" if 0 <= step.p <= 1:
             return [RandomVerticalFlip(step.p)]
         case "CenterCrop" if size := _pair(step.size):
-            return [geometry.CenterCrop(size)]
+            return [CenterCrop(size)]
         case "RandomCrop" if size := _pair(step.size):
             if not (step.padding or step.pad_if_needed):
                 return [geometry.RandomCrop(size)]

@@ -64,13 +64,22 @@ def _framed_column(column: Array, field: Field, framings: Sequence[Framing]) -> 
     return build(lambda row, out: frame(column[row], field, framings[row], out), len(column))
 
 
-def framed_sample(sample: Sample, fields: Fields, framing: Framing) -> Sample:
-    fields, watched = fields or getattr(sample, "fields", {}), _Watched(framing)
-    pictures = pictures_of(sample, fields).items()
-    framed = {name: _framed(name, sample[name], kind, watched) for name, kind in pictures}
+def framed_sample(sample: Sample, fields: Fields, draw: Callable[[], Framing]) -> Sample:
+    """`draw` is called once for the sample, and once more for each extra view."""
+    fields, watched = fields or getattr(sample, "fields", {}), _Watched(draw())
+    framed = {
+        name: _framed(name, sample[name], kind, draw() if is_view(name, fields) else watched)
+        for name, kind in pictures_of(sample, fields).items()
+    }
     if name_of("boxes", fields) in sample and watched.view:
         framed |= _moved_in_sample(sample, fields, watched.view)
     return sample | framed
+
+
+def is_view(name: str, fields: Fields) -> bool:
+    """Whether an image gets random draws of its own. Any other stays aligned with the first."""
+    added = bool(fields) and name != "image" and name.rstrip("0123456789") == "image"
+    return name not in fields and (added or name.startswith("view"))
 
 
 def _moved_in_sample(sample: Sample, fields: Fields, view: View) -> Sample:

@@ -14,6 +14,7 @@ import torch
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
+from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Dataset, Sample, samples_of
@@ -26,7 +27,7 @@ from fmtbench.loading.collate import (
     unequal_shapes,
     unshared,
 )
-from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
+from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.padding import Pad
 from fmtbench.loading.positions import rows_kept
 from fmtbench.loading.reuse.cache import CachedReads
@@ -34,7 +35,7 @@ from fmtbench.loading.reuse.ring import Layout, Rows
 from fmtbench.loading.workers.info import describe_worker, note_seed
 from fmtbench.loading.workers.thread import in_worker_thread
 from fmtbench.transforms.colour import ColorJitter
-from fmtbench.transforms.compose import Transform
+from fmtbench.transforms.compose import Apply, Transform, Watched
 from fmtbench.transforms.geometric import Geometric, Resize, framings
 from fmtbench.transforms.normalize import Normalize, ToFloat
 
@@ -97,7 +98,13 @@ class Job:
     @cached_property
     def _geometry(self) -> list[Geometric]:
         """The leading steps, which work on whole columns and can be fused with decoding."""
-        return cast(list[Geometric], [*takewhile(lambda s: isinstance(s, Geometric), self.steps)])
+        steps = self.steps if self.dataset.fields else ()
+        return cast(list[Geometric], [*takewhile(lambda s: isinstance(s, Geometric), steps)])
+
+    @cached_property
+    def _later_steps(self) -> list[Transform]:
+        steps = self.steps[len(self._geometry) :]
+        return [knowing_fields(step, self.dataset.fields) for step in steps]
 
     @cached_property
     def _by_sample(self) -> bool:
@@ -242,8 +249,7 @@ class Job:
         """The batch, and which of the samples its rows are."""
         fields = self.dataset.fields
         samples = samples_of(columns, fields)
-        for step in self.steps[len(self._geometry) :]:
-            apply = knowing_fields(step, fields)
+        for apply in self._later_steps:
             samples = [apply(sample, rng) for sample in samples]
             if not isinstance(samples[0], dict):
                 found = type(samples[0]).__name__
@@ -270,5 +276,5 @@ class Job:
 
 def knowing_fields(step: Transform, fields: Fields) -> Transform:
     """A step of ours picks images and masks by the kinds of the dataset's fields."""
-    by_kind = isinstance(step, Geometric | ColorJitter) or type(step) in (ToFloat, Normalize)
-    return partial(step, fields=fields) if by_kind else step  # type: ignore[call-arg]
+    by_kind = isinstance(step, Geometric | ColorJitter) or type(step) in (ToFloat, Normalize, Apply)
+    return partial(step, fields=fields) if by_kind else Watched(step, fields)  # type: ignore[call-arg]

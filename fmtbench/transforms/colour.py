@@ -9,7 +9,7 @@ import torch
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
-from fmtbench.dataset.framing import as_tensor, pictures_of
+from fmtbench.dataset.framing import as_tensor, is_view, pictures_of
 from fmtbench.transforms.normalize import WHITE, planes_of
 
 Amount = float | Sequence[float] | None
@@ -42,9 +42,10 @@ class ColorJitter:
     def __call__(
         self, sample: Sample, rng: np.random.Generator, fields: Fields | None = None
     ) -> Sample:
-        changes, pictures = self.draw(rng), pictures_of(sample, fields or {})
-        images = (name for name, kind in pictures.items() if kind == "image")
-        return sample | {n: jittered(as_tensor(n, sample[n], "image"), changes) for n in images}
+        changes, fields = self.draw(rng), fields or {}
+        images = (name for name, kind in pictures_of(sample, fields).items() if kind == "image")
+        drawn = {name: self.draw(rng) if is_view(name, fields) else changes for name in images}
+        return sample | {n: jittered(as_tensor(n, sample[n], "image"), drawn[n]) for n in drawn}
 
     def draw(self, rng: np.random.Generator) -> list[tuple[str, float]]:
         """The name and the amount of each change, in order."""

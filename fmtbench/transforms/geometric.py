@@ -33,7 +33,7 @@ class Geometric(ABC):
     def __call__(
         self, sample: Sample, rng: np.random.Generator, fields: Fields | None = None
     ) -> Sample:
-        return framed_sample(sample, fields or {}, framings([self], 1, rng)[0])
+        return framed_sample(sample, fields or {}, lambda: framings([self], 1, rng)[0])
 
 
 def framings(steps: Sequence[Geometric], count: int, rng: np.random.Generator) -> list[Framing]:
@@ -54,23 +54,29 @@ def _chained(
 class Resize(Geometric):
     """Resizes, with antialiasing.
 
-    **Unlike torchvision's, `Resize(256)` stretches to 256 x 256.** To set the shorter side and
-    keep the shape, as torchvision's does, use `Resize(256, fit="shorter")`.
-
     Args:
-        size: A number, or `(height, width)`.
+        size: The length of the shorter side, or `(height, width)`.
         fit: For a picture of other proportions: "stretch" it, "crop" it, "pad" it with zeros, or
-            set only its "shorter" side.
+            set only its "shorter" side. The default goes by `size`, as torchvision's does.
         interpolation: "bilinear" or "bicubic". A mask always takes the nearest value.
     """
 
-    def __init__(self, size: Size, fit: str = "stretch", interpolation: str = "bilinear") -> None:
+    def __init__(self, size: Size, fit: str | None = None, interpolation: str = "bilinear") -> None:
+        fit = fit or (
+            "shorter" if np.size(size) == 1 and str(np.ravel(size)[0]).isdecimal() else "stretch"
+        )
         require_choice("interpolation", interpolation, INTERPOLATIONS)
         self.target, self.interpolation = schema.Resize.of(size, fit), interpolation
         self.sets_size = fit != "shorter"
 
     def view(self, uniforms: Sequence[float], height: int, width: int) -> View:
-        return fitted(self.target, height, width)._replace(interpolation=self.interpolation)
+        view = fitted(self.target, height, width)._replace(interpolation=self.interpolation)
+        if self.target.fit != "shorter":
+            return view
+        side, short = self.target.height, min(height, width)
+        return view._replace(
+            size=(int(side * height / short), int(side * width / short)), aligned=True
+        )
 
 
 class CenterCrop(Geometric):
@@ -86,7 +92,7 @@ class CenterCrop(Geometric):
 
     def view(self, uniforms: Sequence[float], height: int, width: int) -> View:
         kept = (min(height, self.size[0]), min(width, self.size[1]))
-        box = ((height - kept[0]) // 2, (width - kept[1]) // 2, *kept)
+        box = (round((height - kept[0]) / 2), round((width - kept[1]) / 2), *kept)
         return View((height, width), box, kept, None if kept == self.size else self.size)
 
 
@@ -134,16 +140,14 @@ class RandomResizedCrop(Geometric):
                 box = placed_at_random(uniforms, height, width, kept)
                 break
         else:
-            box = self._last_resort(uniforms, height, width)
+            box = self._last_resort(height, width)
         return View((height, width), box, self.size, None, (), self.interpolation)
 
-    def _last_resort(
-        self, uniforms: Sequence[float], height: int, width: int
-    ) -> tuple[int, int, int, int]:
-        """The largest box of an allowed ratio."""
-        narrowest, widest = self.ratio
-        kept = (min(height, math.ceil(width / narrowest)), min(width, math.ceil(height * widest)))
-        return placed_at_random(uniforms, height, width, kept)
+    def _last_resort(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The largest box of an allowed ratio, in the centre."""
+        kept_height = min(height, max(1, round(width / min(self.ratio))))
+        kept_width = min(width, max(1, round(height * max(self.ratio))))
+        return (height - kept_height) // 2, (width - kept_width) // 2, kept_height, kept_width
 
 
 class _RandomFlip(Geometric):

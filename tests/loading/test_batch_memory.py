@@ -130,3 +130,18 @@ def test_a_limit_on_shared_memory_is_named():
             buffers.Pool(shared=True).lend(2 << 30)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_batches_from_one_read_share_no_storage(many):
+    loader = fmtbench.Loader(fmtbench.open(many / "hdf5"), 25, workers=2, executor="thread")
+    for _ in range(2):  # The second pass finds the files cached, and reads batches together.
+        batches = [*loader]
+    tensors = [tensor for batch in batches for tensor in batch.values()]
+    assert all(tensor.untyped_storage().nbytes() == tensor.nbytes for tensor in tensors)
+    held = [batch["image"].numpy() for number, batch in enumerate(batches) if number % 4]
+    expected = [array.copy() for array in held]
+    for batch in batches[::4]:
+        batch["image"].share_memory_()  # As a multiprocessing queue does.
+    del batches, batch, tensors
+    assert len([*loader]) == 40
+    np.testing.assert_array_equal(held, expected)

@@ -38,7 +38,7 @@ class Preset:
     def code(self, label: str) -> Code:
         steps = [f"RandomResizedCrop({self.side})", "RandomHorizontalFlip()"]
         if self.name == "eval":
-            resize = f"Resize({side_before_crop(self.side)}, fit='shorter')"
+            resize = f"Resize({side_before_crop(self.side)})"
             steps = [resize, f"CenterCrop({self.side})"]
         steps.append(f"Normalize{_STATISTICS[self.channels]}")
         listed = "".join(f"    T.{step},\n" for step in steps)

@@ -12,11 +12,11 @@ from fmtbench.bench.job.job import Job, image_name, tensors_in
 from fmtbench.bench.results.file import StepTime
 from fmtbench.compat.recognition import stages_of
 from fmtbench.compat.stages import PILLOW, Pixels, as_object
+from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.loading.job import knowing_fields
-from fmtbench.loading.order.seeds import seeded_globals
 from fmtbench.transforms.compose import Compose, Transform, checked
 from fmtbench.transforms.normalize import ToFloat
 

@@ -105,8 +105,8 @@ class Epochs:
             seed, own = torch.initial_seed(), None
             if planner.ranks.world_size > 1 and not planner.in_order:
                 # With no process group, ranks have no way to tell each other their seeds.
-                purpose = f"{planner.count} {planner.shuffle}"
-                seed, own = (agreed_seed(purpose), None) if in_process_group() else (0, seed)
+                agreed = agreed_seed(f"{planner.count} {planner.shuffle}")
+                seed, own = (0, seed) if agreed is None else (agreed, None)
             self.planner = replace(planner, seed=seed, own_seed=own)
         return self.plan
 

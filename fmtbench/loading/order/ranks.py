@@ -19,15 +19,17 @@ def in_process_group() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
-def agreed_seed(purpose: str) -> int:
+def agreed_seed(purpose: str) -> int | None:
     """torch's seed on rank 0, since scripts often seed each rank differently, or not at all.
 
-    It goes through the group's store. A broadcast would hang when one rank alone peeks at a batch.
+    It goes through the store of the process group, and is None without one. A broadcast would hang
+    when one rank alone peeks at a batch.
     """
-    if not in_process_group():
-        return torch.initial_seed()
+    try:
+        store = torch.distributed.distributed_c10d._get_default_store()
+    except (AttributeError, RuntimeError, ValueError):
+        return None
     _agreements[purpose] += 1
-    store = torch.distributed.distributed_c10d._get_default_store()
     key = f"fmtbench/seed/{purpose}/{_agreements[purpose]}"
     if torch.distributed.get_rank():
         with suppress(RuntimeError):  # Rank 0 is not coming, so the first of the others decides.

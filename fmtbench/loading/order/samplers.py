@@ -8,8 +8,8 @@ import torch
 
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.core.errors import UsageError, require_whole
+from fmtbench.core.randomness import rng_from_torch
 from fmtbench.dataset.wrapped import as_dataset
-from fmtbench.loading.order.seeds import rng_from_torch
 
 
 def _classes_of(dataset: Any) -> tuple[Array, Array]:

@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from fmtbench.core.errors import UsageError
-from fmtbench.loading.order.seeds import Seeds, Use, seeded_globals
+from fmtbench.core.randomness import seeded_globals
+from fmtbench.loading.order.seeds import Seeds, Use
 
 _ENDLESS = 2_000_000
 _EPOCH_ATTRIBUTE = re.compile(r"_?(cur_|current_)?epoch")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fmtbench.core import forks
 from fmtbench.core.errors import UsageError
-from fmtbench.loading.order.seeds import seeded_globals
+from fmtbench.core.randomness import seeded_globals
 
 # How many items are read twice. A dataset that is seen to draw may only seldom act on it.
 _TRIES, _TRIES_IF_DRAWING = 16, 256

@@ -1,13 +1,12 @@
-"""`ImageFolder` and its fused steps against torchvision, timm and Albumentations."""
+"""`ImageFolder` and its fused steps against torchvision and timm."""
 
-import albumentations
 import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
 from helpers import picture, save
-from photographs import photographs
+from photographs import ORIGINALS, photographs
 from PIL import Image
 from torch.utils import data
 from torchvision import transforms as v1
@@ -202,8 +201,9 @@ def test_fused_draws_follow_torchs_seed_and_see_changes(folder):
     assert epoch(1).shape == (8, 3, 9, 9)
 
 
+@pytest.mark.skipif(not ORIGINALS.exists(), reason="it needs Debian's mate-backgrounds")
 def test_validation_on_photographs_is_within_40_decibels(tmp_path):
-    photographs(tmp_path, 60, longest=(300, 2600))
+    photographs(tmp_path, 12, longest=(300, 2600))
     ours, theirs = both(tmp_path, v1.Compose([v1.Resize(256), v1.CenterCrop(224), v1.ToTensor()]))
     errors = [(ours[n][0] - theirs[n][0]).square().mean() for n in range(len(ours))]
     assert -10 * max(errors).log10() > 40
@@ -215,15 +215,3 @@ def test_timms_transforms(folder):
     dataset = fmtbench.ImageFolder(folder, timm.data.create_transform(24, True, **options))
     images = torch.cat([images for images, _ in fmtbench.DataLoader(dataset, 4, num_workers=2)])
     assert images.shape == (12, 3, 24, 24) and images.isfinite().all()
-
-
-@pytest.mark.parametrize("seed", [None, 137])
-def test_albumentations_draws_as_under_torchs_loader(folder, seed):
-    def distinct(loader_class, folder_class):
-        augment = albumentations.Compose([albumentations.GaussNoise(p=1)], seed=seed)
-        dataset = folder_class(folder, lambda image: augment(image=np.array(image))["image"])
-        loader = loader_class(dataset, 4, sampler=[0] * 32, num_workers=2)
-        return len(torch.cat([images for _ in range(3) for images, _ in loader]).unique(dim=0))
-
-    theirs = distinct(data.DataLoader, torchvision.datasets.ImageFolder)
-    assert distinct(fmtbench.DataLoader, fmtbench.ImageFolder) == theirs

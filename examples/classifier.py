@@ -8,7 +8,7 @@ from fmtbench.transforms import Normalize, RandomHorizontalFlip, RandomResizedCr
 
 if __name__ == "__main__":
     fmtbench.convert(draw_shapes(), WORK / "data", formats=["lmdb"])
-    training, validation = fmtbench.split(fmtbench.open(WORK / "data/lmdb"), [0.8, 0.2], by="key")
+    training, validation = fmtbench.split(fmtbench.open(WORK / "data/lmdb"), [0.8, 0.2])
     normalize = Normalize(mean=0.5, std=0.25)
     loader = fmtbench.Loader(
         training,

@@ -188,6 +188,6 @@ def _limit(row: Row, results: Results) -> str:
 
 def _doubts(advice: Advice) -> str:
     flags = advice.choice.flags
-    harm = " That can harm training: avoid --keep-order, or shuffle globally."
+    harm = " That can harm training, so shuffle globally."
     text = f"This case is flagged: {', '.join(flags)}." + harm * advice.choice.poorly_shuffled
     return text if flags else ""

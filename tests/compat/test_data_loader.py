@@ -316,6 +316,6 @@ def test_block_shuffle_under_a_distributed_sampler(many, monkeypatch):
         reads.clear()
         list(DataLoader(dataset, 50, "block", sampler))
         seen.append(np.concatenate(reads).tolist())
-        assert np.mean(np.diff(seen[-1]) == 1) > 0.9
+        assert np.mean(np.diff(dataset.source.traits.rows_of(seen[-1])) == 1) > 0.9
     assert sorted(seen[0] + seen[1]) == [*range(1000)]
     assert seen[2] != seen[1] == seen[3]

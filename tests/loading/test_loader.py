@@ -104,8 +104,9 @@ def test_block_shuffle_reads_runs_and_mixes_them(dataset, monkeypatch):
     read, requests = dataset.read, []
     monkeypatch.setattr(dataset, "read", lambda indices: requests.append(indices) or read(indices))
     delivered = flat(indices_of(Loader(dataset, batch_size=32, shuffle="block", workers=0)))
-    assert np.mean(np.diff(np.concatenate(requests)) == 1) > 0.9
-    assert np.mean(np.abs(np.diff(delivered)) == 1) < 0.03
+    rows_of = dataset.traits.rows_of
+    assert np.mean(np.diff(rows_of(np.concatenate(requests))) == 1) > 0.9
+    assert np.mean(np.abs(np.diff(rows_of(delivered))) == 1) < 0.03
 
 
 @pytest.mark.parametrize("name", ["hdf5", "webdataset"])

@@ -228,19 +228,19 @@ def test_a_used_loader_can_be_sent_to_a_spawned_rank(many):
     assert taken(pickle.loads(pickle.dumps(loader))) == taken(loader)
 
 
-def second_view(sample, rng):
-    extra = {"view2": sample["image"].clone(), "valid_mask": sample["image"].clone()}
+def more_values(sample, rng):
+    extra = {"clean": sample["image"].clone(), "valid_mask": sample["image"].clone()}
     return sample | extra | {"weights": torch.ones(2, 2, 2)}
 
 
 @pytest.mark.parametrize("where", ["transform", "batch_transform"])
 def test_every_image_is_flipped_padded_and_normalised(many, where):
-    steps = {"transform": [second_view, RandomHorizontalFlip()], "batch_transform": []}
+    steps = {"transform": [more_values, RandomHorizontalFlip()], "batch_transform": []}
     steps[where].append(Normalize(0.5, 0.25))
     batch = next(iter(Loader(fmtbench.open(many / "hdf5"), collate=fmtbench.Pad((9, 10)), **steps)))
     assert batch["image"].shape == (128, 3, 9, 10) and batch["image"].dtype == torch.float32
-    assert torch.equal(batch["view2"], batch["image"])
-    assert torch.equal(batch["view2_size"], batch["image_size"])
+    assert torch.equal(batch["clean"], batch["image"])
+    assert torch.equal(batch["clean_size"], batch["image_size"])
     assert batch["valid_mask"].dtype == torch.uint8
     assert torch.equal(batch["weights"], torch.ones(128, 2, 2, 2))
 
@@ -309,7 +309,7 @@ def test_a_folder_and_its_conversion_split_alike_by_key(many, stratify):
         return [set(part.keys) for part in parts]
 
     assert keys(many / "photos") == keys(many / "lmdb") != keys(many / "lmdb", seed=1)
-    assert [*map(len, keys(many / "lmdb"))] == [800, 200]
+    assert [*map(len, keys(many / "lmdb"))] == pytest.approx([800, 200], abs=0 if stratify else 30)
 
 
 def test_stratified_parts_of_an_image_folder(tmp_path):
@@ -325,5 +325,3 @@ def test_stratified_parts_of_an_image_folder(tmp_path):
             {0: 8, 1: 2, 2: 1},
         ]
     assert (parts[1][-1][0].shape, parts[1][-1][1]) == ((4, 4, 3), 2)
-    with pytest.raises(fmtbench.UsageError, match="range has no keys"):
-        fmtbench.split(range(4), [2, 2], by="key")

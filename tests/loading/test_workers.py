@@ -247,7 +247,8 @@ def test_worker_threads_start_no_openmp_teams(many):
 import fmtbench, psutil, sys, torch
 torch.set_num_threads(8)
 step = fmtbench.transforms.Apply(lambda image: torch.ones(200_000).exp().mean() * image)
-dataset = fmtbench.subset(fmtbench.open(sys.argv[1]), range(64))
+whole = fmtbench.open(sys.argv[1])
+dataset = fmtbench.subset(whole, whole.traits.order[:64])  # One file, which one thread opens.
 before = psutil.Process().num_threads()
 loader = fmtbench.Loader(dataset, batch_size=4, transform=step, workers=4, executor="thread")
 print(max(psutil.Process().num_threads() for _ in loader) - before, torch.get_num_threads())

@@ -3,36 +3,57 @@
 import io
 import pickle
 import random
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from fmtbench.core import forks
+from fmtbench.core import forks, processes
 from fmtbench.core.errors import UsageError
 from fmtbench.core.randomness import seeded_globals
+from fmtbench.dataset.wrapped import WrappedDataset
+from fmtbench.loading.workers.pool import Workers
 
 # How many items are read twice. A dataset that is seen to draw may only seldom act on it.
 _TRIES, _TRIES_IF_DRAWING = 16, 256
 
 
 def require_repeatable(dataset: Any, holder: str) -> None:
-    rng = np.random.default_rng(0)
-    with seeded_globals(rng), forks.openmp_guard():
-        before = _generators()
-        for tries in range(_TRIES_IF_DRAWING if len(dataset) else 0):
-            if tries == _TRIES and _generators() == before:
-                return
-            index = int(rng.integers(len(dataset)))
-            if _content(dataset[index]) != _content(dataset[index]):
-                raise UsageError(
-                    f"Item {index} of this {type(dataset).__name__} differs each time that it is "
-                    f"read, and {holder} would repeat one draw of it. Move its random steps to "
-                    "the Loader's transform or batch_transform, or to collate_fn, or leave "
-                    f"{holder} out."
-                )
+    if (index := _random_item(dataset)) is not None:
+        raise UsageError(
+            f"Item {index} of this {type(dataset).__name__} differs each time that it is read, and "
+            f"{holder} would repeat one draw of it. Move its random steps to the Loader's "
+            f"transform or batch_transform, or to collate_fn, or leave {holder} out."
+        )
+
+
+def _random_item(dataset: Any) -> int | None:
+    """In a fork where that works, since reading may open files that workers must not inherit."""
+    if processes.can_fork() and WrappedDataset(dataset).forkable:
+        with suppress(Exception), closing(Workers(_Trial(dataset), 1, "fork")) as worker:
+            found: int | None = worker.submit("random_item").result()
+            return found
+    return _Trial(dataset).random_item()
+
+
+@dataclass
+class _Trial:
+    dataset: Any
+
+    def random_item(self) -> int | None:
+        dataset, rng = self.dataset, np.random.default_rng(0)
+        with seeded_globals(rng), forks.openmp_guard():
+            before = _generators()
+            for tries in range(_TRIES_IF_DRAWING if len(dataset) else 0):
+                if tries == _TRIES and _generators() == before:
+                    break
+                index = int(rng.integers(len(dataset)))
+                if _content(dataset[index]) != _content(dataset[index]):
+                    return index
+        return None
 
 
 def _generators() -> bytes:

@@ -22,6 +22,9 @@ pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="FMTBENCH_CORPUS is 
 
 @pytest.mark.parametrize("settings", [{}, {"size": 20, "fit": "pad"}, {"mode": "gray"}], ids=str)
 def test_odd_images_read_alike_everywhere(tmp_path, settings):
+    with pytest.raises(fmtbench.SourceError, match=r"16bit.*--mode rgb"):
+        list(fmtbench.open(CORPUS / "odd"))
+    settings = {"mode": "rgb"} | settings
     expected = list(fmtbench.open(CORPUS / "odd", "library", **settings))
     assert len(expected) == sum(path.is_file() for path in (CORPUS / "odd").rglob("*"))
     for encoding in ("raw", "original"):

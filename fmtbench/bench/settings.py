@@ -62,7 +62,8 @@ class RunSettings:
     size: str | None = None
     # None keeps an image's shape under a transform, and otherwise stretches it.
     fit: str | None = None
-    mode: str = "rgb"
+    # None keeps the depth of the source's images.
+    mode: str | None = None
     encodings: tuple[str, ...] = ()
     batch_size: int | None = None
     repeats: int = 3
@@ -93,7 +94,7 @@ class RunSettings:
             ("encoding", self.encodings, ENCODINGS),
             ("cache", [name.partition(":")[0] for name in self.caches], CACHES),
             ("fit", (self.fitting,), FITS),
-            ("mode", (self.mode,), EVERY_MODE if self.source else MODES),
+            ("mode", (self.mode or "rgb",), EVERY_MODE if self.source else MODES),
         ):
             for value in values:
                 require_choice(what, value, choices)

@@ -44,11 +44,15 @@ def convert(
     root: options.Root = None,
     charset: options.Charset = None,
     fields: options.Fields = None,
+    drawn_on: options.DrawnOn = None,
     pickle_protocol: options.PickleProtocol = None,
     keep_order: Annotated[
-        bool, Option("--keep-order", help="Store in the source's order.")
+        bool,
+        Option(
+            "--keep-order", help="Lay the files out in the source's order. Numbering is the same."
+        ),
     ] = False,
-    seed: Annotated[int, Option(help="Of the stored order.")] = 0,
+    seed: Annotated[int, Option(help="Of the order in the files.")] = 0,
     shards: Annotated[int | None, Option(help="How many. Default: by size.")] = None,
     on_error: Annotated[str, Option(metavar="fail|skip", help="For an unreadable image.")] = "fail",
     resume: Annotated[bool, Option("--resume", help="Finish an interrupted conversion.")] = False,
@@ -94,10 +98,6 @@ def _summary(result: "Conversion", appended: bool) -> list[str]:
     lines += classes_line(result.classes) if appended else []
     if result.recoloured:
         lines.append(f"Brought to one colour mode: {tally(result.recoloured)}.")
-    if result.recoloured["gray16"]:
-        lines.append("16-bit images were scaled to 8 bits. --mode gray16 keeps all 16.")
-    if result.recoloured["rgb16"]:
-        lines.append("16-bit TIFF files were scaled to 8 bits. --mode bands keeps their values.")
     lines += left_out_line(result.left_out)
     if result.skipped:
         where = f"see {result.skipped_list}." if result.skipped_list else result.skipped[0][1]

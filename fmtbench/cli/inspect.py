@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.cli.options import Charset, Classes, Columns, Fields, Masks, Root
+from fmtbench.cli.options import Charset, Classes, Columns, DrawnOn, Fields, Masks, Mode, Root
 
 
 def inspect(
@@ -29,6 +29,8 @@ def inspect(
     root: Root = None,
     charset: Charset = None,
     fields: Fields = None,
+    drawn_on: DrawnOn = None,
+    mode: Mode = None,
 ) -> None:
     """Show a dataset's fields, classes, sizes and overhead.
 
@@ -41,7 +43,8 @@ def inspect(
     from fmtbench.report import inspection, terminal
     from fmtbench.sources.resolve import SourceOptions
 
-    opened = open_all(dataset, SourceOptions(classes, columns, masks, root, charset, fields))
+    options = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
+    opened = open_all(dataset, options, mode)
     if sheet is not None:
         inspection.write_sheet(opened[0], sheet)
     facts = [*map(inspection.facts_of, opened)]

@@ -16,7 +16,11 @@ Fit = Annotated[
 ]
 Mode = Annotated[
     str | None,
-    Option(metavar="NAME", help="rgb (default), gray, gray16, or bands for values as they are."),
+    Option(
+        metavar="NAME",
+        help="rgb, gray, gray16, or bands for values as they are. Default: rgb, or what keeps "
+        "the depth of deeper images.",
+    ),
 ]
 Classes = Annotated[
     str | None,
@@ -40,6 +44,14 @@ Charset = Annotated[
 Fields = Annotated[
     str | None,
     Option(metavar="MAP", help="Of another tool's dataset, as in image=pixels,label=digit."),
+]
+DrawnOn = Annotated[
+    str | None,
+    Option(
+        metavar="stored|upright",
+        help="What masks and boxes were drawn on, if images have an orientation and sizes cannot "
+        "tell.",
+    ),
 ]
 PickleProtocol = Annotated[int | None, Option(metavar="0-5", help="Of pickle batches. Default: 5.")]
 

@@ -82,6 +82,7 @@ def run(
     root: options.Root = None,
     charset: options.Charset = None,
     fields: options.Fields = None,
+    drawn_on: options.DrawnOn = None,
     pickle_protocol: options.PickleProtocol = None,
     encoding: Annotated[
         Listed, listed("Of raw, original, jpeg, png. Default: the usual two or three.")
@@ -132,6 +133,7 @@ def run(
         "root": root,
         "charset": charset,
         "fields": fields,
+        "drawn_on": drawn_on,
     }
     settings = RunSettings(
         source=source,
@@ -145,7 +147,7 @@ def run(
         caches=names_in(cache or default.caches),
         size=",".join(size) if size else None,
         fit=fit,
-        mode=mode or default.mode,
+        mode=mode,
         encodings=names_in(encoding or ()),
         batch_size=batch_size,
         repeats=default.repeats if repeats is None else repeats,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fmtbench.cli.options import Charset, Columns, Masks, Root
+from fmtbench.cli.options import Charset, Columns, DrawnOn, Masks, Root
 from fmtbench.core.errors import DatasetError, SourceError
 from fmtbench.core.text import counted, printable
 
@@ -22,6 +22,7 @@ def verify(
     masks: Masks = None,
     root: Root = None,
     charset: Charset = None,
+    drawn_on: DrawnOn = None,
 ) -> None:
     """Check that every byte of a dataset is as it was written.
 
@@ -40,7 +41,8 @@ def verify(
         problems = damage_in(folder)
         if source and not problems:
             classes = ConvertedDataset(folder).classes or None
-            splits = tables_of(source, SourceOptions(classes, columns, masks, root, charset))
+            options = SourceOptions(classes, columns, masks, root, charset, None, drawn_on)
+            splits = tables_of(source, options)
             table = splits.get("") or splits.get(Path(folder).absolute().parent.name)
             if table is None:
                 raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")

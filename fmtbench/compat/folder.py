@@ -45,6 +45,9 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
     decoding and with each other, and any other step is handed what it would be by torchvision,
     beginning with a Pillow image. `print(dataset)` shows which are which.
 
+    Given the path of loose files, it has torchvision's pixels: no photograph is turned, and alpha
+    is dropped. A dataset that was converted or opened has the pixels that fmtbench gave it.
+
     Args:
         root: A folder with a subfolder for each class, a converted dataset, a list file, or what
             `fmtbench.open` returned. Where there are no labels, every target is -1.

@@ -62,6 +62,7 @@ def convert(
     pickle_protocol: int | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
+    drawn_on: str | None = None,
     say: Callable[[str], None] | None = None,
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
@@ -78,7 +79,8 @@ def convert(
         encoding: "raw" pixels, the "original" file, "jpeg" or "png". The default is "raw" with
             `size`, and otherwise "original".
         quality: Of the encoding "jpeg", from 1 to 100. The default is 90.
-        mode: "rgb", "gray", "gray16", or "bands" for each file's own channels and dtype.
+        mode: "rgb", "gray", "gray16", or "bands" for each file's own channels and dtype. The
+            default is "rgb", or for deeper images, the one that keeps their depth.
         classes: Fixes the numbers of classes: their names, a file of them, or a dataset.
         columns: The fields of a list file, as in "label:int64,text:text" or "boxes:boxes".
         masks: A folder of masks, named as their images are.
@@ -98,6 +100,8 @@ def convert(
         pickle_protocol: Of the format pickle, from 0 to 5. The default is 5.
         executor: Writes the shards, in place of local workers.
         scheduler: The address of a Dask scheduler, whose workers then write the shards.
+        drawn_on: Whether masks and boxes were drawn on the "stored" pixels of an image that has
+            an orientation, or on the "upright" picture. It is needed where sizes cannot tell.
         say: Called with each line on how the source was read, before any sample is converted.
     """
     require_choice("fit", fit, FITS)
@@ -114,7 +118,7 @@ def convert(
         FORMATS if formats is None else names_in(formats),
         resize,
         encoding,
-        mode or "rgb",
+        mode,
         keep_order,
         seed,
         shards,
@@ -124,7 +128,7 @@ def convert(
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")
     staging = staging_for(place_of(out), stragglers=executor is not None or scheduler is not None)
-    options = SourceOptions(classes, columns, masks, root, charset, fields)
+    options = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
     room, progress = staging.folder.parent, progress or (lambda done, total: None)
 
     cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
@@ -149,8 +153,14 @@ def convert(
         )
         named = () if formats is None else settings.formats
         if append and (found := datasets_to_extend(staging, [*splits], named)):
-            if not any(m.classes for manifests in found.values() for m in manifests.values()):
+            earlier = [each for manifests in found.values() for each in manifests.values()]
+            if not any(manifest.classes for manifest in earlier):
                 _forget_unstated_classes(source, splits)
+            if not any(manifest.settings.get("mode") for manifest in earlier):
+                # They name no mode to differ from, and their fields show whether this one suits.
+                given["mode"] = None
+                for each in splits.values():
+                    each.mode, each.joins = mode, earlier[0].fields
             result = append_to(found, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
@@ -179,7 +189,8 @@ def _splits(
     if options.classes:
         _forget_unstated_classes(source, {"": objects})
     named_twice = options.classes and objects.classes
-    if replace(options, classes=None) != SourceOptions() or named_twice:
+    objects.drawn_on = objects.drawn_on or options.drawn_on
+    if replace(options, classes=None, drawn_on=None) != SourceOptions() or named_twice:
         raise UsageError(
             "classes, columns, masks, root, charset and fields describe files, not an open dataset."
         )

@@ -11,6 +11,7 @@ from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.converted import ContainerDataset
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.dataset.subset import Subset
+from fmtbench.images.orientation import UPRIGHT
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.sources.objects import ObjectSource
 from fmtbench.storage.stores import store_at
@@ -54,6 +55,8 @@ class ConvertedSource(ObjectSource):
     """Its encoded pictures are files already, so the encoding `original` keeps their bytes."""
 
     thread_safe = True
+    # Reading it has laid them on their images.
+    drawn_on = UPRIGHT
 
     def __init__(self, dataset: Dataset, room: Path) -> None:
         """`room` is where a copy may go, for a dataset that is slow to read out of order."""

@@ -1,16 +1,18 @@
 """One sample, from the source to the values that every format stores."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from fmtbench.conversion.settings import lossless_encoding
 from fmtbench.core.errors import Error, ReplacedError, SourceError, blame_machine
 from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.images import codec
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.geometry import TooLargeError
+from fmtbench.images.headers import colour_type
 from fmtbench.sources.base import Source
 
 _JPEG_SIDE = 65_500
@@ -59,6 +61,7 @@ def _prepare(
             raise
         raise BadSampleError(str(error)) from error
     prepared.digest = digest_of(sample)
+    unturned, sample = sample, source.aligned(index, sample)
     for name in stored:
         value = sample[name]
         if stored[name].listed:
@@ -77,6 +80,9 @@ def _prepare(
         prepared.shapes[name] = array.shape
         if target.dense:
             prepared.values[name] = array
+        elif target.encoding == "original" and value is not unturned[name]:
+            ids = codec.decode(value, replace(found[name], resize=None))
+            prepared.values[name] = codec.encode(ids, lossless_encoding(target))
         elif target.encoding == "original":
             prepared.values[name] = codec.portable(value, found[name])
         else:
@@ -87,7 +93,7 @@ def _prepare(
                 )
             prepared.values[name] = codec.encode(array, target.encoding, quality)
         if target.mode in MODES and isinstance(value, bytes):
-            colours = codec.colour_type(value)
+            colours = colour_type(value)
             if colours != target.mode:
                 prepared.recoloured.append(colours)
     prepared.values |= stored_values(sample, found)

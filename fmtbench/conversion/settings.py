@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
-from fmtbench.core.schema import BANDS, ENCODINGS, EVERY_MODE, Field, Resize
+from fmtbench.core.schema import ASKED, BANDS, ENCODINGS, EVERY_MODE, Field, Resize
 from fmtbench.formats import EVERY_FORMAT, load, with_option
 
 
@@ -20,6 +20,10 @@ def check_quality(quality: int, encodings: tuple[str, ...]) -> None:
         raise UsageError("--quality is 1 to 100, and needs the encoding jpeg.")
 
 
+def lossless_encoding(mask: Field) -> str:
+    return "png" if mask.dtype in ("uint8", "uint16") else "raw"
+
+
 @dataclass(frozen=True)
 class Settings:
     """All that shapes the output. A conversion resumes only under the same."""
@@ -27,7 +31,8 @@ class Settings:
     formats: tuple[str, ...]
     resize: Resize | None
     encoding: str
-    mode: str
+    # None keeps the depth of each field.
+    mode: str | None
     keep_order: bool
     seed: int
     shards: int | None
@@ -40,15 +45,13 @@ class Settings:
         for name in self.formats:
             require_choice("format", name, EVERY_FORMAT)
         require_choice("encoding", self.encoding, ENCODINGS)
-        require_choice("mode", self.mode, EVERY_MODE)
+        require_choice("mode", self.mode or "rgb", EVERY_MODE)
         require_whole("seed", self.seed, 0)
         if self.shards is not None:
             require_whole("shards", self.shards, 1)
         check_protocol(self.pickle_protocol, self.formats)
         if self.quality is not None:
             check_quality(self.quality, (self.encoding,))
-        if self.encoding == "jpeg" and self.mode == "gray16":
-            raise UsageError(f"JPEG cannot hold the mode {self.mode}. Use the encoding raw or png.")
 
     def writer_options(self, classes: list[str]) -> dict[str, dict[str, Any]]:
         """By format."""
@@ -61,13 +64,21 @@ class Settings:
 
     def stored(self, field: Field) -> Field:
         """How a field of the source is kept. Only images may lose anything."""
+        field = replace(field, rule=ASKED)  # Each stored value has passed the source's rule.
+        if self.encoding == "jpeg" and field.mode == "gray16":
+            raise UsageError(
+                "JPEG cannot hold the mode gray16. Use the encoding raw or png, or --mode gray."
+            )
         if field.mode == BANDS:
             if field.kind == "image" and self.encoding in ("jpeg", "png"):
-                raise UsageError(f"{self.encoding} cannot hold bands. Leave out --encoding.")
+                raise UsageError(
+                    f"{self.encoding} cannot hold bands. Leave out --encoding, or for pictures "
+                    "pass --mode rgb."
+                )
             return replace(field, encoding="raw", resize=None)
         if field.picture and self.encoding == field.encoding == "original":
             return field
         encoding = self.encoding if field.picture and self.encoding != "original" else "raw"
         if field.kind == "mask" and encoding != "raw":
-            encoding = "png" if field.dtype in ("uint8", "uint16") else "raw"
+            encoding = lossless_encoding(field)
         return replace(field, encoding=encoding, resize=None)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,9 @@ MODES = {"rgb": ("uint8", 3), "gray": ("uint8", 1), "gray16": ("uint16", 1)}
 # The mode of a picture whose channels and dtype are its file's own, whatever those are.
 BANDS = "bands"
 EVERY_MODE = (*MODES, BANDS)
+# How an image is brought to its mode: in any case, only if that keeps its depth, or as
+# Pillow's `convert` does, which neither turns it nor blends its alpha.
+ASKED, LOSSLESS, PILLOW = "asked", "lossless", "pillow"
 MAX_SIDE = 13_000
 # The kinds of field whose values each have a length of their own, with their dtypes.
 LISTED = {"text": "str", "boxes": "float32", "labels": "int64"}
@@ -68,6 +71,7 @@ class Field:
         mode: The colour mode that an image is brought to when it is decoded. A picture that has
             one is delivered channels first. A mask has one if it has several pages.
         resize: The size that a picture is brought to when it is decoded.
+        rule: How an image is brought to its mode: "asked", "lossless" or "pillow".
     """
 
     name: str
@@ -77,6 +81,8 @@ class Field:
     encoding: str = "raw"
     mode: str | None = None
     resize: Resize | None = None
+    # Not in the repr, which is part of the fingerprint that saved loader state holds.
+    rule: str = field(default=ASKED, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Names become file names, tar suffixes and LMDB keys.

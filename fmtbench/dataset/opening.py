@@ -15,6 +15,7 @@ from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.base import fields_of
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
+from fmtbench.sources.pillow import as_torchvision_reads
 from fmtbench.sources.resolve import tables_of
 
 
@@ -31,6 +32,7 @@ def open(
     root: PathLike | None = None,
     charset: str | None = None,
     fields: FieldMap | None = None,
+    drawn_on: str | None = None,
     **options: Any,
 ) -> StoredDataset:
     """Open a converted dataset, another tool's dataset, or images and their annotations.
@@ -41,16 +43,18 @@ def open(
             library. Both give the same samples.
         size: As in `convert`, like all that follow. They apply to unconverted files.
         fit: How images of other proportions meet `size`.
-        mode: The colour mode of images.
+        mode: The colour mode of images. The default is rgb, or for deeper images their own.
         classes: Fixes the numbers of classes.
         columns: The fields of a list file.
         masks: A folder of masks, named as their images are.
         root: Where the paths in a list or an annotation file start.
         charset: Of text files that are not Unicode.
         fields: Our name for each column of another tool's dataset.
+        drawn_on: Whether masks and boxes were drawn on the "stored" pixels of an image that has
+            an orientation, or on the "upright" picture.
         **options: For a library reader, such as LMDB's `readahead`.
     """
-    source = SourceOptions(classes, columns, masks, root, charset, fields)
+    source = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
     return open_source(path, source, reader, size, fit, mode, options)
 
 
@@ -91,21 +95,26 @@ def open_source(
         resize = None if size is None else Resize.of(size, fit)
         tables = tables_of([place], source)
         _require_no_splits(place, {name: place / name for name in tables})
-        dataset = FolderDataset(tables[""], fields_of(tables[""], mode or "rgb", resize), reader)
+        if source.ignore_annotations:
+            dataset = FolderDataset(*as_torchvision_reads(tables[""]), reader)
+        else:
+            dataset = FolderDataset(tables[""], fields_of(tables[""], mode, resize), reader)
     if dataset.reader != reader:
         warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=3)
     return dataset
 
 
-def open_all(path: PathLike, source: SourceOptions) -> Sequence[StoredDataset]:
+def open_all(
+    path: PathLike, source: SourceOptions, mode: str | None = None
+) -> Sequence[StoredDataset]:
     """Every format of a conversion's output, or every split of a source."""
     contents = identify([path], source.charset)
     if contents.converted:
         return [ConvertedDataset(place) for place in contents.converted]
     if contents.foreign:
-        return [*map(ForeignDataset, catalogs_of(contents.foreign, source, None).values())]
+        return [*map(ForeignDataset, catalogs_of(contents.foreign, source, mode).values())]
     tables = tables_of([path], source).values()
-    return [FolderDataset(table, fields_of(table, "rgb", None), "direct") for table in tables]
+    return [FolderDataset(table, fields_of(table, mode, None), "direct") for table in tables]
 
 
 def _require_no_splits(folder: Place, paths: dict[str, object]) -> None:

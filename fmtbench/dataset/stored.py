@@ -213,13 +213,20 @@ class FolderDataset(StoredDataset):
     def read(self, indices: Array) -> Columns:
         columns = super().read(indices)
         if "mask" in self.table.kinds.values() or self.table.keys[0].endswith(".npz"):
-            for index, *values in zip(indices, *columns.values(), strict=True):
-                # A file that does not even open is reported by decoding, with the cause.
-                with suppress(OSError, ValueError, codec.DecodeError):
-                    self.table.check_masks(index, dict(zip(columns, values, strict=True)))
+            self._lay_masks(indices, columns)
         if any(field.listed for field in self.fields.values()):
             columns |= self._annotations(indices, columns)
         return columns
+
+    def _lay_masks(self, indices: Array, columns: Columns) -> None:
+        for row, index in enumerate(indices.tolist()):
+            files = {name: columns[name][row] for name in self.table.paths}
+            files = self.table.aligned(index, files)
+            # A file that does not even open is reported by decoding, with the cause.
+            with suppress(OSError, ValueError, codec.DecodeError):
+                self.table.check_masks(index, files)
+            for name, data in files.items():
+                columns[name][row] = data
 
     def _annotations(self, indices: Array, columns: Columns) -> Columns:
         """As a conversion would store them."""
@@ -234,7 +241,8 @@ class FolderDataset(StoredDataset):
         return super().snapshot(), [*map(checksum, self.table.values.values())]
 
     def version(self) -> str:
-        return f"{self.fingerprint} {self.table.stamp()} {str(self.path)!a}"
+        rules = self.table.drawn_on, [field.rule for field in self.fields.values()]
+        return f"{self.fingerprint} {self.table.stamp()} {str(self.path)!a} {rules}"
 
     def _stored_bytes(self) -> float:
         return self.table.stored_bytes()

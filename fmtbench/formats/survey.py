@@ -15,6 +15,7 @@ from fmtbench.core.columns import Array
 from fmtbench.core.index import INLINE_BYTES, ranges_of
 from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.images import codec
+from fmtbench.images.headers import size_of
 
 NUMBERS, PICTURES, TEXT, BYTES, OTHER = "numbers", "image files", "text", "bytes", "other values"
 # TEXT could be a label or a key. This is too long for that, or has line breaks or the like.
@@ -142,7 +143,7 @@ class ColumnBuilder:
             self._small += [plain.copy()] if len(content) <= INLINE_BYTES else []
         elif holds == PICTURES and (self._count < _SIZED_FIRST or self._count % _SIZED_EVERY == 0):
             with suppress(Exception):  # Decoding reports a bad picture, with the cause.
-                self._see(codec.size_of(content))
+                self._see(size_of(content))
                 self._sized += 1
                 if codec.is_beyond_pillow(content):
                     self._bands.append(codec.layout_of(content, "image"))

@@ -13,13 +13,14 @@ import zipfile
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
+from fmtbench.images.orientation import meant, upright, upright_size
 
 MAX_BYTES = 1 << 30
 MAX_PAGES = 65_536
@@ -40,6 +41,10 @@ def is_container(data: bytes) -> bool:
     return data.startswith((NPZ, _GZIP)) or _nifti_version(data) > 0
 
 
+def is_nifti(data: object) -> bool:
+    return isinstance(data, bytes) and is_container(data) and not data.startswith(NPZ)
+
+
 def _nifti_version(head: bytes) -> int:
     """A header begins with its own size, in either byte order."""
     if head[:4] in (b"\x5c\x01\0\0", b"\0\0\x01\x5c") and head[344:348] == b"n+1\0":
@@ -48,7 +53,7 @@ def _nifti_version(head: bytes) -> int:
 
 
 def contents(data: bytes, field: str) -> Contents:
-    """A TIFF is H x W x C. `field` picks one of the arrays of a .npz file."""
+    """A TIFF is H x W x C, and upright. `field` picks one of the arrays of a .npz file."""
     if data.startswith(TIFF):
         found = _tiff(data)
     else:
@@ -78,9 +83,18 @@ def _library(name: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
+def deep_colour(data: bytes) -> Array:
+    """H x W x C of a picture with more than 8 bits of colour, of which Pillow keeps only 8."""
+    if data.startswith(b"P"):
+        raise ValueError("it is a PPM file of over 8 bits; save it as PNG, or pass --mode rgb")
+    library = _library("imagecodecs", "tiff", "Keeping 16-bit colour, which --mode rgb does not,")
+    decode = library.png_decode if data.startswith(b"\x89PNG") else library.jpeg2k_decode
+    return np.atleast_3d(decode(data))
+
+
 def _tiff(data: bytes) -> Contents:
     """The bands of every page in turn. Thumbnails and overviews are copies, and are passed over."""
-    tifffile = _library("tifffile", "tiff", "Keeping the bands and pages of a TIFF file")
+    tifffile = _library("tifffile", "tiff", "Keeping the values, bands and pages of a TIFF file")
     # By pages, since the series of an OME-TIFF may name other files.
     file, pages = tifffile.TiffFile(io.BytesIO(data)), []
     for number, page in enumerate(file.pages):
@@ -101,8 +115,13 @@ def _tiff(data: bytes) -> Contents:
     if len(pages) == 1 and (first.is_imagej or first.is_shaped):
         # These may describe one page, and have the others follow its values.
         repeats = max(1, file.series[0].size // first.size)
+    # Where those are missing, it falls back to the pages that it has found.
+    stated = (file.imagej_metadata or {}).get("images", 1)
+    ends = (map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)) for page in pages)
+    if stated > repeats * len(pages) * first.samplesperpixel or max(chain(*ends)) > len(data):
+        raise ValueError("it is truncated")
     # A page is shaped as planes, depth, height, width and interleaved samples.
-    sides = first.shaped[2:4]
+    sides, turn = first.shaped[2:4], meant(first.tags.valueof("Orientation"))
     bands = repeats * sum(page.size for page in pages) // math.prod(sides)
 
     def bands_last() -> Array:
@@ -111,12 +130,13 @@ def _tiff(data: bytes) -> Contents:
             each.asarray(maxworkers=1).reshape(-1, *page.shaped[2:]).transpose(1, 2, 0, 3)
             for each, page in zip(read, pages, strict=True)
         )
-        return np.concatenate([block.reshape(*sides, -1) for block in blocks], axis=2)
+        return upright(np.concatenate([block.reshape(*sides, -1) for block in blocks], 2), turn)
 
-    return Contents((*sides, bands), first.dtype, bands_last)
+    return Contents((*upright_size(sides[0], sides[1], turn), bands), first.dtype, bands_last)
 
 
-def _nifti(data: bytes) -> Contents:
+def nifti_header(data: bytes) -> tuple[Any, BinaryIO]:
+    """With the stream of the whole file."""
     nibabel = _library("nibabel", "nifti", "Reading a NIfTI file")
     stream: Any = io.BytesIO(data)
     stream = gzip.GzipFile(fileobj=stream) if data.startswith(_GZIP) else stream
@@ -128,7 +148,12 @@ def _nifti(data: bytes) -> Contents:
     header = kind(head[: kind.sizeof_hdr], check=False)
     if not 0 <= header.get_data_offset() <= MAX_BYTES or min(header.get_data_shape()) < 1:
         raise ValueError("its header is damaged")
-    values = nibabel.arrayproxy.ArrayProxy(stream, header, mmap=False)
+    return header, stream
+
+
+def _nifti(data: bytes) -> Contents:
+    header, stream = nifti_header(data)
+    values = import_module("nibabel.arrayproxy").ArrayProxy(stream, header, mmap=False)
     scaled = (values.slope, values.inter) != (1, 0)
 
     def whole() -> Array:

@@ -1,4 +1,4 @@
-"""Boxes, as x1, y1, x2, y2 in pixels, kept on their objects when a picture is turned or cut."""
+"""Boxes, as x1, y1, x2, y2 in pixels, kept on their objects when a picture is cut or resized."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,37 +9,12 @@ import numpy as np
 from fmtbench.core import listed
 from fmtbench.core.columns import Array, Columns, objects, offsets_of
 from fmtbench.core.schema import Fields, name_of
-from fmtbench.images import arrays, codec, jpeg
-from fmtbench.images.colour import orientation_of
 from fmtbench.images.geometry import View, fitted
+from fmtbench.images.headers import stored_size
+from fmtbench.images.orientation import upright_size
 
 # In pixels. Rounding can leave this much of a box that only touches the edge of a crop.
 _SLIVER = 1e-4
-
-
-def stored_size(data: bytes) -> tuple[int, int, int]:
-    """The height and the width of an image file's pixels, and its EXIF orientation."""
-    plain = data.startswith(jpeg.SIGNATURE) and not jpeg.has_exif(data)
-    if plain and (found := jpeg.size_and_colours(data)):
-        return found[0], found[1], 1
-    if data.startswith(arrays.TIFF) or not codec.is_picture(data):
-        height, width = codec.size_of(data)  # It may hold bands or an array, and is never turned.
-        return height, width, 1
-    image = codec.open_image(data)
-    if image.format == "PNG" and b"eXIf" in data:
-        image.load()  # The block may lie behind the pixels.
-    return image.height, image.width, orientation_of(image)
-
-
-def upright_boxes(boxes: Array, height: int, width: int, orientation: int) -> Array:
-    """What `colour.upright` does to the pixels, which had this height and width."""
-    if orientation >= 5:
-        boxes, height, width = boxes[:, [1, 0, 3, 2]], width, height
-    if orientation in (2, 3, 6, 7):
-        boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
-    if orientation in (3, 4, 7, 8):
-        boxes = boxes[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, height, 0, height)
-    return boxes
 
 
 def _along(axis: int, first: View) -> tuple[float, float, float, float]:
@@ -89,12 +64,7 @@ def stored_values(sample: dict[str, Any], fields: Fields) -> dict[str, bytes]:
     values = {name: sample[name] for name, field in fields.items() if field.listed}
     image = name_of("image", fields)
     if name_of("boxes", fields) and image and (resize := fields[image].resize):
-        picture = sample[image]
-        if isinstance(picture, bytes):
-            height, width, orientation = stored_size(picture)
-            size = (width, height) if orientation >= 5 else (height, width)
-        else:
-            size = picture.shape[:2]
+        size = upright_size(*stored_size(sample[image]))
         columns = {n: objects([listed.unpack(value, fields[n])]) for n, value in values.items()}
         changed = moved_objects(columns, fields, [fitted(resize, *size)])
         values |= {name: column[0] for name, column in changed.items()}

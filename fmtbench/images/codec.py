@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -13,17 +13,11 @@ from PIL import Image, UnidentifiedImageError
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
-from fmtbench.core.schema import BANDS, MODES, Field
+from fmtbench.core.schema import BANDS, LOSSLESS, MODES, PILLOW, Field
 from fmtbench.images import arrays, jpeg, tiff
-from fmtbench.images.colour import (
-    bands_of,
-    has_deep_colour,
-    image_pixels,
-    mask_ids,
-    orientation_of,
-    upright,
-)
+from fmtbench.images.colour import bands_of, has_deep_colour, image_pixels, mask_ids, require_kept
 from fmtbench.images.geometry import View, fitted
+from fmtbench.images.orientation import orientation_of, upright, upright_size
 
 # Pillow opens more, but some of its plugins hand the file to other programs.
 FILE_TYPES = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
@@ -54,8 +48,8 @@ def decode(
 ) -> Array:
     """The value of `field` in these bytes, which may be a view of them, or may be `out`.
 
-    `fast` changes the JPEG decoder and never the pixels. `strict` refuses a TIFF of which pages
-    or bands would be lost.
+    `fast` changes the JPEG decoder and never the pixels. `strict` refuses a TIFF that Pillow
+    would misread, or of which it would lose pages or bands.
     """
     if field.resize is not None:
         # As if it had been stored at its size, so that every encoding gives the same pixels.
@@ -75,14 +69,17 @@ def _decode(
         if is_array(data):
             return adopt(arrays.npy_view(data), field, framing, out)
         data = bytes(data)
-        if fast and field.mode in MODES and data.startswith(_JPEG):
-            pixels = _decode_jpeg(data, field.mode, framing, out)
+        # Whether gray16 would lose a JPEG's colour is checked on Pillow's way.
+        unchecked = field.rule == LOSSLESS and field.mode != "rgb"
+        if fast and field.mode in MODES and data.startswith(_JPEG) and not unchecked:
+            pixels = _decode_jpeg(data, field, framing, out)
             if pixels is not None:
                 return pixels
         if field.mode == BANDS or (strict and not field.mode and is_beyond_pillow(data)):
             return adopt(_unchanged(data, field), field, framing, out)
+        strict = strict and field.rule != PILLOW
         if strict and data.startswith(arrays.TIFF) and (more := tiff.beyond_one_picture(data)):
-            raise ValueError(f"it has more {more} than one picture; pass --mode bands to keep all")
+            raise ValueError(f"it has {more}; pass --mode bands to keep all its values")
         return _decode_with_pillow(data, field, framing, out)
     except UsageError:  # A library is missing, which is no fault of the file.
         raise
@@ -99,7 +96,7 @@ def _failure(data: bytes, error: Exception) -> DecodeError:
 
 
 def is_beyond_pillow(data: bytes) -> bool:
-    """Whether it is a NIfTI or .npz file, or a TIFF that Pillow would not read whole."""
+    """Whether it is a NIfTI or .npz file, or a TIFF that Pillow would not read whole and right."""
     if not data.startswith(arrays.TIFF):
         return arrays.is_container(data)
     with suppress(Exception):
@@ -107,13 +104,23 @@ def is_beyond_pillow(data: bytes) -> bool:
     return True
 
 
+def numbers_of(data: bytes, name: str) -> Array:
+    """A file's numbers as they are, for the field of this name. A picture is H x W x C, upright."""
+    if is_array(data):
+        return arrays.npy_view(data)
+    if data.startswith(arrays.TIFF) or arrays.is_container(data):
+        return arrays.load(data, name)
+    image = open_image(data)
+    deep = arrays.deep_colour(data) if has_deep_colour(image, data) else None
+    if deep is not None and b"eXIf" in data:
+        image.load()  # The block may lie behind the pixels.
+    return upright(bands_of(image) if deep is None else deep, orientation_of(image))
+
+
 def _unchanged(data: bytes, field: Field) -> Array:
     """A file's numbers, in the dtype of `field` if that changes none of them."""
-    is_tiff = data.startswith(arrays.TIFF)
-    if not (is_tiff or arrays.is_container(data)):
-        return bands_of(open_image(data))
-    array = arrays.load(data, field.name)
-    if is_tiff and not field.mode:
+    array = numbers_of(data, field.name)
+    if data.startswith(arrays.TIFF) and not field.mode:
         array = array[..., 0] if array.shape[2] == 1 else array.transpose(2, 0, 1)
     with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(field.dtype, copy=False)
@@ -132,7 +139,7 @@ def layout_of(data: bytes, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     try:
         if data.startswith(arrays.TIFF) or arrays.is_container(data):
             return arrays.contents(data, name)[:2]
-        array = arrays.npy_view(data) if is_array(data) else bands_of(open_image(data))
+        array = numbers_of(data, name)
         return array.shape, array.dtype
     except UsageError:
         raise
@@ -151,10 +158,13 @@ def adopt(
         (MODES[field.mode][1],),
     ):
         try:
-            flat = array[..., 0] if array.shape[2:] == (1,) else array
-            array = image_pixels(Image.fromarray(flat), field.mode)
+            image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
         except (TypeError, ValueError) as error:
             raise DecodeError(f"{array.dtype} of shape {array.shape} is not an image") from error
+        try:
+            array = _in_mode(image, b"", field)
+        except ValueError as error:
+            raise DecodeError(str(error)) from error
     if field.kind == "mask" and np.can_cast(array.dtype, field.dtype):
         array = array.astype(field.dtype, copy=False)
     if array.dtype != field.dtype or (field.picture and array.ndim != (3 if field.mode else 2)):
@@ -184,27 +194,37 @@ def is_array(data: bytes) -> bool:
 
 
 def _view(framing: Framing | None, height: int, width: int, orientation: int) -> View | None:
-    if framing is None:
-        return None
-    return framing(width, height) if orientation >= 5 else framing(height, width)
+    return framing(*upright_size(height, width, orientation)) if framing else None
+
+
+def _turn(image: Image.Image, field: Field) -> int:
+    return 1 if field.rule == PILLOW else orientation_of(image)
+
+
+def _in_mode(image: Image.Image, data: bytes, field: Field) -> Array:
+    if field.rule == PILLOW:
+        return np.asarray(image.convert("RGB"))
+    if field.rule == LOSSLESS:
+        require_kept(image, data, str(field.mode))
+    return image_pixels(image, str(field.mode))
 
 
 def _decode_jpeg(
-    data: bytes, mode: str, framing: Framing | None, out: Array | None
+    data: bytes, field: Field, framing: Framing | None, out: Array | None
 ) -> Array | None:
     """None leaves the file to Pillow."""
     found = jpeg.size_and_colours(data)
     if found is None or found[0] * found[1] > MAX_PIXELS:
         return None
     height, width, _ = found
-    orientation = orientation_of(open_image(data)) if jpeg.has_exif(data) else 1
+    orientation = _turn(open_image(data), field) if jpeg.has_exif(data) else 1
     view = _view(framing, height, width, orientation)
     rows = view.box[0] + view.box[2] if view and orientation == 1 else height
     pixels = jpeg.decode_top(data, (height, width), rows, view.reduction if view else 1)
     if pixels is None:
         return None
-    if mode != "rgb":
-        pixels = image_pixels(Image.fromarray(pixels), mode)
+    if field.mode != "rgb":
+        pixels = image_pixels(Image.fromarray(pixels), str(field.mode))
     pixels = upright(pixels, orientation)
     return view.apply(pixels, out=out) if view else pixels
 
@@ -217,39 +237,13 @@ def _decode_with_pillow(
         pixels = mask_ids(image, field.dtype)
     else:
         if data.startswith(_JPEG):
-            view = _view(framing, image.height, image.width, orientation_of(image))
+            view = _view(framing, image.height, image.width, _turn(image, field))
         if view and view.reduction > 1:
             image.draft(None, (image.width // view.reduction, image.height // view.reduction))
-        pixels = image_pixels(image, field.mode)
+        pixels = _in_mode(image, data, field)
     # Only now: a PNG may keep its EXIF block behind its pixels.
-    pixels = upright(pixels, orientation_of(image))
+    pixels = upright(pixels, _turn(image, field))
     return view.apply(pixels, out=out) if view else frame(pixels, field, framing, out)
-
-
-def peek(path: str) -> tuple[tuple[int, ...], str] | None:
-    """From the header alone: an array's shape and dtype, or a picture's upright size and depth."""
-    try:
-        with open(path, "rb") as file:
-            return _header(file)
-    except Exception:  # Decoding reports it, with the cause.
-        return None
-
-
-def size_of(data: bytes, name: str = "image") -> tuple[int, ...]:
-    if is_beyond_pillow(data):
-        return layout_of(data, name)[0][:2]
-    return _header(io.BytesIO(data))[0][:2]
-
-
-def _header(file: BinaryIO) -> tuple[tuple[int, ...], str]:
-    is_array = file.read(len(_NPY)) == _NPY
-    file.seek(0)
-    if is_array:
-        shape, _, dtype = arrays.numbers_header(file)
-        return shape, dtype.name
-    image = Image.open(file, formats=FILE_TYPES)
-    size = image.size if orientation_of(image) >= 5 else image.size[::-1]
-    return size, "int32" if image.mode == "I" else "uint16" if "16" in image.mode else "uint8"
 
 
 def load_array(data: bytes) -> Array:
@@ -270,25 +264,6 @@ def encode(value: Array, encoding: str, quality: int | None = None) -> bytes:
     else:
         np.save(stream, value, allow_pickle=False)
     return stream.getvalue()
-
-
-def colour_type(data: bytes) -> str:
-    """What a file that has decoded holds: one of the modes, or "cmyk", "palette", "alpha"."""
-    if data.startswith(_NPY):
-        return "array"
-    if data.startswith(_JPEG) and (found := jpeg.size_and_colours(data)):
-        return "gray" if found[2] == "Gray" else "rgb"
-    image = open_image(data)
-    if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
-        return "first frame of an animation"
-    if image.format == "TIFF" and image.mode.startswith("RGB") and has_deep_colour(image):
-        return "rgb16"
-    if image.format == "PNG" and data[24] == 16 and not image.mode.startswith("I"):
-        return "16-bit colour PNG cut to 8 bits"
-    if image.has_transparency_data:
-        return "alpha"
-    names = {"L": "gray", "1": "gray", "P": "palette", "F": "gray16", "I": "gray16"}
-    return names.get(image.mode.partition(";")[0], image.mode.lower())
 
 
 def suffix_of(data: bytes) -> str:

@@ -1,11 +1,12 @@
-"""The rules for colour, alpha, bit depth and orientation."""
+"""The rules for colour, alpha and bit depth."""
 
 import re
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from fmtbench.core.columns import Array
+from fmtbench.core.schema import BANDS
 
 
 def image_pixels(image: Image.Image, mode: str) -> Array:
@@ -16,10 +17,7 @@ def image_pixels(image: Image.Image, mode: str) -> Array:
             return deep[..., None]
         image = Image.fromarray((deep >> 8).astype(np.uint8))
     elif mode == "gray16" and has_deep_colour(image):
-        raise ValueError(
-            "it has 16-bit colour or alpha, of which only 8 bits can be read; save it as 16-bit "
-            "grayscale, or as an array in a .npy file"
-        )
+        raise ValueError("it has 16-bit colour or alpha; pass --mode bands to keep its values")
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -31,17 +29,42 @@ def image_pixels(image: Image.Image, mode: str) -> Array:
 
 def bands_of(image: Image.Image) -> Array:
     """H x W x C as the file has them, alpha included, but with a palette's colours looked up."""
-    if not image.mode.startswith("I") and image.mode != "F" and has_deep_colour(image):
-        raise ValueError("it has 16-bit colour, of which only 8 bits can be read; save it as TIFF")
     if image.mode in ("P", "PA", "1"):
         rgb = "RGBA" if image.has_transparency_data else "RGB"
         image = image.convert("L" if image.mode == "1" else rgb)
     pixels = np.atleast_3d(np.asarray(image))
-    return upright(pixels.astype(pixels.dtype.newbyteorder("=")), orientation_of(image))
+    return pixels.astype(pixels.dtype.newbyteorder("="))
 
 
-def has_deep_colour(image: Image.Image) -> bool:
-    return any(re.search(";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", []))
+def has_deep_colour(image: Image.Image, data: bytes = b"") -> bool:
+    """Whether the file has more than the 8 bits that Pillow keeps of colour and alpha."""
+    if image.mode.startswith("I") or image.mode == "F":
+        return False
+    if image.format == "JPEG2000":  # The depth of the first component, less one.
+        return data[data.find(b"\xff\x4f\xff\x51") + 42 :][:1] > b"\x07"
+    tiles = [tile.args for tile in getattr(image, "tile", [])]
+    if image.format == "PPM":
+        return any(isinstance(args[-1], int) and args[-1] > 255 for args in tiles)
+    return any(re.search(";16[BLN]", str(args)) for args in tiles)
+
+
+def mode_to_keep(image: Image.Image, data: bytes = b"") -> str:
+    """The mode that keeps its depth. Any picture of 8 bits counts as "rgb"."""
+    # Pillow widens the 16 bits of a PGM file.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return "gray16"
+    return BANDS if image.mode in ("I", "F") or has_deep_colour(image, data) else "rgb"
+
+
+def require_kept(image: Image.Image, data: bytes, mode: str) -> None:
+    """For a mode that was not asked for, and that suits most of the source's images."""
+    own = mode_to_keep(image, data)
+    if own != mode and not (mode == "gray16" and own == "rgb" and image.mode in ("1", "L")):
+        has = "colour" if own == "rgb" else "more than 8 bits"
+        raise ValueError(
+            f"it has {has}, which {mode}, the mode of most of the images, would lose; pass --mode "
+            f"{mode} to accept that, or --mode {own} to read them all like this one"
+        )
 
 
 def _sixteen_bits(image: Image.Image) -> Array:
@@ -71,24 +94,3 @@ def mask_ids(image: Image.Image, dtype: str) -> Array:
     if not np.can_cast(ids.dtype, dtype) and (converted != ids).any():
         raise ValueError(f"its ids do not fit {dtype}, the type of the other masks")
     return converted
-
-
-def orientation_of(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8. Values that mean nothing count as upright."""
-    if not image.info.get("exif"):
-        return 1
-    exif = Image.Exif()
-    try:
-        exif.load(image.info["exif"])
-        orientation = exif.get(ExifTags.Base.Orientation)
-    except Exception:  # Broken metadata does not make the pixels wrong.
-        return 1
-    return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
-
-
-def upright(pixels: Array, orientation: int) -> Array:
-    if orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels

@@ -1,34 +1,60 @@
-"""What Pillow would leave out of a TIFF file. Telling that needs no tifffile."""
+"""What Pillow would leave out of a TIFF file, or misread. Telling that needs no tifffile."""
 
 import io
 
 from PIL import TiffImagePlugin as tags
 
+from fmtbench.images.orientation import meant
+
 # By photometric interpretation: RGB, CMYK, YCbCr and Lab. The others have one sample.
 _COLOURS = {2: 3, 5: 4, 6: 3, 8: 3}
 _SUBFILE_TYPE, _DEPTH, _REDUCED, _ALPHA = 254, 32997, 1, (1, 2)
-_BELOW, _MOST_OVERVIEWS = 330, 64
+_BELOW, _MOST_OVERVIEWS, _ORIENTATION = 330, 64, 274
+_PAGES = "more pages than one picture"
+
+
+def _first_page(data: bytes) -> tuple[tags.ImageFileDirectory_v2, io.BytesIO]:
+    stream, big = io.BytesIO(data), b"+" in data[2:4]
+    # Pillow knows a BigTIFF by its third byte, which is right for one byte order only.
+    page = tags.ImageFileDirectory_v2(b"II+\0" + data[4:16] if big else data[:8], data[:2])
+    stream.seek(page.next)
+    page.load(stream)
+    return page, stream
+
+
+def orientation(data: bytes) -> int:
+    return meant(_first_page(data)[0].get(_ORIENTATION))
+
+
+def _is_misread(page: tags.ImageFileDirectory_v2) -> bool:
+    """Pillow opens these with no complaint, and gives other values than they hold."""
+    bits, kind = page.get(tags.BITSPERSAMPLE, (1,))[0], page.get(tags.SAMPLEFORMAT, (1,))[0]
+    if bits <= 8:
+        return bool(kind != 1)
+    planes = page.get(tags.PLANAR_CONFIGURATION) == 2 and page.get(tags.SAMPLESPERPIXEL, 1) > 1
+    swapped = page.prefix == b"MM" and page.get(tags.COMPRESSION, 1) != 1 and kind != 1
+    inverted = page.get(tags.PHOTOMETRIC_INTERPRETATION) == 0
+    return bool(planes or swapped or inverted or (bits, kind) == (32, 1))
 
 
 def beyond_one_picture(data: bytes) -> str | None:
-    """What it has beside one picture and its alpha: "pages", "bands" or nothing."""
+    """What it has beside one ordinary picture and its alpha, if anything."""
     if data.startswith(b"MM\0+"):
-        raise ValueError("it is a big-endian BigTIFF; pass --mode bands to read it")
-    stream = io.BytesIO(data)
-    page = tags.ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8])
-    stream.seek(page.next)
-    page.load(stream)
+        return "the layout of a big-endian BigTIFF"
+    page, stream = _first_page(data)
+    if _is_misread(page):
+        return "values that Pillow would misread"
     colours = _COLOURS.get(page.get(tags.PHOTOMETRIC_INTERPRETATION, 1), 1)
     extra = page.get(tags.SAMPLESPERPIXEL, colours) - colours
     if extra > 1 or (extra == 1 and page.get(tags.EXTRASAMPLES, _ALPHA)[0] not in _ALPHA):
-        return "bands"
+        return "more bands than one picture"
     # ImageJ and tifffile may describe one page, and have the others follow its values.
     description = str(page.get(tags.IMAGEDESCRIPTION, ""))
     stack = description.startswith("ImageJ") and "\nimages=" in description
     if stack and "\nimages=1\n" not in description:
-        return "pages"
+        return _PAGES
     if page.get(_DEPTH, 1) != 1 or '"truncated": true' in description:
-        return "pages"
+        return _PAGES
     # Further pages follow the first, or hang below a page.
     waiting, seen = set[int](), {0}
     for _ in range(_MOST_OVERVIEWS):
@@ -40,4 +66,4 @@ def beyond_one_picture(data: bytes) -> str | None:
         page.load(stream)
         if not page.get(_SUBFILE_TYPE, 0) & _REDUCED:
             break
-    return "pages"
+    return _PAGES

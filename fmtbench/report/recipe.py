@@ -63,7 +63,7 @@ def _image_settings(results: Results, size: str | None) -> dict[str, str]:
     size = size or results.data.size
     chosen = {"size": size, "fit": size and results.settings["fit"]}
     chosen |= {"mode": results.settings["mode"]} | results.settings["source_options"]
-    return {n: value for n, value in chosen.items() if value not in (None, "stretch", "rgb")}
+    return {n: value for n, value in chosen.items() if value not in (None, "stretch")}
 
 
 def convert_flags(advice: Advice, results: Results) -> list[str] | None:
@@ -73,9 +73,9 @@ def convert_flags(advice: Advice, results: Results) -> list[str] | None:
     flags = {"format": case.format, "encoding": case.encoding, "quality": case.quality}
     flags |= _image_settings(results, case.size)
     if case.format in with_option("pickle_protocol"):
-        flags["pickle-protocol"] = results.settings.get("pickle_protocol")
+        flags["pickle_protocol"] = results.settings.get("pickle_protocol")
     given = ((name, value) for name, value in flags.items() if value is not None)
-    return [word for name, value in given for word in (f"--{name}", str(value))]
+    return [word for name, value in given for word in (f"--{name.replace('_', '-')}", str(value))]
 
 
 def loader_code(advice: Advice, results: Results) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from fmtbench.core.errors import Error, SourceError, UsageError
 from fmtbench.core.schema import BANDS, Field, Fields, Resize
 from fmtbench.images import arrays, codec
 from fmtbench.images.geometry import fitted
+from fmtbench.images.orientation import OrientationError
 
 if TYPE_CHECKING:
     from fmtbench.sources.base import Source
@@ -25,32 +26,44 @@ _PROBED = 9
 Sample = dict[str, Any]
 
 
-def _probes(source: "Source") -> Iterator[tuple[int, Sample]]:
+def probes_of(source: "Source") -> list[tuple[int, Sample]]:
+    """A few samples from all through the source, with their indices."""
+    probes = []
     for index in spread(len(source), _PROBED).tolist():
-        with suppress(Error):  # Reading it in earnest reports that.
-            yield index, source.sample(index)
+        try:
+            probes.append((index, source.sample(index)))
+        except OrientationError:
+            raise
+        except Error:  # Reading it in earnest reports that.
+            continue
+    return probes
 
 
 def _is_image(name: str, kind: str) -> bool:
     return kind == "image" or (kind == "array" and re.fullmatch(r"image\d*", name) is not None)
 
 
-def unusual_fields(source: "Source", mode: str, resize: Resize | None) -> Fields:
-    """Those that are not pictures for Pillow or .npy files. Most sources have none."""
-    kinds = source.kinds
-    asked = {*source.bands, *(n for n in kinds if mode == BANDS and _is_image(n, kinds[n]))}
-    if not (asked or any(map(source.in_files, kinds))):
-        return {}
-    probes, fields = _probes(source), Fields()
-    _, first = next(probes, (0, {}))
+def unusual_fields(
+    source: "Source",
+    probes: list[tuple[int, Sample]],
+    bands: Collection[str],
+    resize: Resize | None,
+) -> Fields:
+    """Those that are not pictures for Pillow or .npy files. Most sources have none.
+
+    `bands` are the fields to read as bands, if they are images.
+    """
+    kinds, fields = source.kinds, Fields()
+    asked = {*source.bands, *(name for name in bands if _is_image(name, kinds[name]))}
+    samples, aligned = [sample for _, sample in probes], [source.aligned(*each) for each in probes]
+    first = samples[0] if samples else {}
     names = [n for n in first if n in asked or _may_be_unusual(first[n], kinds[n])]
-    samples = [first, *(sample for _, sample in probes)] if names else []
     for name in sorted(names, key=lambda name: kinds[name] == "mask"):
         kind, values = kinds[name], [sample[name] for sample in samples]
         # A stray among pictures does not change what they are. It is refused by name.
         if name not in asked and 2 * sum(_is_unusual(v, kind) for v in values) <= len(values):
             continue
-        shapes, dtype = _layouts(source, name, values)
+        shapes, dtype = _layouts(source, name, [sample[name] for sample in aligned])
         if kind != "mask":
             kind = "image" if name in asked else kind
         elif isinstance(values[0], bytes) and values[0].startswith(arrays.TIFF):
@@ -144,7 +157,7 @@ def add_npz_members(table: "Table") -> None:
     """The other arrays of each sample's .npz file become fields beside `image`."""
     if "image" not in table.paths or not table.paths["image"][0].lower().endswith(".npz"):
         return
-    members = next(filter(None, (_members(sample["image"]) for _, sample in _probes(table))), {})
+    members = next(filter(None, (_members(sample["image"]) for _, sample in probes_of(table))), {})
     for name in [*members][1:]:
         if name in table.kinds or not _makes_a_field(name, members[name]):
             table.left_out[f"array {name!r} of each .npz file"] += len(table)

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +12,25 @@ import numpy as np
 from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, StorageError, UsageError, require_choice
 from fmtbench.core.origins import Origins
-from fmtbench.core.schema import EVERY_MODE, LISTED, MODES, Field, Fields, Resize, listed_field
+from fmtbench.core.schema import (
+    BANDS,
+    EVERY_MODE,
+    LISTED,
+    LOSSLESS,
+    MODES,
+    Field,
+    Fields,
+    Resize,
+    listed_field,
+    name_of,
+)
 from fmtbench.core.strings import Strings
-from fmtbench.images.codec import size_of
+from fmtbench.images.codec import encode
 from fmtbench.images.geometry import fitted
-from fmtbench.sources.bands import check_arrays, unusual_fields
+from fmtbench.images.headers import mode_of, size_of
+from fmtbench.images.masks import turned_mask
+from fmtbench.images.orientation import OrientationError
+from fmtbench.sources.bands import check_arrays, probes_of, unusual_fields
 from fmtbench.sources.headings import Headings
 
 PEEKED = 1024
@@ -36,8 +52,12 @@ class Source(ABC):
     thread_safe = True
     # Whether a process on another machine could read it.
     portable = True
-    # The colour mode to convert to, unless another is asked for.
-    mode = "rgb"
+    # The mode to convert to, unless another is asked for. None keeps the depth of each field.
+    mode: str | None = None
+    # The fields of the samples that it is to join, whose modes then count as its usual ones.
+    joins: Mapping[str, Field] = {}
+    # What its masks and boxes were drawn on, if that is known.
+    drawn_on: str | None = None
     # The fields that `sample` gives as H x W x C arrays of bands.
     bands: frozenset[str] = frozenset()
 
@@ -56,7 +76,15 @@ class Source(ABC):
 
     def blames_sample(self, error: Error) -> bool:
         """Whether this error in reading is one sample's own, so that it may be skipped."""
-        return not isinstance(error, StorageError)
+        return not isinstance(error, StorageError | OrientationError)
+
+    def aligned(self, index: int, sample: dict[str, Any]) -> dict[str, Any]:
+        """With a .npy file in place of each mask that must be turned to fit its image."""
+        for name in (name for name, kind in self.kinds.items() if kind == "mask"):
+            image, where = sample.get(image_name(self.kinds)), self.where(name, index)
+            if (ids := turned_mask(sample[name], image, self.drawn_on, where)) is not None:
+                sample = sample | {name: encode(ids, "raw")}
+        return sample
 
     def check_masks(self, index: int, sample: dict[str, Any]) -> None:
         """Resizing would hide a mask that belongs to another image, or lies on its side."""
@@ -105,15 +133,46 @@ class Source(ABC):
         """A digest that changes when the source does."""
 
 
-def fields_of(source: Source, mode: str, resize: Resize | None) -> Fields:
+def image_name(kinds: dict[str, str]) -> str:
+    """The field that masks and boxes are drawn on. A volume is an array named `image`."""
+    return next((name for name, kind in kinds.items() if kind == "image"), "image")
+
+
+def fields_of(source: Source, mode: str | None, resize: Resize | None) -> Fields:
     """Fields as the source holds them. A shape here is a good guess: few samples were seen."""
-    require_choice("mode", mode, EVERY_MODE)
-    unusual = unusual_fields(source, mode, resize)
-    kinds = source.kinds.items()
-    fields = {name: unusual.get(name) or _field(source, name, k, mode, resize) for name, k in kinds}
+    if mode := mode or source.mode:
+        require_choice("mode", mode, EVERY_MODE)
+    probes, kinds = probes_of(source), source.kinds
+    images = (name for name in kinds if kinds[name] == "image" and not mode)
+    known = {name: field.mode for name, field in source.joins.items()}
+    own = {n: known.get(n) or usual_mode([sample[n] for _, sample in probes]) for n in images}
+    modes = {name: mode or own.get(name, "rgb") for name in kinds}
+    unusual = unusual_fields(source, probes, {n for n in kinds if modes[n] == BANDS}, resize)
+    fields = {n: unusual.get(n) or field_of(source, n, kinds[n], modes[n], resize) for n in kinds}
+    fields |= {name: replace(fields[name], rule=LOSSLESS) for name in own}
+    fields |= masks_on_image(fields)
     if resize is not None:
         require_pictures(source, fields, "resized")
     return fields
+
+
+def usual_mode(pictures: Sequence[Any]) -> str:
+    """The mode that keeps the depth of most. A stray that it does not suit is refused by name."""
+    modes = Counter[str]()
+    for picture in pictures:
+        with suppress(Exception):  # Decoding reports it, with the cause.
+            modes[mode_of(picture)] += 1
+    return max(("rgb", "gray16", BANDS), key=lambda m: (modes[m], m != "rgb" and modes[m] > 0))
+
+
+def masks_on_image(fields: Fields) -> Fields:
+    """A mask's file may lie on its side, so its size is known only from its image."""
+    image = fields.get(name_of("image", fields) or "")
+    return {
+        name: replace(mask, shape=image.shape and image.shape[:2] + mask.shape[2:])
+        for name, mask in fields.items()
+        if image and mask.kind == "mask" and mask.shape
+    }
 
 
 def require_pictures(source: Source, fields: Fields, to_be: str) -> None:
@@ -124,7 +183,7 @@ def require_pictures(source: Source, fields: Fields, to_be: str) -> None:
         )
 
 
-def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | None) -> Field:
+def field_of(source: Source, name: str, kind: str, mode: str, resize: Resize | None) -> Field:
     if kind in LISTED:
         return listed_field(name, kind)
     fixed = resize is not None and resize.fit != "shorter"
@@ -149,6 +208,7 @@ def _field(source: Source, name: str, kind: str, mode: str, resize: Resize | Non
         return Field(
             name, kind, np.result_type("uint8", *dtypes).name, shape, encoding, None, resize
         )
+    mode = "rgb" if mode == BANDS else mode  # None of the samples that were seen can be read.
     dtype, channels = MODES[mode]
     return Field(name, kind, dtype, shape and (*shape, channels), encoding, mode, resize)
 

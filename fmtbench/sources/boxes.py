@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmtbench.core.columns import Array, offsets_of
-from fmtbench.images.boxes import upright_boxes
+from fmtbench.images.orientation import STORED, UPRIGHT, drawn_on, upright_boxes, upright_size
 
-# In place of the height and the width that an annotation gives its image: none is given, or its
-# numbers are shares of the upright image.
-UNSTATED, SHARES = (0, 0), (-1, -1)
+# In place of the height and the width that an annotation gives its image: none is given, its
+# numbers are shares of the image, or its format says that they are shares of the upright image.
+UNSTATED, SHARES, UPRIGHT_SHARES = (0, 0), (-2, -2), (-1, -1)
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,37 @@ class Boxes:
         rows = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], counts)
         return Boxes(edges, self.corners[rows], self.labels[rows], self.sizes[indices])
 
-    def placed(self, index: int, height: int, width: int, orientation: int) -> tuple[Array, Array]:
-        """An image's boxes and labels once it is upright, from how its pixels are stored."""
+    def placed(
+        self, index: int, stored: tuple[int, int, int], given: str | None, where: str
+    ) -> tuple[Array, Array]:
+        """An image's boxes and labels once it is upright. `stored` is its `stored_size`."""
         rows, stated = slice(*self.edges[index : index + 2]), (*self.sizes[index].tolist(),)
-        boxes, shown = self.corners[rows], (width, height) if orientation >= 5 else (height, width)
-        if stated == SHARES:
-            boxes = boxes * (shown[::-1] * 2)
-        elif stated in (UNSTATED, (height, width)):
-            boxes = upright_boxes(boxes, height, width, orientation)
-        elif stated != shown:
+        boxes, (height, width, turn) = self.corners[rows], stored
+        sizes = {STORED: (height, width), UPRIGHT: upright_size(*stored)}
+        if min(stated) > 0 and stated not in sizes.values():
             raise ValueError(
                 f"it is {width} pixels wide and {height} high, and its annotation says "
                 f"{stated[1]} and {stated[0]}"
             )
-        boxes = np.minimum(np.maximum(boxes, 0), shown[::-1] * 2).astype(np.float32)
+        way = UPRIGHT
+        if turn != 1 and len(boxes):
+            doubt = f"{where} has orientation {turn}, and no size tells how its boxes were drawn"
+            way = drawn_on(given, _fitting(boxes, stated, sizes), doubt)
+        if stated in (SHARES, UPRIGHT_SHARES):
+            boxes = boxes * (sizes[way][::-1] * 2)
+        if way == STORED:
+            boxes = upright_boxes(boxes, *stored)
+        boxes = np.minimum(np.maximum(boxes, 0), sizes[UPRIGHT][::-1] * 2).astype(np.float32)
         if not (inside := boxes[:, 2:] > boxes[:, :2]).all():
             outside = self.corners[rows][inside.all(1).argmin()]
             raise ValueError(f"its box {outside.round(3).tolist()} lies outside it")
         return boxes, self.labels[rows]
+
+
+def _fitting(boxes: Array, stated: tuple[int, ...], sizes: dict[str, tuple[int, int]]) -> list[str]:
+    if stated == UPRIGHT_SHARES:
+        return [UPRIGHT]
+    named = [way for way, size in sizes.items() if size == stated]
+    # Some tools state the stored size, and show the upright picture to draw on.
+    inside = [way for way, size in sizes.items() if (boxes[:, 2:] <= np.add(size[::-1], 1)).all()]
+    return [way for way in named if way in inside or not inside]

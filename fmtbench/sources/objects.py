@@ -27,7 +27,8 @@ from fmtbench.core.samples import (
 from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import encode, open_image
-from fmtbench.images.colour import image_pixels, mask_ids, orientation_of, upright
+from fmtbench.images.colour import bands_of, image_pixels, mask_ids, mode_to_keep
+from fmtbench.images.orientation import orientation_of, upright
 from fmtbench.sources.base import Source
 from fmtbench.sources.encoded import file_of, undecoded
 from fmtbench.sources.headings import Headings, headings_of, require_alike
@@ -77,7 +78,7 @@ class ObjectSource(Source):
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
-            self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), "rgb")
+            self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), None)
 
     @property
     def forkable(self) -> bool:
@@ -239,8 +240,9 @@ def _kind(name: str, value: Any) -> str:
 
 def _pixels(value: Any) -> Array:
     if isinstance(value, Image.Image):
-        mode = "gray16" if value.mode.startswith("I") else "rgb"
-        return upright(image_pixels(value, mode), orientation_of(value))
+        mode = mode_to_keep(value)
+        pixels = bands_of(value) if mode == BANDS else image_pixels(value, mode)
+        return upright(pixels, orientation_of(value))
     axis = _channel_axis(value)
     if axis is None:
         raise ValueError(f"its shape, {tuple(value.shape)}, is not that of an image")

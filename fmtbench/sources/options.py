@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fmtbench.core.errors import require_choice
+from fmtbench.images.orientation import DRAWN_ON
 from fmtbench.sources.classes import Classes
 
 PathLike = str | os.PathLike[str]
@@ -19,8 +21,15 @@ class SourceOptions:
     root: PathLike | None = None
     charset: str | None = None
     fields: FieldMap | None = None
+    drawn_on: str | None = None
     # As torchvision's ImageFolder, which takes no notice of the other files in a folder.
     ignore_annotations: bool = field(default=False, compare=False)
+    # Whether a column is boxes or a mask by its name alone. Not to match a dataset that has none.
+    finds_targets: bool = field(default=True, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.drawn_on is not None:
+            require_choice("value of --drawn-on", self.drawn_on, DRAWN_ON)
 
     @property
     def images_alone(self) -> bool:

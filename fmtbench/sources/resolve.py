@@ -41,7 +41,7 @@ def tables_of(
         distinct = {os.path.realpath(path): path for path in paths}.values()
         tables = _tables([located(Path(path)) for path in distinct], options, exclude)
     for split, table in tables.items():
-        table.name = as_given(table.name)
+        table.name, table.drawn_on = as_given(table.name), options.drawn_on
         table.notes = [*map(as_given, table.notes)]
         table.problems = table.problems and Strings.of(p and as_given(p) for p in table.problems)
         table.notes.append(_first_sample(table, split))

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,11 +17,12 @@ from fmtbench.core.columns import Array, Columns, offsets_of, take
 from fmtbench.core.errors import Error, SourceError, cause
 from fmtbench.core.listed import unpack
 from fmtbench.core.origins import Origins
-from fmtbench.core.schema import Fields
+from fmtbench.core.schema import PILLOW, Fields
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.images.boxes import stored_size, stored_values
-from fmtbench.images.codec import peek
+from fmtbench.images.boxes import stored_values
+from fmtbench.images.headers import peek, stored_size
+from fmtbench.images.orientation import UPRIGHT, OrientationError
 from fmtbench.sources.base import Source
 from fmtbench.sources.boxes import UNSTATED, Boxes
 from fmtbench.sources.headings import Headings, matched, other_columns
@@ -57,6 +59,9 @@ class Table(Source):
     described_by: Sequence[str] = ()
     headings: Headings = field(default_factory=dict)
     origins: Origins = field(default_factory=lambda: Origins.one(0))
+    mode: str | None = None
+    joins: Fields = field(default_factory=dict)
+    drawn_on: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.origins.numbers) != len(self.keys):
@@ -111,7 +116,7 @@ class Table(Source):
         return os.path.join(self.root, self.paths[name][index])
 
     def blames_sample(self, error: Error) -> bool:
-        return os.path.isdir(self.root)
+        return os.path.isdir(self.root) and not isinstance(error, OrientationError)
 
     def in_files(self, name: str) -> bool:
         return name in self.paths
@@ -154,7 +159,8 @@ class Table(Source):
                     f"Cannot decode {self.where('image', index)}: {reason}."
                 ) from error
             try:
-                found["boxes"], found["labels"] = self.boxes.placed(index, *stored)
+                placed = self.boxes.placed(index, stored, self.drawn_on, self.where("image", index))
+                found["boxes"], found["labels"] = placed
             except ValueError as error:
                 raise SourceError(f"{self.name}, image {self.keys[index]}: {error}.") from None
         return found
@@ -162,18 +168,19 @@ class Table(Source):
     def as_stored(self, fields: Fields) -> Self:
         """For a copy of its files that holds each value as a conversion to `fields` stores it."""
         if self.boxes is None:
-            return replace(self, charset=None)
+            return replace(self, charset=None, drawn_on=UPRIGHT)
         rows = [stored_values(self.sample(index), fields) for index in range(len(self))]
         corners, labels = ([unpack(r[n], fields[n]) for r in rows] for n in ("boxes", "labels"))
         edges, sizes = offsets_of([*map(len, labels)]), np.full_like(self.boxes.sizes, UNSTATED)
         boxes = Boxes(edges, np.concatenate(corners), np.concatenate(labels), sizes)
-        return replace(self, charset=None, boxes=boxes)
+        return replace(self, charset=None, boxes=boxes, drawn_on=UPRIGHT)
 
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
         if name in self.values:
             return [(self.values[name].shape[1:], self.values[name].dtype.name)]
         paths = [self.path(name, index) for index in indices.tolist()]
-        return [found for found in store_at(self.root).each(peek, paths) if found]
+        heads = store_at(self.root).each(partial(peek, turned=self.mode != PILLOW), paths)
+        return [found for found in heads if found]
 
     def take(self, indices: Array) -> Self:
         keys = self.keys.take(indices)

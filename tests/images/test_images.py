@@ -55,7 +55,7 @@ def test_exif_orientation_is_applied(folder, orientation, suffix):
 )
 def test_colours(folder, image, suffix, colour):
     save(folder / f"x.{suffix}", image)
-    assert np.abs(delivered(folder) - colour).max() <= 1
+    assert np.abs(delivered(folder, mode="rgb") - colour).max() <= 1
     luma = np.dot(colour, [0.299, 0.587, 0.114])
     gray = delivered(folder, mode="gray")
     assert gray.shape == (9, 9, 1)
@@ -71,14 +71,14 @@ def test_changes_of_colour_are_counted(cli, folder, tmp_path):
 def test_sixteen_bits_are_scaled_or_kept_and_never_clipped(folder):
     ramp = np.arange(65536, dtype=np.uint16).reshape(256, 256)
     save(folder / "ramp.png", Image.fromarray(ramp))
-    assert np.array_equal(delivered(folder)[..., 1], ramp >> 8)
-    assert np.array_equal(delivered(folder, mode="gray16")[..., 0], ramp)
+    assert np.array_equal(delivered(folder, mode="rgb")[..., 1], ramp >> 8)
+    assert np.array_equal(delivered(folder)[..., 0], ramp)
     assert delivered(folder, mode="gray16", size=2).mean() == pytest.approx(32767.5, abs=1)
     with pytest.raises(fmtbench.UsageError, match="JPEG cannot hold"):
         delivered(folder, ["jpeg"], mode="gray16")
     save(folder / "wide.tiff", Image.new("F", (256, 256), 300.0))
     with pytest.raises(fmtbench.SourceError, match="would be clipped"):
-        delivered(folder)
+        delivered(folder, mode="rgb")
 
 
 def test_the_type_comes_from_the_content_and_original_keeps_the_bytes(folder, tmp_path):

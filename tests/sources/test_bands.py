@@ -10,7 +10,6 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-import torch
 from helpers import picture, readers_of, save
 from PIL import Image
 
@@ -158,13 +157,12 @@ def test_bands_of_many_sizes_are_resized_as_pillow_resizes_each(cli, tmp_path, d
     assert "cannot hold bands" in cli("convert", source, tmp_path / "c", "--encoding", "png").err
 
 
-def test_a_tiff_that_is_one_picture_stays_one_unless_bands_are_asked_for(cli, tmp_path):
-    def rgb(path, array):
+def test_a_tiff_that_is_one_picture_stays_one_unless_bands_are_asked_for(tmp_path):
+    def rgba(path, array):
         tifffile.imwrite(path, np.moveaxis(array, 0, 2), photometric="rgb")
 
-    arrays = fill(tmp_path / "in", ".tif", rgb, (3, 8, 9), "uint16")
-    assert fmtbench.open(tmp_path / "in")[0]["image"].dtype == torch.uint8
-    assert "--mode bands" in cli("convert", tmp_path / "in", tmp_path / "a", "--format", "lmdb").out
+    arrays = fill(tmp_path / "in", ".tif", rgba, (4, 8, 9), "uint8")
+    assert fmtbench.open(tmp_path / "in")[0]["image"].shape == (3, 8, 9)
     for dataset in copies(tmp_path / "in", tmp_path / "out", mode="bands"):
         assert_holds(dataset, arrays)
 

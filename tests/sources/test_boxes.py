@@ -175,9 +175,9 @@ def test_boxes_turn_with_their_image(tmp_path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     path = make_coco(tmp_path, BOXES[2:], [painted(BOXES[2])], exif=exif)
-    [sample] = fmtbench.open(path)
+    [sample] = fmtbench.open(path, drawn_on="stored")
     assert_on_their_objects(**sample, tolerance=0)
-    assert_on_their_objects(**fmtbench.open(path, size=(20, 30), fit="crop")[0])
+    assert_on_their_objects(**fmtbench.open(path, size=(20, 30), fit="crop", drawn_on="stored")[0])
     if orientation >= 5:  # A size that is the upright one says that the boxes are too.
         document = json.loads(path.read_text())
         document["images"][0] |= {"width": 48, "height": 64}

@@ -129,7 +129,8 @@ def _as_dataset(table: Table, settings: RunSettings) -> StoredDataset:
 
 class _Generated(Origin):
     def __init__(self, settings: RunSettings) -> None:
-        image = Field("image", "image", MODES[settings.mode][0], (), mode=settings.mode)
+        self._mode = mode = settings.mode or "rgb"
+        image = Field("image", "image", MODES[mode][0], (), mode=mode)
         self._settle(settings, {"image": image, "label": Field("label", "array", "int64", ())})
         self._recipe = PHOTOGRAPHS if self.settings.transform else SAMPLE
         self.name = f"generated {self._recipe.width}x{self._recipe.height} images"
@@ -148,7 +149,7 @@ class _Generated(Origin):
         def raw_bytes(size: str | None) -> float:
             size = size or settings.delivered_size
             sides = fitted(Resize.of(size, settings.fitting), *shape).size if size else shape
-            return math.prod(sides) * MODES[settings.mode][1]
+            return math.prod(sides) * MODES[self._mode][1]
 
         copies = plan_copies(settings, sizes_to_store(settings, side, min(shape)), "jpeg")
         count, pixels = settings.limit or self._recipe.count, math.prod(shape)

@@ -11,7 +11,7 @@ import yaml
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.boxes import SHARES
+from fmtbench.sources.boxes import UPRIGHT_SHARES
 from fmtbench.sources.collector import Collector
 from fmtbench.sources.lines import read_document, read_lines, text_of
 from fmtbench.sources.table import Table
@@ -135,7 +135,7 @@ def read_yolo(
         walks = [*map(Walk, places)]
         pairs = [pair for walk in walks for pair in _pairs(walk, charset)]
         for image, labels in pairs:
-            row = found.image(os.path.relpath(image or labels, top), SHARES)
+            row = found.image(os.path.relpath(image or labels, top), UPRIGHT_SHARES)
             if image is None:
                 found.fail(row, str(labels), f"there is no image named {labels.stem!r}")
             elif not os.path.lexists(labels):

@@ -1,0 +1,32 @@
+"""Loose files as torchvision reads them, which is `Image.open(path).convert("RGB")`."""
+
+import warnings
+from dataclasses import replace
+
+from fmtbench.core.columns import spread
+from fmtbench.core.schema import PILLOW, Fields
+from fmtbench.sources.bands import probes_of
+from fmtbench.sources.base import PEEKED, field_of, fields_of, image_name, usual_mode
+from fmtbench.sources.table import Table
+
+
+def as_torchvision_reads(table: Table) -> tuple[Table, Fields]:
+    """With no masks or boxes, which would no longer lie on their images."""
+    kinds = {n: k for n, k in table.kinds.items() if k not in ("mask", "boxes", "labels")}
+    paths = {name: own for name, own in table.paths.items() if name in kinds}
+    plain, name = (
+        replace(table, kinds=kinds, paths=paths, boxes=None, mode=PILLOW),
+        image_name(kinds),
+    )
+    seen = plain.peek(name, spread(len(plain), PEEKED)) if kinds.get(name) == "image" else []
+    if not seen:  # They are no pictures for Pillow.
+        return table, fields_of(table, None, None)
+    deep = any(dtype != "uint8" for _, dtype in seen)
+    if deep or usual_mode([sample[name] for _, sample in probes_of(plain)]) != "rgb":
+        warnings.warn(
+            f"{table.name} has images of more than 8-bit RGB, and their values are clipped or cut "
+            "to that, as torchvision's are. To keep them: fmtbench.Loader(fmtbench.open(path)).",
+            stacklevel=4,
+        )
+    fields = {each: field_of(plain, each, kind, "rgb", None) for each, kind in kinds.items()}
+    return plain, {each: replace(field, rule=PILLOW) for each, field in fields.items()}

@@ -6,6 +6,7 @@ to the earlier ones. No earlier shard is read or changed.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ import msgspec
 from fmtbench.conversion.execute import Progress
 from fmtbench.conversion.joining import Earlier
 from fmtbench.conversion.matching import absent
+from fmtbench.conversion.names import SKIPPED, next_shard
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.staging import Staging, next_shard
+from fmtbench.conversion.staging import Staging, overtaken
 from fmtbench.conversion.transaction import Conversion, Transaction
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
@@ -38,8 +40,9 @@ Found = dict[str, dict[str, Manifest]]
 def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequence[str]) -> Found:
     """Empty where the output is yet to be made, or its first conversion is yet to be finished."""
     out = staging.out
-    if staging.has_work() and "earlier" not in staging.read_plan()["asked"]:
-        return {}
+    with suppress(FileNotFoundError):  # Another writer has just finished.
+        if staging.has_work() and "earlier" not in staging.read_plan()["asked"]:
+            return {}
     if staging.manifest_at(out):
         raise UsageError(f"{out} is the dataset of one format. Append to the folder that holds it.")
     found = {
@@ -71,6 +74,25 @@ def append_to(
     progress: Progress,
 ) -> Conversion:
     """`given` are the user's own settings."""
+    staging = run.staging
+    with staging.locked([staging.out / split / name for split in found for name in found[split]]):
+        # Another writer may have changed them since they were found.
+        found = {s: datasets_to_extend(staging, [s], [*found[s]]).get(s, {}) for s in found}
+        if not all(found.values()):
+            raise overtaken(staging.out)
+        total = _append_to(found, run, splits, settings, given, progress)
+        staging.keep = False
+    return total
+
+
+def _append_to(
+    found: Found,
+    run: Transaction,
+    splits: Mapping[str, Source],
+    settings: Settings,
+    given: Mapping[str, Any],
+    progress: Progress,
+) -> Conversion:
     staging = run.staging
     classes = _classes(found, splits, staging.out)
     own = next(iter(splits.values())).classes
@@ -112,10 +134,6 @@ def append_to(
         total.left_out += most.left_out
         total.recoloured += most.recoloured
         total.skipped_list = total.skipped_list or most.skipped_list
-    if staging.has_work():  # Of an append that was killed after its last step.
-        with staging.locked():
-            staging.claim([*total.datasets.values()])
-            staging.keep = False
     return total
 
 
@@ -168,12 +186,16 @@ class Append(Transaction):
         for dataset in self.earlier.values():
             staging.check_extension(dataset.place, dataset.manifest)
         plan = Plan.of(source, settings, split, staging)
-        plan = replace(plan, found=_fitted(plan, manifests[0].fields), first=next_shard(manifests))
-        self._asked = self._request(settings) | {"earlier": manifests[0].fingerprint}
+        plan = replace(plan, found=_fitted(plan, manifests[0].fields))
+        self._asked = self._request(settings) | {"earlier": [m.index.sha256 for m in manifests]}
+        staging.keep = True
         # Finished shards serve the very same request, and any other has no use for them.
         self.resume = staging.has_work() and staging.read_plan()["asked"] == self._asked
-        if not self.resume:
-            self._start_afresh([plan])
+        if self.resume:
+            return [replace(plan, first=staging.read_plan()["first"][0])]
+        staging.clear()
+        plan = replace(plan, first=max(next_shard(manifests), staging.first_shard(plan.targets)))
+        self._start_afresh([plan])
         return [plan]
 
     def _with_varying(self, plans: list[Plan], name: str, split: str, key: str) -> list[Plan]:
@@ -193,8 +215,10 @@ class Append(Transaction):
     def _prepare(self, staged: Path, target: Place) -> None:
         earlier = self.earlier[staged.name]
         if self.staging.manifest_at(target) != earlier.manifest:
-            raise DatasetError(f"{target} was changed by another conversion. Append again.")
-        earlier.join(staged, self.staging.skipped_at(target))
+            raise overtaken(target)
+        # An append that was killed may have left the list out of the manifest.
+        name = next((note.name for note in earlier.manifest.notes), SKIPPED)
+        earlier.join(staged, self.staging.note_at(target, name))
 
     def _move(self, staged: Path, target: Place) -> None:
         try:

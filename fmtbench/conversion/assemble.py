@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import io
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fmtbench.conversion.names import SKIPPED
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.staging import SKIPPED
 from fmtbench.core.columns import Array, inverse, offsets_of
 from fmtbench.core.errors import SourceError
 from fmtbench.core.index import CHECK, INDEX, compact, is_inline, write_index
-from fmtbench.core.manifest import File, Manifest, Part
+from fmtbench.core.manifest import File, Manifest, Part, write_atomically
 from fmtbench.core.schema import Field
 from fmtbench.core.text import spreadsheet_text
 
@@ -31,9 +32,9 @@ def write_skipped(folder: Path, skipped: list[tuple[str, str]]) -> list[File]:
     """Returns the notes of a manifest, which are none if nothing was skipped."""
     if not skipped:
         return []
-    with open(folder / SKIPPED, "w", encoding="utf-8", newline="") as file:
-        rows = [("key", "reason"), *skipped]
-        csv.writer(file, "excel-tab").writerows(map(spreadsheet_text, row) for row in rows)
+    text, rows = io.StringIO(newline=""), [("key", "reason"), *skipped]
+    csv.writer(text, "excel-tab").writerows(map(spreadsheet_text, row) for row in rows)
+    write_atomically(folder / SKIPPED, text.getvalue().encode())
     return [File.of(folder, SKIPPED)]
 
 

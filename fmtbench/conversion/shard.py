@@ -15,6 +15,7 @@ from time import perf_counter
 import numpy as np
 
 from fmtbench import formats
+from fmtbench.conversion.leases import past_gate
 from fmtbench.conversion.plan import ATTEMPT, Plan, ShardStats
 from fmtbench.conversion.prepare import BadSampleError, Prepared, ShapeVariesError, prepare
 from fmtbench.core.columns import Array, Columns, checksum, objects
@@ -38,7 +39,8 @@ class Shard:
     def __init__(self, plan: Plan, number: int, skip_errors: bool, threads: int) -> None:
         # With its own samples alone, since it may be sent to another machine.
         self.source = plan.source.take(plan.shards[number])
-        self.plan = replace(plan, source=self.source, staged=plan.staged.absolute())
+        # Libraries make whatever folders a path lacks, which would reopen a gate that was shut.
+        self.plan = replace(plan, source=self.source, staged=past_gate(plan.staged).absolute())
         self.stem, self.skip_errors, self.threads = plan.stem(number), skip_errors, threads
         self.stored, self.formats = plan.stored, plan.settings.writer_options(self.source.classes)
         self._stats, self._kept, self._checksums = ShardStats(), list[int](), list[int]()

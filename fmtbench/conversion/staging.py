@@ -2,35 +2,38 @@
 
 Everything is built in one hidden folder inside the output, and each format is moved into place
 by a rename once all are complete. An append moves its shards in beside the earlier ones, where
-they count for nothing until the manifest is replaced.
+they count for nothing until the manifest is replaced. Both folders are reached through the gate
+of a lease, so a writer that has lost its lease can change neither.
 """
 
-import fcntl
+import hashlib
 import json
 import os
-import re
 import shutil
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fmtbench.core import libc, locks
-from fmtbench.core.errors import DatasetError
+from fmtbench.conversion.leases import STAGING, DiskLease, Lease, is_lease
+from fmtbench.conversion.names import SKIPPED, SPARE_INDEX, is_our_name, is_shard, unlisted
+from fmtbench.core import libc
+from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.index import INDEX
-from fmtbench.core.manifest import MANIFEST, Manifest, datasets_under, is_dataset, write_atomically
+from fmtbench.core.manifest import (
+    MANIFEST,
+    VERSION,
+    Manifest,
+    datasets_under,
+    is_dataset,
+    write_atomically,
+)
 from fmtbench.core.urls import Place
 from fmtbench.sources.walk import is_litter
 
-STAGING = ".fmtbench-partial"
-SKIPPED = "fmtbench-skipped.tsv"
-SPARE_INDEX = "fmtbench-index-earlier.npz"
-_LOCK, _PLAN = "lock", "plan.json"
-_SHARD = re.compile(r"shard-\d{5,}(-\d{5,})?\.[a-z0-9]+(\.db)?")
-# The workers of a conversion that was just killed hold its lock for a moment longer.
-_LOCK_WAIT_SECONDS = 1.0
+# Shards that were finished for another version of the manifest are of no use.
+_PLAN = f"plan-{VERSION}.json"
 
 
 class Staging:
@@ -39,58 +42,80 @@ class Staging:
 
     def __init__(self, out: Path) -> None:
         self.out: Place = out
-        self.folder = out / STAGING
+        self._home, self.folder = out, out / STAGING
         # Whether the finished shards stay for --resume, should this conversion not complete.
         self.keep = True
+        # By the folder that each is for. The first is for the staging folder.
+        self._leases: dict[Place, Lease] = {}
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        made = [folder for folder in self.folder.parents if not folder.exists()]
-        descriptor = self._lock()
-        try:
+    def locked(self, targets: Sequence[Place]) -> Iterator[None]:
+        """Keeps other writers from these datasets, whichever output they reach them by."""
+        if self._leases:
             yield
-        finally:
-            if not (self.keep and self.has_work()):
-                self.clear()
-                with suppress(OSError):
-                    (self.folder / _LOCK).unlink()
-                    for folder in (self.folder, *made):
-                        folder.rmdir()
-            os.close(descriptor)
+            return
+        try:
+            with ExitStack() as stack:
+                stack.callback(self._leases.clear)
+                stack.callback(setattr, self, "folder", self.folder)
+                home = stack.enter_context(DiskLease(self._home).holding())
+                self._leases[Path(os.path.realpath(self._home))], self.folder = home, home.gate
+                for place in sorted({*map(self._holder, targets)} - {*self._leases}, key=str):
+                    self._leases[place] = stack.enter_context(self._lease(place).holding())
+                with self._working(home):
+                    yield
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write to {self.out}: {cause(error)}. Choose another output folder."
+            ) from error
 
-    def _lock(self) -> int:
-        # Not filelock, which fails on ENOLCK: NFS gives that where it has no lock service.
-        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-        while True:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-            try:
-                if not locks.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    return descriptor
-                # The last holder may have removed the file between our opening and locking it.
-                if os.path.samestat(os.fstat(descriptor), os.stat(self.folder / _LOCK)):
-                    return descriptor
-            except (BlockingIOError, PermissionError, FileNotFoundError):
-                pass
-            except OSError:
-                os.close(descriptor)
-                raise
-            os.close(descriptor)
-            if time.monotonic() > deadline:
-                raise DatasetError(
-                    f"Another conversion is writing to {self.out}. "
-                    "Wait for it to end, or choose another folder."
-                )
-            time.sleep(0.05)
+    def _holder(self, target: Place) -> Place:
+        return Path(os.path.realpath(target)).parent
+
+    def _lease(self, place: Place) -> Lease:
+        return DiskLease(Path(place))
+
+    @contextmanager
+    def _working(self, home: Lease) -> Iterator[None]:
+        try:
+            self._restore()
+            yield
+        except Exception:
+            # Any step may be the one that finds its gate shut, and would blame the storage.
+            with suppress(OSError, StorageError):
+                self.require_leases()
+            raise
+        finally:
+            if home.is_held():
+                self._restore()
+                if not (self.keep and self.has_work()):
+                    self.clear()
+
+    def require_leases(self) -> None:
+        if not all(lease.is_held() for lease in self._leases.values()):
+            raise overtaken(self.out) from None
+
+    def _gated(self, target: Place) -> Path:
+        lease = self._leases.get(self._holder(target))
+        if not isinstance(lease, DiskLease):  # A link has been turned elsewhere.
+            raise overtaken(target)
+        return lease.gate / ".." / Path(os.path.realpath(target)).name
+
+    def _restore(self) -> None:
+        """Puts back a dataset that was moved aside for one that never came."""
+        for aside in self.folder.glob("split-*/*.old"):
+            target = self._home / aside.parent.name.removeprefix("split-") / aside.stem
+            if not target.exists() and aside.with_suffix("").exists():
+                aside.rename(target)
 
     def has_work(self) -> bool:
-        return (self.folder / _PLAN).exists() and any(self.folder.glob("*/*.npz"))
+        return os.path.exists(self.folder / _PLAN) and any(self.folder.glob("split-*/*.npz"))
 
     def clear(self) -> None:
         # The plan goes first: without it, whatever a kill leaves is plainly rubbish.
         (self.folder / _PLAN).unlink(missing_ok=True)
         for path in self.folder.iterdir():
-            if path.name != _LOCK:
+            if not is_lease(path.name):
                 remove(path)
 
     def read_plan(self) -> Any:
@@ -107,13 +132,16 @@ class Staging:
             raise DatasetError(
                 f"{target} exists and is not a folder. Choose another output folder."
             )
-        self.check_names(target, os.listdir(target) if os.path.exists(target) else (), overwrite)
+        self.check_names(target, self.names_in(target), overwrite)
 
     def check_names(self, target: Place, found: Collection[str], overwrite: bool) -> None:
         """Whether a folder that holds these may be replaced."""
-        names = sorted(name for name in found if not is_litter(name))
-        is_ours = MANIFEST in names or INDEX in names or (self.uploads and STAGING in found)
-        for name in (name for name in names if not (is_ours and is_our_name(name))):
+        names = {name for name in found if not is_litter(name)} - self.leftovers(found)
+        ours = {*filter(is_our_name, names)} if {MANIFEST, INDEX} & {*found} else set()
+        with suppress(DatasetError):  # With no manifest to read, there are only the names to go by.
+            if manifest := self.manifest_at(target):
+                ours -= {*filter(is_shard, unlisted(names, manifest))}
+        for name in sorted(names - ours):
             raise DatasetError(
                 f"{target} already exists and holds {name!r}, which fmtbench did not make and "
                 "will not replace. Move it away, or choose another output folder."
@@ -121,24 +149,28 @@ class Staging:
         if names and not overwrite:
             raise DatasetError(
                 f"{target} already exists. "
-                "Pass --overwrite to replace it, or choose another folder."
+                "Pass --append to add to it or --overwrite to replace it, or choose another folder."
             )
+
+    def leftovers(self, names: Collection[str]) -> set[str]:
+        """Of a dataset's folder, those that an unfinished writer may have put there."""
+        return {*filter(is_our_name, names)} - {MANIFEST} if STAGING in names else set()
 
     def holds_datasets(self) -> bool:
         return bool(datasets_under(Path(self.out)))
 
     def names_in(self, target: Place) -> set[str]:
-        return {*os.listdir(target)}
+        return {*os.listdir(target)} if os.path.exists(target) else set()
 
-    def skipped_at(self, target: Place) -> bytes:
-        """Its list of skipped samples, if there were any and the user has kept it."""
-        path = Path(target, SKIPPED)
+    def note_at(self, target: Place, name: str) -> bytes:
+        """Empty if the user has not kept it."""
+        path = Path(target, name)
         return path.read_bytes() if path.exists() else b""
 
     def check_extension(self, target: Place, manifest: Manifest) -> None:
-        """Shards that the manifest does not list are removed only if an append has left them."""
+        """Shards that the manifest does not list are removed only if a writer has left them."""
         names = self.names_in(target)
-        for name in () if STAGING in names else sorted(unlisted(names, manifest) - {SKIPPED}):
+        for name in sorted(filter(is_shard, unlisted(names, manifest) - self.leftovers(names))):
             raise DatasetError(
                 f"{target} holds {name!r}, which is named like a file of the dataset and is not "
                 "one. Move it away."
@@ -147,8 +179,11 @@ class Staging:
     def first_shard(self, targets: Sequence[Place]) -> int:
         return 0
 
-    def claim(self, targets: Sequence[Place]) -> None:
-        """Called before shards are written for these. A disk needs no such notice."""
+    def claim(self, shards: Mapping[Place, range]) -> None:
+        """Called before shards of these numbers are written. A disk needs no such notice."""
+
+    def skipped_list(self, target: Place) -> Place:
+        return target / SKIPPED
 
     def is_published(self, staged: Path, target: Place) -> bool:
         """Whether a conversion that was cut short had already moved this format into place."""
@@ -158,9 +193,8 @@ class Staging:
 
     def publish(self, staged: Path, target: Place) -> None:
         """An earlier dataset ends up in the staging folder, and goes with it."""
-        target = Path(target)
+        target = self._gated(target)
         write_atomically(staged.with_suffix(".inode"), b"%d" % staged.stat().st_ino)
-        target.parent.mkdir(exist_ok=True)
         _sync(staged)
         if not (target.exists() and libc.exchange(staged, target)):
             if target.exists():
@@ -170,76 +204,75 @@ class Staging:
 
     def extend(self, staged: Path, target: Place) -> None:
         """Moves new shards into a dataset, whose staged manifest lists them behind its own."""
-        target = Path(target)
-        (target / STAGING).touch()
-        for shard in (path for path in [*staged.iterdir()] if _SHARD.fullmatch(path.name)):
-            if os.path.lexists(target / shard.name):
-                remove(target / shard.name)
-            shard.rename(target / shard.name)
-        files = [target / file.name for file in Manifest.read(staged).files]
-        sizes = {str(p.relative_to(target)): p.stat().st_size for p in files if p.exists()}
-        require_shards(staged, target, sizes)
-
-        def put(name: str, file: Path) -> None:
-            file.replace(target / name)
-            _sync(target)
-
-        def copy_index(name: str) -> None:
-            (staged / name).unlink(missing_ok=True)
-            try:
-                os.link(target / INDEX, staged / name)
-            except OSError:  # This storage has no hard links.
-                write_atomically(staged / name, (target / INDEX).read_bytes())
-            put(name, staged / name)
-
-        _sync(target)
-        switch(staged, Manifest.read(target), copy_index, put)
-        for name in unlisted(os.listdir(target), Manifest.read(target)):
-            remove(target / name)
-        (target / STAGING).unlink()
+        folder, manifest = self._gated(target), Manifest.read(staged)
+        # Shards that another append left there may have the very names and sizes of ours.
+        mark = hashlib.sha256(repr(manifest.files[:-1]).encode()).hexdigest().encode()
+        if self.note_at(folder, STAGING) != mark:
+            _remove_all(folder, filter(is_shard, _strays(folder)))
+            write_atomically(staged / STAGING, mark)
+            (staged / STAGING).replace(folder / STAGING)
+        for shard in (path for path in [*staged.iterdir()] if is_shard(path.name)):
+            if os.path.lexists(folder / shard.name):
+                remove(folder / shard.name)
+            shard.rename(folder / shard.name)
+        files = {file.name: folder / file.name for file in manifest.files}
+        sizes = {name: path.stat().st_size for name, path in files.items() if path.exists()}
+        require_shards(manifest, target, sizes)
+        _sync(folder)
+        _switch(staged, folder)
+        _remove_all(folder, _strays(folder))
+        (folder / STAGING).unlink()
 
 
-def require_shards(staged: Path, target: Place, sizes: Mapping[str, int]) -> None:
-    manifest, advice = Manifest.read(staged), "Start again, with --overwrite and without --resume."
-    advice = "Append again." if "appends" in manifest.settings else advice
+def overtaken(place: Place) -> DatasetError:
+    return DatasetError(
+        f"Another conversion took over {place} while this one was interrupted. "
+        "The datasets there are whole. Run this one again."
+    )
+
+
+def require_shards(manifest: Manifest, target: Place, sizes: Mapping[str, int]) -> None:
     for file in manifest.files[:-1]:
         if sizes.get(file.name) != file.size:
             raise DatasetError(
-                f"{target / file.name} was written earlier, and is now missing or changed. {advice}"
+                f"{target / file.name} was written earlier, and is now missing or changed. "
+                "Run this conversion again."
             )
 
 
-def switch(
-    staged: Path,
-    earlier: Manifest | None,
-    copy_index: Callable[[str], None],
-    put: Callable[[str, Path], None],
-) -> None:
+def _switch(staged: Path, folder: Path) -> None:
     """Replaces a dataset's own files one by one, so that it is whole after every step.
 
     An index and a manifest cannot be replaced in one step. So the earlier manifest first turns
     to a spare copy of its index, and the earlier dataset stays until the last step.
     """
-    if earlier and earlier.index.name == INDEX:
-        copy_index(SPARE_INDEX)
+
+    def put(name: str, file: Path) -> None:
+        file.replace(folder / name)
+        _sync(folder)
+
+    if (earlier := Manifest.read(folder)).index.name == INDEX:
+        spare, interim = staged / SPARE_INDEX, staged / "earlier.json"
+        spare.unlink(missing_ok=True)
+        try:
+            os.link(folder / INDEX, spare)
+        except OSError:  # This storage has no hard links.
+            write_atomically(spare, (folder / INDEX).read_bytes())
+        put(SPARE_INDEX, spare)
         files = [*earlier.files[:-1], replace(earlier.index, name=SPARE_INDEX)]
-        interim = staged / "earlier.json"
         write_atomically(interim, replace(earlier, files=files, notes=[]).to_bytes())
         put(MANIFEST, interim)
     for name in (*(note.name for note in Manifest.read(staged).notes), INDEX, MANIFEST):
         put(name, staged / name)
 
 
-def unlisted(names: Iterable[str], manifest: Manifest) -> set[str]:
-    """Those that are named as a dataset's files are, and that this one does not have."""
-    listed = {file.name.partition("/")[0] for file in manifest.files + manifest.notes}
-    return {name for name in names if is_our_name(name)} - listed - {MANIFEST, INDEX}
+def _strays(folder: Path) -> set[str]:
+    return unlisted(os.listdir(folder), Manifest.read(folder))
 
 
-def next_shard(manifests: Iterable[Manifest]) -> int:
-    """The number after those of all their shards."""
-    numbers = (re.findall(r"\d+", part.name) for each in manifests for part in each.parts)
-    return 1 + max((int(found[0]) for found in numbers if found), default=-1)
+def _remove_all(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        remove(folder / name)
 
 
 def remove(path: Path) -> None:
@@ -251,10 +284,6 @@ def remove(path: Path) -> None:
             shutil.rmtree(path)
     else:
         path.unlink()
-
-
-def is_our_name(name: str) -> bool:
-    return name in (MANIFEST, INDEX, SPARE_INDEX, SKIPPED) or _SHARD.fullmatch(name) is not None
 
 
 def _sync(folder: Path) -> None:

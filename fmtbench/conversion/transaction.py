@@ -17,8 +17,8 @@ from fmtbench.conversion.execute import Progress, execute, write_failed
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
 from fmtbench.conversion.settings import Settings
-from fmtbench.conversion.staging import SKIPPED, Staging
-from fmtbench.core.errors import DatasetError, SourceError, StorageError, cause
+from fmtbench.conversion.staging import Staging
+from fmtbench.core.errors import DatasetError, SourceError
 from fmtbench.core.schema import Field
 from fmtbench.core.urls import Place
 from fmtbench.sources.base import Source
@@ -71,32 +71,27 @@ class Transaction:
         self, splits: Mapping[str, Source], settings: Settings, progress: Progress
     ) -> Conversion:
         start, staging = time.monotonic(), self.staging
-        try:
-            with staging.locked():
-                self._stamps = {name: source.stamp() for name, source in splits.items()}
-                if self.resume and not staging.has_work():
-                    self.resume = False
-                    if not self.overwrite and (finished := self._finished(settings)):
-                        return finished
-                plans = self._begin(splits, settings)
-                try:
-                    result = self._publish(self._write(plans, progress))
-                except BadSampleError as error:
-                    staging.keep = self.resume or time.monotonic() - start > _WORTH_KEEPING_SECONDS
-                    flags = "--on-error skip" + " --resume" * (staging.keep and staging.has_work())
-                    raise SourceError(
-                        f"{error} Repair or remove the file, or pass {flags} to go on without it."
-                    ) from error
-                except SourceError:
-                    staging.keep = False
-                    raise
-                except OSError as error:
-                    raise write_failed(staging.out, error) from error
+        with staging.locked([staging.out / s / n for s in splits for n in settings.formats]):
+            self._stamps = {name: source.stamp() for name, source in splits.items()}
+            if self.resume and not staging.has_work():
+                self.resume = False
+                if not self.overwrite and (finished := self._finished(settings)):
+                    return finished
+            plans = self._begin(splits, settings)
+            try:
+                result = self._publish(self._write(plans, progress))
+            except BadSampleError as error:
+                staging.keep = self.resume or time.monotonic() - start > _WORTH_KEEPING_SECONDS
+                flags = "--on-error skip" + " --resume" * (staging.keep and staging.has_work())
+                raise SourceError(
+                    f"{error} Repair or remove the file, or pass {flags} to go on without it."
+                ) from error
+            except SourceError:
                 staging.keep = False
-        except OSError as error:
-            raise StorageError(
-                f"Cannot write to {staging.out}: {cause(error)}. Choose another output folder."
-            ) from error
+                raise
+            except OSError as error:
+                raise write_failed(staging.out, error) from error
+            staging.keep = False
         return replace(result, seconds=time.monotonic() - start)
 
     def _finished(self, settings: Settings) -> Conversion | None:
@@ -130,6 +125,7 @@ class Transaction:
                 if not (self.resume and staging.is_published(plan.staged / name, plan.out / name)):
                     staging.check(plan.out / name, self.overwrite)
         if not self.resume:
+            staging.clear()  # Which frees the numbers of what was given up.
             plans = [replace(plan, first=staging.first_shard(plan.targets)) for plan in plans]
             self._start_afresh(plans)
         return plans
@@ -150,17 +146,17 @@ class Transaction:
                 )
         self.overwrite = self.overwrite or earlier["overwrite"]
         found = msgspec.convert(earlier["found"], list[list[Field]])
-        firsts = earlier.get("first", [0] * len(plans))
         return [
             replace(plan, found={field.name: field for field in fields}, first=first)
-            for plan, fields, first in zip(plans, found, firsts, strict=True)
+            for plan, fields, first in zip(plans, found, earlier["first"], strict=True)
         ]
 
     def _start_afresh(self, plans: Sequence[Plan]) -> None:
         self.staging.clear()
         for plan in plans:
-            for name in plan.settings.formats:
-                (plan.staged / name).mkdir(parents=True)
+            # One by one, since making the parents would reopen a gate that was shut.
+            for name in ("", *plan.settings.formats):
+                (plan.staged / name).mkdir()
         found = [[*map(asdict, plan.found.values())] for plan in plans]
         record: dict[str, Any] = {"asked": self._asked, "found": found, "overwrite": self.overwrite}
         self.staging.write_plan(record | {"first": [plan.first for plan in plans]})
@@ -168,13 +164,23 @@ class Transaction:
     def _write(self, plans: list[Plan], progress: Progress) -> list[Plan]:
         while True:
             self._check_space(plans)
-            self.staging.claim([target for plan in plans for target in plan.targets])
+            self._claim(plans)
             try:
                 execute(plans, self.workers, self.skip_errors, progress)
                 return plans
             except ShapeVariesError as error:
                 plans = self._with_varying(plans, *error.args)
                 self._start_afresh(plans)
+
+    def _claim(self, plans: Sequence[Plan]) -> None:
+        self.staging.claim(
+            {
+                plan.out / name: range(plan.first, plan.first + len(plan.shards))
+                for plan in plans
+                for name in plan.settings.formats
+                if not self.staging.is_published(plan.staged / name, plan.out / name)
+            }
+        )
 
     def _with_varying(self, plans: list[Plan], name: str, split: str, key: str) -> list[Plan]:
         """The plans to start again with, now that the field `name` of `key` has another shape."""
@@ -206,7 +212,7 @@ class Transaction:
                 others = sum(assembly.own_seconds.values()) - assembly.own_seconds[name]
                 result.datasets[key], result.sizes[key] = target, assembly.size(name)
                 if assembly.skipped:
-                    result.skipped_list = result.skipped_list or target / SKIPPED
+                    result.skipped_list = result.skipped_list or self.staging.skipped_list(target)
                 result.shares[key] = (assembly.seconds - others) / total_seconds
                 if not self.staging.is_published(staged, target):
                     assembly.complete(name, self._stamps[plan.split])

@@ -57,6 +57,7 @@ def write_index(path: Path, columns: Columns, keys: Strings, **more: Array) -> N
     """`columns` holds the values of each inline field and the ranges of every other."""
     arrays = {f"field.{name}": column for name, column in columns.items()}
     arrays |= arrays_of("keys", keys)
+    path.unlink(missing_ok=True)  # A writer that stalled may have it open.
     np.savez(path, **arrays, **more)  # type: ignore[arg-type]
 
 
@@ -126,7 +127,8 @@ class IndexFile:
         return order
 
     def origins(self, manifest: Manifest) -> Origins:
-        numbers = self._optional("origins", manifest.count, len(manifest.origins))
+        end = len(manifest.origins)
+        numbers = self._optional("origins", manifest.count, end) if end else None
         return (
             Origins.one(manifest.count) if numbers is None else Origins(manifest.origins, numbers)
         )

@@ -46,6 +46,7 @@ def sha256_of(path: Path) -> str:
 
 def write_atomically(path: Path, content: bytes) -> None:
     unfinished = path.with_suffix(".tmp")
+    unfinished.unlink(missing_ok=True)  # A writer that stalled may have it open.
     with open(unfinished, "wb") as file:
         file.write(content)
         file.flush()
@@ -67,7 +68,7 @@ class Manifest:
     payload: int
     fields: Fields
     classes: list[str]
-    # The same for every format that holds the same samples in the same order.
+    # The same for every format that holds the same samples under the same numbers.
     fingerprint: str
     settings: dict[str, Any]
     parts: list[Part]
@@ -87,7 +88,7 @@ class Manifest:
 
     @property
     def index(self) -> File:
-        """It has another name than usual while an append or an upload replaces it."""
+        """It has another name than usual during an append, and may have in a bucket."""
         return self.files[-1]
 
     def grew_from(self, earlier: "Manifest") -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fmtbench import formats
 from fmtbench.core.columns import Array, Columns, checksum, objects, offsets_of, take
-from fmtbench.core.errors import DatasetError, SourceError, UsageError
+from fmtbench.core.errors import DatasetError, Error, SourceError, UsageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
 from fmtbench.core.origins import Origins
@@ -23,6 +23,7 @@ from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.headings import Headings
+from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
 
 
@@ -70,10 +71,18 @@ class ConvertedDataset(ContainerDataset):
     def __init__(
         self, place: Place, reader: str = "direct", options: Mapping[str, Any] = {}
     ) -> None:
-        store = store_at(place)
+        while True:
+            store = store_at(place)
+            try:
+                return self._open(store, reader, options)
+            except Error:
+                if not store.was_rewritten():
+                    raise
+
+    def _open(self, store: Store, reader: str, options: Mapping[str, Any]) -> None:
         self.path, (manifest, self._index) = store.place, store.open_dataset()
         if manifest.format not in formats.EVERY_FORMAT:
-            raise damaged(place / MANIFEST, f"it names an unknown format, {manifest.format!r}")
+            raise damaged(self.path / MANIFEST, f"it names an unknown format, {manifest.format!r}")
         self._describe(manifest, reader)
         container = formats.load(self.format)
         kind = DirectReader if self.reader == "direct" else container.reader

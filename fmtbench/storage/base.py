@@ -118,6 +118,10 @@ class Store(ABC):
         """Differs once the open dataset has been written again, where that is cheap to see."""
         return None
 
+    def was_rewritten(self) -> bool:
+        """Whether a writer came by since `open_dataset` began, which explains any failure."""
+        return False
+
     @abstractmethod
     def read(self, name: str) -> bytes: ...
 

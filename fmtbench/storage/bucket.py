@@ -24,6 +24,8 @@ from fmtbench.storage.handles import Handles
 REQUESTS = 64
 # A longer range is split, since a store gives each connection only so much.
 REQUEST_BYTES = 32 << 20
+# What tells one state of an object from another.
+Version = dict[str, str]
 
 
 class NoSuchObjectError(StorageError):
@@ -73,10 +75,19 @@ class Bucket(Store):
         return manifest, IndexFile(self.name_of(manifest.index.name), index)
 
     def _fetch_metadata(self) -> tuple[Manifest, bytes, dict[str, str | None]]:
-        manifest = self.manifest()
+        while True:
+            manifest = self.manifest()
+            try:
+                return self._fetch_rest(manifest)
+            except (DatasetError, NoSuchObjectError):
+                # A writer removes files as soon as its manifest has replaced theirs.
+                if self.manifest() == manifest:
+                    raise
+
+    def _fetch_rest(self, manifest: Manifest) -> tuple[Manifest, bytes, dict[str, str | None]]:
         index = self.read(name := manifest.index.name)
         if File(name, len(index), hashlib.sha256(index).hexdigest()) != manifest.index:
-            raise damaged(self.name_of(name), "it is not the manifest's, or is being replaced")
+            raise damaged(self.name_of(name), "it is not the manifest's")
         # A web server has no listing, so there each answer is checked instead.
         if self.place.scheme not in WRITABLE:
             return manifest, index, {}
@@ -204,11 +215,43 @@ class Bucket(Store):
     def put(self, name: str, content: Path | bytes) -> None:
         self._request(lambda: self.client.put(name, content), name, "write")
 
+    def version(self, name: str) -> Version | None:
+        try:
+            found = self._request(lambda: self.client.head(name), name)
+        except NoSuchObjectError:
+            return None
+        return {key: found[key] for key in ("e_tag", "version") if found[key]}
+
+    def replace(self, name: str, content: bytes, version: Version | None) -> bool:
+        """Writes the object if it still has this version, or with None, if it is still absent."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        def attempt() -> bool:
+            try:
+                self.client.put(name, content, mode="create" if version is None else version)
+            except (AlreadyExistsError, PreconditionError):
+                # An earlier try may have arrived, and only its answer been lost.
+                return bool(self.version(name)) and self.read(name) == content
+            except Exception as error:
+                if not engine.lacks_conditions(error):
+                    raise
+                if self.version(name) != version:
+                    return False
+                self.client.put(name, content)
+            return True
+
+        return self._request(attempt, name, "write")
+
     def put_files(self, source: Path, names: Sequence[str]) -> None:
         self.each(lambda name: self.put(name, source / name), names)
 
     def delete(self, names: Sequence[str]) -> None:
-        self._request(lambda: self.client.delete(list(names)), "", "delete from")
+        """One that is not there is no error, though some stores say so."""
+        try:
+            self._request(lambda: names and self.client.delete(list(names)), "", "delete from")
+        except NoSuchObjectError:
+            if len(names) > 1:
+                self.each(lambda name: self.delete([name]), names)
 
 
 def _tag(metadata: Any) -> str | None:

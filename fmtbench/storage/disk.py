@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from fmtbench.core.columns import Array
-from fmtbench.core.errors import ReplacedError
+from fmtbench.core.errors import DatasetError, ReplacedError
 from fmtbench.core.index import IndexFile
 from fmtbench.core.manifest import MANIFEST, File, Manifest, datasets_under
 from fmtbench.storage.base import STREAM_BUFFER, R, Ranged, Store, T
@@ -56,6 +56,7 @@ class Disk(Store):
         # The manifest when the dataset was opened, and the latest with its size and time.
         self._opened: Manifest | None = None
         self._latest: tuple[object, Manifest] | None = None
+        self._first_status: _Status | None = None
         # By path, how each file of the open dataset was when it was last seen.
         self._seen: dict[str, _Status] = {}
         self._samples: Sequence[str] = ()
@@ -96,7 +97,8 @@ class Disk(Store):
         return Manifest.read(self.folder)
 
     def open_dataset(self) -> tuple[Manifest, IndexFile]:
-        self._latest = _status(self.folder / MANIFEST), (manifest := self.manifest())
+        self._first_status = _status(self._manifest_path)
+        self._latest = self._first_status, (manifest := self.manifest())
         self._opened = manifest
         self.watch(manifest.files[:-1])
         check_size(self.name_of(manifest.index.name), manifest.index.size)
@@ -112,6 +114,9 @@ class Disk(Store):
 
     def modified(self) -> object:
         return self._opened and _status(self.folder / MANIFEST)
+
+    def was_rewritten(self) -> bool:
+        return self._first_status != _status(self._manifest_path)
 
     def check_unreplaced(self, name: str | None = None) -> None:
         if self._opened is not None:
@@ -135,6 +140,19 @@ class Disk(Store):
                 raise ReplacedError(f"{self.folder} was replaced while it was open. Open it again.")
             self._latest = status, manifest
         return self._latest[1]
+
+    def latest_arrays(self, names: Sequence[str]) -> list[Array]:
+        """Of its index. An append moves that, so the manifest must be the same afterwards."""
+        while True:
+            manifest = self.latest_manifest()
+            try:
+                arrays = IndexFile(self.folder / manifest.index.name).arrays(names)
+            except DatasetError:
+                if self.latest_manifest() == manifest:
+                    raise
+            else:
+                if self.latest_manifest() == manifest:
+                    return arrays
 
     def read(self, name: str) -> bytes:
         return read_whole(os.path.join(self.folder, name))
@@ -195,9 +213,8 @@ class _OpenIndex(IndexFile):
     count: int
 
     def arrays(self, names: Sequence[str]) -> list[Array]:
-        latest = self.disk.latest_manifest()
-        arrays = IndexFile(self.disk.folder / latest.index.name).arrays(names)
-        if latest.count == self.count:
+        arrays = self.disk.latest_arrays(names)
+        if self.disk.latest_manifest().count == self.count:
             return arrays
         ends = {"keys.text": None, "keys.offsets": self.count + 1}
         return [a[: ends.get(name, self.count)] for name, a in zip(names, arrays, strict=True)]

@@ -167,6 +167,12 @@ _FAILURES = {
 }
 
 
+def lacks_conditions(error: BaseException) -> bool:
+    """Whether a conditional write failed because the store has no such thing."""
+    refused = re.search("status code: 501|<Code>NotImplemented</Code>", str(error))
+    return isinstance(error, NotImplementedError) or refused is not None
+
+
 def failure_of(error: BaseException) -> Failure:
     text = str(error)
     if answer := re.search(r"status code: ((\d{3})[A-Za-z ]*)", text):

@@ -10,7 +10,7 @@ import torch
 from helpers import make_photos, picture, pillow_pixels, readers_of, save, snapshot
 
 import fmtbench
-from fmtbench.conversion.staging import SKIPPED
+from fmtbench.conversion.names import SKIPPED
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core.manifest import Manifest
 from fmtbench.formats import EVERY_FORMAT

@@ -13,7 +13,8 @@ import pytest
 from helpers import command, is_gone, make_photos, picture, save, snapshot, wait_until
 
 import fmtbench
-from fmtbench.conversion.staging import SKIPPED, STAGING
+from fmtbench.conversion.leases import STAGING
+from fmtbench.conversion.names import SKIPPED
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core.manifest import MANIFEST, Manifest
 from fmtbench.core.schema import ENCODINGS
@@ -220,24 +221,12 @@ def test_overwrite_replaces_only_what_fmtbench_made(photos, tmp_path):
     (tmp_path / "hdf5" / "model.pt").write_text("mine")
     (tmp_path / "lmdb").mkdir()
     (tmp_path / "lmdb" / "shard-00000.lmdb").write_text("mine")
+    (tmp_path / "zarr" / "shard-00007.zarr").write_text("mine")
     before = snapshot(tmp_path)
-    for name in ("hdf5", "lmdb"):
+    for name in ("hdf5", "lmdb", "zarr"):
         with pytest.raises(fmtbench.DatasetError, match="did not make"):
             fmtbench.convert(photos, tmp_path, formats=name, overwrite=True)
     assert snapshot(tmp_path) == before
-
-
-def test_two_conversions_to_one_place_do_not_mix(photos, tmp_path):
-    refusals = []
-
-    def intrude(done, total):
-        if not refusals:
-            with pytest.raises(fmtbench.DatasetError, match="Another conversion") as caught:
-                fmtbench.convert(photos, tmp_path, size=4, overwrite=True)
-            refusals.append(caught)
-
-    fmtbench.convert(photos, tmp_path, size=8, progress=intrude)
-    assert len(refusals) == len(fingerprints(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import subprocess
+import sys
 import time
 import traceback
 import uuid
@@ -16,7 +17,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import command, make_photos, run_python, snapshot
-from servers import KEY, SECRET, WEED, FaultyRelay, s3_environment, seaweedfs
+from rivals import Scene
+from servers import KEY, SECRET, WEED, FaultyRelay, running, s3_environment, seaweedfs
 
 import fmtbench
 from fmtbench.conversion.verify import damage_in
@@ -133,9 +135,10 @@ def test_a_program_that_uses_obstore_itself(uploaded):
 
 def test_the_manifest_goes_last_and_neighbours_share_a_request(relay, url, photos):
     fmtbench.convert(photos, url, formats="hdf5", encoding="raw", shards=2)
-    puts = [path.rpartition("/")[2] for method, path, _ in relay.requests if method == "PUT"]
+    paths = (path for method, path, _ in relay.requests if method == "PUT")
+    puts = [path.rpartition("/")[2] for path in paths if ".fmtbench-partial" not in path]
     assert puts[-2:] == ["fmtbench-index.npz", "fmtbench.json"]
-    assert sorted(Bucket(url / "hdf5").listing()) == sorted(set(puts) - {".fmtbench-partial"})
+    assert sorted(Bucket(url).listing()) == sorted(f"hdf5/{name}" for name in puts)
     dataset = fmtbench.open(url / "hdf5")
     relay.requests.clear()
     epoch(dataset, batch_size=61)
@@ -202,13 +205,95 @@ def test_appending_keeps_a_whole_dataset_at_every_step(cli, url, tmp_path, monke
 
     monkeypatch.setattr(Bucket, "put", checked)
     assert fmtbench.convert(make_photos(photos, 10), url, append=True).count == 4
-    assert counts == [6, 6, 6, 10]
+    assert (counts, len(fmtbench.open(url / "zarr"))) == ([6], 10)
     after = Bucket(url / "zarr").listing()
     assert all(after[name] == before[name] for name in before if name.startswith("shard"))
     assert sum(not name.startswith("shard") for name in after) == 2
     assert_same(list(fmtbench.open(url / "zarr", "library"))[:6], list(first))
     assert cli("verify", url / "zarr", "--source", photos).status == 0
     assert fmtbench.convert(photos, url, append=True).count == 0
+
+
+@pytest.fixture
+def scene(url, tmp_path, monkeypatch):
+    return Scene(url, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("first", ["append", "overwrite"])
+@pytest.mark.parametrize("second", ["append", "overwrite"])
+def test_a_second_writer_is_refused(scene, first, second):
+    scene.second_is_refused(first, second)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("append", "append"), ("overwrite", "append"), ("convert", "convert")]
+)
+def test_a_writer_that_stalls_at_any_request(scene, first, second):
+    steps = [(Bucket, name) for name in ("put", "replace", "delete")]
+    assert scene.stall_at_each(steps, first, second) == {True, False}
+
+
+@pytest.mark.parametrize("action", ["append", "overwrite"])
+def test_a_reader_sees_before_or_after(scene, action):
+    steps = [(Bucket, "read"), (Bucket, "listing")]
+    assert len(scene.write_at_each(steps, action)) == 2
+
+
+def test_a_killed_writer_is_not_waited_for_long(scene):
+    scene.kill_then_write()
+
+
+def test_a_process_holds_its_lease_until_it_is_killed(url, photos, monkeypatch):
+    code = """if True:
+        import sys, time, fmtbench.conversion.leases
+        fmtbench.conversion.leases.PULSE_SECONDS = 0.05
+        def hang(done, total):
+            print("obstore" in sys.modules, flush=True)
+            time.sleep(60)
+        fmtbench.convert(*sys.argv[1:], formats="hdf5", progress=hang)
+    """
+    arguments = [sys.executable, "-c", code, photos, url]
+    monkeypatch.setattr("fmtbench.conversion.leases.SILENCE_SECONDS", 1000)
+    with running(*arguments, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"False\n"
+        monkeypatch.setenv("XDG_CACHE_HOME", os.environ["XDG_CACHE_HOME"] + "/another")
+        with pytest.raises(fmtbench.DatasetError, match=f"Another conversion is writing to {url}"):
+            fmtbench.convert(photos, url, formats="hdf5")
+    assert fmtbench.convert(photos, url, formats="hdf5").count == 61
+    assert (damage_in(url / "hdf5"), len(Bucket(url / "hdf5").listing())) == ([], 3)
+
+
+@pytest.mark.parametrize("manifest", [b'{"version": 99}', b"cut sh", None])
+def test_a_failed_overwrite_leaves_a_dataset_in_any_state(url, tmp_path, manifest):
+    photos, bucket = make_photos(tmp_path / "photos", 6), Bucket(url / "hdf5")
+    options = {"formats": "hdf5", "shards": 3, "workers": 1, "keep_order": True}
+    fmtbench.convert(photos, url, **options)
+    bucket.put("fmtbench.json", manifest) if manifest else bucket.delete(["fmtbench.json"])
+    before, bad = Bucket(url).listing(), photos / "cat/z.jpg"
+    bad.write_text("not an image")
+    with pytest.raises(fmtbench.SourceError, match=r"z\.jpg"):
+        fmtbench.convert(photos, url, overwrite=True, size=8, **options)
+    with pytest.raises(fmtbench.DatasetError):
+        fmtbench.convert(photos, url, append=True, on_error="skip", **options)
+    assert Bucket(url).listing() == before
+    result = fmtbench.convert(photos, url, overwrite=True, size=8, on_error="skip", **options)
+    assert (damage_in(url / "hdf5"), len(Bucket(url).listing())) == ([], 6)
+    assert b"z.jpg" in bucket.read(result.skipped_list.rpartition("/")[2])
+
+
+def test_a_manifest_whose_answer_was_lost_counts_as_written(url):
+    bucket = Bucket(url)
+    assert [bucket.replace("a", text, None) for text in (b"1", b"1", b"2")] == [True, True, False]
+    first = bucket.version("a")
+    assert [bucket.replace("a", text, first) for text in (b"2", b"2", b"3")] == [True, True, False]
+
+
+def test_a_store_without_conditional_writes(url, photos, monkeypatch):
+    monkeypatch.setenv("AWS_CONDITIONAL_PUT", "disabled")
+    for size in (4, 8):
+        fmtbench.convert(photos, url, formats="hdf5", size=size, overwrite=True, workers=1)
+        assert fmtbench.open(url / "hdf5").fields["image"].shape[0] == size
+    assert not Bucket(url).replace("hdf5/fmtbench.json", b"", None)
 
 
 def test_somebodys_objects_are_never_replaced(cli, url, photos):

@@ -4,10 +4,12 @@ The new shards are converted as a dataset of their own, whose index and manifest
 to the earlier ones. No earlier shard is read or changed.
 """
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +103,7 @@ def _append_to(
     total = Conversion(classes=classes)
     for split, source in splits.items():
         source.number_by(classes)
-        source.match_columns(next(iter(found[split].values())).headings)
+        _match_columns(source, next(iter(found[split].values())), staging.out / split)
         # A kill can leave one format ahead of the others, which then need other samples.
         alike = defaultdict[str, dict[str, Earlier]](dict)
         for name in found[split]:
@@ -135,6 +137,18 @@ def _append_to(
         total.recoloured += most.recoloured
         total.skipped_list = total.skipped_list or most.skipped_list
     return total
+
+
+def _match_columns(source: Source, manifest: Manifest, place: Place) -> None:
+    source.match_columns(manifest.headings)
+    unknown = {n: own for n, own in source.headings.items() if n not in manifest.headings}
+    kinds = [source.kinds[name] for name, own in unknown.items() for _ in own if name != "label"]
+    if len(kinds) > len({*kinds}):
+        warnings.warn(
+            f"{place} has no record of its columns' headings, so those of {source.name} are taken "
+            f"in their order: {', '.join(chain(*unknown.values()))}.",
+            stacklevel=5,
+        )
 
 
 def _classes(found: Found, splits: Mapping[str, Source], out: Place) -> list[str]:
@@ -202,7 +216,7 @@ class Append(Transaction):
         shape = "x".join(map(str, plans[0].stored[name].shape or ()))
         raise SourceError(
             f"The {name} of {key} in {plans[0].source.name} is not {shape}, as all those in "
-            f"{plans[0].out} are. Remove that sample, or convert everything again with --overwrite."
+            f"{plans[0].out} are. Leave that sample out, or convert all the sources again."
         )
 
     def _publish(self, plans: Sequence[Plan]) -> Conversion:

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 
@@ -46,22 +47,38 @@ class _Matcher:
         # Those that have no partner yet: our samples, and those of their rows that could be one.
         self.new = [*range(len(source))]
         self._free = {*np.flatnonzero(namesakes | twins | (digests == _UNKNOWN)).tolist()}
-        # The sources of theirs that ours is a later state of.
-        places = {each.place for each in source.origins.sources} - {""}
-        self._related = {n for n, each in enumerate(self._origins.sources) if each.place in places}
+        # Each source of ours, with each of theirs that it is a later state of.
+        pairs = product(enumerate(source.origins.sources), enumerate(self._origins.sources))
+        self._related = {(m, n) for (m, a), (n, b) in pairs if a.place and a.place == b.place}
 
-    def _pair(self, rows: Iterable[tuple[Hashable, int]], key: Callable[[int], Hashable]) -> None:
+    def _pair(
+        self,
+        rows: Iterable[tuple[Hashable, int]],
+        key: Callable[[int], Hashable],
+        tests: Sequence[Callable[[int, int], bool]],
+    ) -> None:
+        """Those of equal keys that pass the first test, then those that pass the second."""
         waiting = defaultdict[Hashable, list[int]](list)
         for their_key, row in rows:
             waiting[their_key].append(row)
-        left = []
-        for index in self.new:
-            if partners := waiting.get(key(index)):
-                self._free.remove(row := partners.pop())
-                self._related.add(self._origins.numbers.item(row))
-            else:
-                left.append(index)
-        self.new = left
+        for test in tests if waiting else ():
+            left = []
+            for index in self.new:
+                partners = waiting.get(key(index), [])
+                for at in reversed(range(len(partners))):
+                    if test(index, partners[at]):
+                        self._free.remove(row := partners.pop(at))
+                        self._related.add(self._sources(index, row))
+                        break
+                else:
+                    left.append(index)
+            self.new = left
+
+    def _sources(self, index: int, row: int) -> tuple[int, int]:
+        return self._source.origins.numbers.item(index), self._origins.numbers.item(row)
+
+    def _kin(self, index: int, row: int) -> bool:
+        return self._sources(index, row) in self._related
 
     def _digested(self) -> list[tuple[str, int, int]]:
         rows = ((self._their_names[row], self._their_digests.item(row), row) for row in self._free)
@@ -69,7 +86,7 @@ class _Matcher:
 
     def pair_unchanged(self) -> None:
         rows = (((name, digest), row) for name, digest, row in self._digested())
-        self._pair(rows, lambda index: (self._names[index], self._digests.item(index)))
+        self._pair(rows, lambda i: (self._names[i], self._digests.item(i)), [self._kin, _anyhow])
 
     def pair_stored_alike(self) -> None:
         """Where digests differ or are unknown, what counts is what a conversion would store."""
@@ -83,28 +100,42 @@ class _Matcher:
             stored = stored_checksums(dataset, np.array(rows))
             keyed = [((theirs[row], found), row) for row, found in zip(rows, stored, strict=True)]
             ours = dict(zip(indices, source_checksums(dataset, self._source, indices), strict=True))
-        self._pair(keyed, lambda index: (files[index], ours.get(index)))
+        self._pair(keyed, lambda index: (files[index], ours.get(index)), [self._kin, _anyhow])
 
     def pair_moved(self) -> None:
         """A file was renamed, or a sample that has only its position for a name has another."""
-        rows = [(d, row) for name, d, row in self._digested() if name.isdecimal() or self._kin(row)]
-        self._pair(rows, self._digests.item)
 
-    def _kin(self, row: int) -> bool:
-        return self._origins.numbers.item(row) in self._related
+        def nameless(index: int, row: int) -> bool:
+            return self._names[index].isdecimal() or self._their_names[row].isdecimal()
+
+        rows = ((digest, row) for _, digest, row in self._digested())
+        self._pair(rows, self._digests.item, [self._kin, nameless])
 
     def refuse_changed(self) -> None:
         """Adding it would keep the sample twice, and passing over it would lose the change."""
-        doubtful = (r for r in self._free if self._kin(r) or self._their_digests[r] == _UNKNOWN)
-        taken = {name for row in doubtful if not (name := self._their_names[row]).isdecimal()}
-        changed = [i for i in self.new if self._names[i] in taken and self._digests[i] != _UNKNOWN]
+        namesakes = defaultdict[str, list[int]](list)
+        for row in self._free:
+            namesakes[self._their_names[row]].append(row)
+        changed = [
+            index
+            for index, name in ((index, self._names[index]) for index in self.new)
+            if name in namesakes and not name.isdecimal() and self._digests[index] != _UNKNOWN
+            if any(
+                self._kin(index, r) or self._their_digests[r] == _UNKNOWN for r in namesakes[name]
+            )
+        ]
         if changed:
             more = f" So do {counted(len(changed) - 1, 'more sample')}." * (len(changed) > 1)
             raise SourceError(
                 f"{self._source.keys[changed[0]]!r} of {self._source.name} differs from the sample "
-                f"of that name in {self._earlier.place}.{more} To take the change, convert again "
-                "with --overwrite. To keep both, give the earlier source too, or rename the file."
+                f"of that name in {self._earlier.place}.{more} To keep both, rename the file. To "
+                "take the change, convert all the sources again. If this is a separate source "
+                "that only shares names with an earlier one, give that one too."
             )
+
+
+def _anyhow(index: int, row: int) -> bool:
+    return True
 
 
 def _digests(source: Source) -> Array:

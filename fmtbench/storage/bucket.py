@@ -217,7 +217,7 @@ class Bucket(Store):
 
     def version(self, name: str) -> Version | None:
         try:
-            found = self._request(lambda: self.client.head(name), name)
+            found = self._request(lambda: self.client.get(name).meta, name)
         except NoSuchObjectError:
             return None
         return {key: found[key] for key in ("e_tag", "version") if found[key]}

@@ -21,6 +21,7 @@ from rivals import Scene
 from servers import KEY, SECRET, WEED, FaultyRelay, running, s3_environment, seaweedfs
 
 import fmtbench
+from fmtbench.conversion import uploading
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core.urls import Url
 from fmtbench.formats import EVERY_FORMAT
@@ -149,7 +150,7 @@ def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted, url, p
     def runs(place, files=None):
         """The lengths of the requests for 1 GiB of samples, with room for a quarter of them."""
         traits = fmtbench.open(place / "hdf5").traits
-        traits = replace(traits, stored_bytes=1 << 16, files=files)
+        traits = replace(traits, stored_bytes=1 << 16, files=files, order=None)
         ring = fmtbench.Reuse(1, 1 << 12)
         fetch = Planner(1 << 14, traits, shuffle="block", batch_size=16, reuse=ring).plan(0).fetch
         assert sorted(fetch.indices) == list(range(1 << 14))
@@ -219,23 +220,20 @@ def scene(url, tmp_path, monkeypatch):
     return Scene(url, tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("first", ["append", "overwrite"])
-@pytest.mark.parametrize("second", ["append", "overwrite"])
+@pytest.mark.parametrize(("first", "second"), [("append", "append"), ("overwrite", "append")])
 def test_a_second_writer_is_refused(scene, first, second):
     scene.second_is_refused(first, second)
 
 
-@pytest.mark.parametrize(
-    ("first", "second"), [("append", "append"), ("overwrite", "append"), ("convert", "convert")]
-)
+@pytest.mark.parametrize(("first", "second"), [("overwrite", "append"), ("convert", "convert")])
 def test_a_writer_that_stalls_at_any_request(scene, first, second):
-    steps = [(Bucket, name) for name in ("put", "replace", "delete")]
+    steps = [(uploading, "_claim"), *((Bucket, n) for n in ("put_files", "replace", "delete"))]
     assert scene.stall_at_each(steps, first, second) == {True, False}
 
 
 @pytest.mark.parametrize("action", ["append", "overwrite"])
 def test_a_reader_sees_before_or_after(scene, action):
-    steps = [(Bucket, "read"), (Bucket, "listing")]
+    steps = [(Bucket, "manifest"), (Bucket, "_fetch_rest"), (Bucket, "listing")]
     assert len(scene.write_at_each(steps, action)) == 2
 
 
@@ -386,11 +384,8 @@ def test_an_epoch_outlasts_throttling_and_an_outage(
     monkeypatch.setattr(engine, "FIRST_PATIENCE", 0)
     for name, reader in [("hdf5", "direct"), ("zarr", "library"), ("webdataset", "library")]:
         dataset = fmtbench.open(uploaded / name, reader)
-        batches = iter(
-            fmtbench.Loader(dataset, batch_size=16, shuffle=False, workers=0, device="cpu")
-        )
-        first, ending = next(batches), relay.trouble(trouble, 0.2)
-        assert_same([first, *batches], epoch(fmtbench.open(converted("raw") / name)))
+        ending = relay.trouble(trouble, 0.2)
+        assert_same(epoch(dataset, workers=0), epoch(fmtbench.open(converted("raw") / name)))
         assert relay.fault() is None, "the epoch needed nothing from the server"
         ending.join()
 

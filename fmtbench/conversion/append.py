@@ -7,7 +7,6 @@ to the earlier ones. No earlier shard is read or changed.
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -40,11 +39,10 @@ Found = dict[str, dict[str, Manifest]]
 
 
 def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequence[str]) -> Found:
-    """Empty where the output is yet to be made, or its first conversion is yet to be finished."""
+    """Empty where the output is yet to be made, or a conversion has only half replaced it."""
     out = staging.out
-    with suppress(FileNotFoundError):  # Another writer has just finished.
-        if staging.has_work() and "earlier" not in staging.read_plan()["asked"]:
-            return {}
+    if staging.has_conversion() and staging.was_publishing():
+        return {}
     if staging.manifest_at(out):
         raise UsageError(f"{out} is the dataset of one format. Append to the folder that holds it.")
     found = {

@@ -111,6 +111,15 @@ class Staging:
     def has_work(self) -> bool:
         return os.path.exists(self.folder / _PLAN) and any(self.folder.glob("split-*/*.npz"))
 
+    def has_conversion(self) -> bool:
+        """Whether its work is a whole conversion's, and not an append's."""
+        with suppress(FileNotFoundError):  # Another writer has just finished.
+            return self.has_work() and "earlier" not in self.read_plan()["asked"]
+        return False
+
+    def was_publishing(self) -> bool:
+        return any(self.folder.glob(f"split-*/*/{MANIFEST}")) or any(self.folder.glob("*/*.inode"))
+
     def clear(self) -> None:
         # The plan goes first: without it, whatever a kill leaves is plainly rubbish.
         (self.folder / _PLAN).unlink(missing_ok=True)

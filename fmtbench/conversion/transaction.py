@@ -73,7 +73,7 @@ class Transaction:
         start, staging = time.monotonic(), self.staging
         with staging.locked([staging.out / s / n for s in splits for n in settings.formats]):
             self._stamps = {name: source.stamp() for name, source in splits.items()}
-            if self.resume and not staging.has_work():
+            if self.resume and not staging.has_conversion():
                 self.resume = False
                 if not self.overwrite and (finished := self._finished(settings)):
                     return finished
@@ -115,7 +115,7 @@ class Transaction:
         self._asked = self._request(settings)
         if self.resume:
             plans = self._as_recorded(plans)
-        elif staging.has_work() and not self.overwrite:
+        elif staging.has_conversion() and not self.overwrite:
             raise DatasetError(
                 f"{staging.out} holds an unfinished conversion. "
                 "Pass --resume to finish it, or --overwrite to start again."

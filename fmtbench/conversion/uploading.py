@@ -125,16 +125,23 @@ class BucketStaging(Staging):
         return max([*marks, *(number_of(name) + 1 for name in filter(is_our_name, names)), 0])
 
     def claim(self, shards: Mapping[Place, range]) -> None:
-        for target, numbers in shards.items():
-            bucket, made = Bucket(Url(target)), self._claims.get(str(target))
-            if made is None:
-                self._claims[str(target)] = in_subprocess(_claim, bucket, numbers)
-            elif not in_subprocess(_stands, bucket, made):
-                self.keep = False
-                raise overtaken(target)
+        new: dict[str, Claim] = {}
+        try:
+            for target, numbers in shards.items():
+                bucket, made = Bucket(Url(target)), self._claims.get(str(target))
+                if made is None:
+                    new[str(target)] = in_subprocess(_claim, bucket, numbers)
+                elif not in_subprocess(_stands, bucket, made):
+                    self.keep = False
+                    raise overtaken(target)
+            # Only now are the numbers ours: no later writer had begun, and each will see the marks.
+            self.require_leases()
+        except DatasetError:
+            for place, claim in new.items():
+                in_subprocess(Bucket(Url(place)).delete, [claim.mark])
+            raise
+        self._claims |= new
         write_atomically(self.folder / _CLAIMS, msgspec.json.encode(self._claims))
-        # So no later writer had begun, and each will see the marks.
-        self.require_leases()
 
     def skipped_list(self, target: Place) -> Place:
         return target / numbered(SKIPPED, self._claims[str(target)].first)

@@ -67,6 +67,22 @@ def test_a_killed_writer_is_not_waited_for_long(scene):
     scene.kill_then_write()
 
 
+@pytest.mark.parametrize(("first", "second"), [("overwrite", "append"), ("append", "convert")])
+def test_unfinished_work_is_no_reason_to_replace_a_dataset(scene, first, second):
+    def interrupt(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        scene.write("first", first, out := scene.fresh(first), progress=interrupt)
+    if second == "convert":
+        with pytest.raises(fmtbench.DatasetError, match=r"already exists\. Pass --append"):
+            scene.write("first", second, out)
+    scene.write("first", "append", out)
+    assert scene.holds(out) == scene.keys["old"] | scene.keys["first"]
+    assert sorted(os.listdir(out)) == ["train", "val"]
+
+
 def test_a_link_to_a_dataset_leads_to_the_same_lease(scene, tmp_path):
     out, other = scene.fresh("append"), tmp_path / "other"
     (other / "train").mkdir(parents=True)

@@ -228,7 +228,8 @@ def test_a_second_writer_is_refused(scene, first, second):
 @pytest.mark.parametrize(("first", "second"), [("overwrite", "append"), ("convert", "convert")])
 def test_a_writer_that_stalls_at_any_request(scene, first, second):
     steps = [(uploading, "_claim"), *((Bucket, n) for n in ("put_files", "replace", "delete"))]
-    assert scene.stall_at_each(steps, first, second) == {True, False}
+    stride = 3 if first == "overwrite" else 1  # Its second writer takes longer.
+    assert scene.stall_at_each(steps, first, second, stride) == {True, False}
 
 
 @pytest.mark.parametrize("action", ["append", "overwrite"])

@@ -1,5 +1,6 @@
 """`fmtbench verify`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Argument, Option
 
 from fmtbench.cli.options import Charset, Columns, DrawnOn, Masks, Root
 from fmtbench.core.errors import DatasetError, SourceError
+from fmtbench.core.schema import name_of
 from fmtbench.core.text import counted, printable
 
 _LISTED = 50
@@ -40,9 +42,10 @@ def verify(
     for folder in store_at(place).datasets() or [place]:
         problems = damage_in(folder)
         if source and not problems:
-            classes = ConvertedDataset(folder).classes or None
+            stored = ConvertedDataset(folder)
+            classes, plain = stored.classes or None, name_of("boxes", stored.fields) is None
             options = SourceOptions(classes, columns, masks, root, charset, None, drawn_on)
-            splits = tables_of(source, options)
+            splits = tables_of(source, replace(options, plain_columns=plain))
             table = splits.get("") or splits.get(Path(folder).absolute().parent.name)
             if table is None:
                 raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")

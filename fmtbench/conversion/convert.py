@@ -25,7 +25,7 @@ from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.formats import FORMATS
 from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
-from fmtbench.sources.base import Source
+from fmtbench.sources.base import Source, has_more_targets
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.objects import ObjectSource
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
@@ -154,6 +154,8 @@ def convert(
         named = () if formats is None else settings.formats
         if append and (found := datasets_to_extend(staging, [*splits], named)):
             earlier = [each for manifests in found.values() for each in manifests.values()]
+            if has_more_targets(next(iter(splits.values())), earlier[0].fields):
+                splits, notes = _splits(source, replace(options, plain_columns=True), mode, room)
             if not any(manifest.classes for manifest in earlier):
                 _forget_unstated_classes(source, splits)
             if not any(manifest.settings.get("mode") for manifest in earlier):
@@ -161,6 +163,8 @@ def convert(
                 given["mode"] = None
                 for each in splits.values():
                     each.mode, each.joins = mode, earlier[0].fields
+            for each in splits.values():
+                each.plain = frozenset(earlier[0].fields)
             result = append_to(found, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
@@ -185,7 +189,8 @@ def _splits(
         else:
             tables = tables_of(paths, options, exclude=[out])
             return tables, [*dict.fromkeys(note for t in tables.values() for note in t.notes)]
-    objects = ConvertedSource(source, out) if stored_whole(source) else ObjectSource(source)
+    stored, finds = stored_whole(source), options.finds_targets
+    objects = ConvertedSource(source, out) if stored else ObjectSource(source, finds)
     if options.classes:
         _forget_unstated_classes(source, {"": objects})
     named_twice = options.classes and objects.classes

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
@@ -12,6 +13,7 @@ from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats import READERS
 from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
+from fmtbench.images.orientation import UPRIGHT
 from fmtbench.sources.base import fields_of
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
@@ -83,6 +85,8 @@ def open_source(
     elif options:
         raise UsageError(f"Unconverted files take no option {min(options)!r}.")
     elif contents.foreign:
+        if source.ignore_annotations:  # Its masks are never delivered, so they raise no doubt.
+            source = replace(source, drawn_on=UPRIGHT)
         if size is not None:
             raise UsageError(f"To resize the images of {place}, give size= to the Loader.")
         _require_no_splits(place, {n: n and files.pattern for n, files in contents.foreign.items()})

@@ -13,9 +13,10 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.index import INLINE_BYTES, ranges_of
+from fmtbench.core.schema import BANDS
 from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.images import codec
-from fmtbench.images.headers import size_of
+from fmtbench.images.headers import mode_of, size_of
 
 NUMBERS, PICTURES, TEXT, BYTES, OTHER = "numbers", "image files", "text", "bytes", "other values"
 # TEXT could be a label or a key. This is too long for that, or has line breaks or the like.
@@ -43,7 +44,7 @@ class Column:
     # In each file.
     counts: tuple[int, ...]
     nbytes: int = 0
-    # Image files have one only if most have more pages or bands than a picture.
+    # Image files have one only if most are deeper than 8 bits, or have more pages or bands.
     dtype: str = ""
     shape: Shape = None
     # Small numbers and text are kept whole.
@@ -53,6 +54,8 @@ class Column:
     ranges: Array | None = None
     piece: str | None = None
     piece_ranges: Array | None = None
+    # Of image files, the mode that keeps the depth of most. None if most are no single picture.
+    mode: str | None = None
 
     def __str__(self) -> str:
         sides = "x".join("?" if side < 0 else str(side) for side in self.shape or ())
@@ -124,8 +127,9 @@ class ColumnBuilder:
         self._dtypes: set[np.dtype[Any]] = set()
         self._shape: list[Shape] = []
         self._small: list[Array] = []
-        # Of the pictures that were sized, the shapes and dtypes of those with more pages or bands.
-        self._sized, self._bands = 0, list[tuple[tuple[int, ...], np.dtype[Any]]]()
+        # The modes of the pictures that were sized, and the shapes and dtypes of those of bands.
+        self._modes: Counter[str | None] = Counter()
+        self._bands: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
         # None once a value has been anything but UTF-8.
         self._texts: StringsBuilder | None = StringsBuilder()
         self._places, self._piece_places = array("q"), array("q")
@@ -144,9 +148,7 @@ class ColumnBuilder:
         elif holds == PICTURES and (self._count < _SIZED_FIRST or self._count % _SIZED_EVERY == 0):
             with suppress(Exception):  # Decoding reports a bad picture, with the cause.
                 self._see(size_of(content))
-                self._sized += 1
-                if codec.is_beyond_pillow(content):
-                    self._bands.append(codec.layout_of(content, "image"))
+                self._see_mode(content)
         if self._texts is not None:
             self._add_text(self._texts, plain if holds == TEXT else value)
         if piece is not None and piece.offset is not None:
@@ -158,6 +160,12 @@ class ColumnBuilder:
                 self._piece_places.extend((piece.file, piece.offset, len(piece.data)))
         self._count += 1
         self._nbytes += len(content)
+
+    def _see_mode(self, picture: bytes) -> None:
+        mode = mode_of(picture)
+        self._modes[None if codec.is_beyond_pillow(picture) else mode] += 1
+        if mode == BANDS:
+            self._bands.append(codec.layout_of(picture, "image"))
 
     def _add_text(self, texts: StringsBuilder, value: Any) -> None:
         try:
@@ -189,7 +197,10 @@ class ColumnBuilder:
         if most < count and not damaged:
             return Column(" and ".join(sorted(self._holds)), (count,))
         shape = self._shape[0] if self._shape else None
-        if holds == PICTURES and 2 * len(self._bands) > self._sized:
+        mode = next(iter(self._modes.most_common(1)), ("rgb",))[0]
+        if holds == PICTURES and mode == "gray16":
+            self._dtypes = {np.dtype("uint16")}
+        elif holds == PICTURES and mode != "rgb":
             shapes, dtypes = zip(*self._bands, strict=True)
             shape, self._dtypes = reduce(common_shape, shapes), {np.result_type(*{*dtypes})}
         uniform = len(self._small) == count and shape is not None and -1 not in shape
@@ -208,6 +219,7 @@ class ColumnBuilder:
             own if len(self._dtypes) <= 1 else None,
             min(self._pieces, default=None),
             pieces if len(self._pieces) == 1 else None,
+            mode,
         )
 
 
@@ -249,4 +261,6 @@ def joined(columns: Sequence[Column | None]) -> Column:
         whole("ranges", len(dtypes) <= 1),
         found[0].piece,
         whole("piece_ranges", len(pieces) == 1),
+        # The deepest, since the dtype is that of the deepest too.
+        max((column.mode for column in found), key=["rgb", "gray16", BANDS, None].index),
     )

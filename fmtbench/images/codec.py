@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, UsageError, cause
@@ -257,12 +257,18 @@ def encode(value: Array, encoding: str, quality: int | None = None) -> bytes:
         gray = value.shape[2] == 1
         colours, subsampling = ("GRAY", "Gray") if gray else ("RGB", "420")
         return bytes(simplejpeg.encode_jpeg(value, quality or JPEG_QUALITY, colours, subsampling))
-    stream = io.BytesIO()
     if encoding == "png":
-        flat = value.ndim == 3 and value.shape[2] == 1
-        Image.fromarray(value[..., 0] if flat else value).save(stream, "PNG", compress_level=3)
-    else:
-        np.save(stream, value, allow_pickle=False)
+        return png_of(value)
+    stream = io.BytesIO()
+    np.save(stream, value, allow_pickle=False)
+    return stream.getvalue()
+
+
+def png_of(value: Array, orientation: int = 1) -> bytes:
+    stream, exif = io.BytesIO(), Image.Exif()
+    exif.update({ExifTags.Base.Orientation: orientation} if orientation != 1 else {})
+    image = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
+    image.save(stream, "PNG", compress_level=3, exif=exif)
     return stream.getvalue()
 
 

@@ -158,8 +158,12 @@ def _shown(picture: Array, field: Field) -> Array:
 def _objects(dataset: StoredDataset, sample: Columns) -> list[tuple[Array, int, str]]:
     """Each box of one sample, with the number and the name of its class."""
     boxes, labels = (name_of(kind, dataset.fields) for kind in ("boxes", "labels"))
-    pairs = zip(sample[boxes][0], sample[labels][0], strict=True) if boxes and labels else ()
-    return [(box, label, dataset.classes[label]) for box, label in pairs]
+    found = sample[boxes][0] if boxes else []
+    ids, names = (
+        sample[labels][0] if labels else [-1] * len(found),
+        dict(enumerate(dataset.classes)),
+    )
+    return [(box, label, names.get(label, "")) for box, label in zip(found, ids, strict=True)]
 
 
 def _tile(picture: Array, caption: str, objects: list[tuple[Array, int, str]]) -> Image.Image:
@@ -167,7 +171,8 @@ def _tile(picture: Array, caption: str, objects: list[tuple[Array, int, str]]) -
         # Ids as unlike colours, with 0 as black.
         picture = (picture.astype(np.int64)[..., None] * [151, 83, 211] % 256).astype(np.uint8)
     elif picture.dtype == np.uint16:
-        picture = (picture >> 8).astype(np.uint8)
+        # By the bits that are in use, since 12-bit values would look black.
+        picture = (picture >> max(0, int(picture.max()).bit_length() - 8)).astype(np.uint8)
     image = Image.fromarray(np.broadcast_to(picture, (*picture.shape[:2], 3)).copy())
     scale = _TILE / max(image.size)
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))

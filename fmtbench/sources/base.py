@@ -25,13 +25,14 @@ from fmtbench.core.schema import (
     name_of,
 )
 from fmtbench.core.strings import Strings
-from fmtbench.images.codec import encode
+from fmtbench.images.codec import encode, numbers_of
 from fmtbench.images.geometry import fitted
 from fmtbench.images.headers import mode_of, size_of
 from fmtbench.images.masks import turned_mask
 from fmtbench.images.orientation import OrientationError
 from fmtbench.sources.bands import check_arrays, probes_of, unusual_fields
 from fmtbench.sources.headings import Headings
+from fmtbench.sources.roles import names_coordinates
 
 PEEKED = 1024
 
@@ -60,6 +61,9 @@ class Source(ABC):
     drawn_on: str | None = None
     # The fields that `sample` gives as H x W x C arrays of bands.
     bands: frozenset[str] = frozenset()
+
+    # The fields that are plain numbers by the user's word, whatever their names.
+    plain: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -153,6 +157,7 @@ def fields_of(source: Source, mode: str | None, resize: Resize | None) -> Fields
     fields |= masks_on_image(fields)
     if resize is not None:
         require_pictures(source, fields, "resized")
+        _refuse_coordinates(source, probes, resize)
     return fields
 
 
@@ -173,6 +178,26 @@ def masks_on_image(fields: Fields) -> Fields:
         for name, mask in fields.items()
         if image and mask.kind == "mask" and mask.shape
     }
+
+
+def _refuse_coordinates(source: Source, probes: list[tuple[int, Any]], resize: Resize) -> None:
+    """Resizing would leave them behind. Shares of an image stay true unless it is cut or padded."""
+    most = 1.01 if resize.fit in ("stretch", "shorter") else -np.inf
+    for name in (n for n, kind in source.kinds.items() if kind == "array" and names_coordinates(n)):
+        own = (sample[name] for _, sample in probes)
+        values = (numbers_of(value, name) if isinstance(value, bytes) else value for value in own)
+        if name not in source.plain and any((np.asarray(value) > most).any() for value in values):
+            raise UsageError(
+                f"The {name} of {source.name} looks like coordinates, which would not move with "
+                "the resized image. Give boxes as x1, y1, x2, y2 in pixels, in a field named "
+                "boxes. Or leave out --size, or give plain numbers another name."
+            )
+
+
+def has_more_targets(source: Source, fields: Fields) -> bool:
+    """Whether it has boxes or masks that a dataset with these fields took for plain columns."""
+    targets = ((name, kind) for name, kind in source.kinds.items() if kind in ("boxes", "mask"))
+    return any(name not in fields or fields[name].kind != kind for name, kind in targets)
 
 
 def require_pictures(source: Source, fields: Fields, to_be: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from fmtbench.images.orientation import STORED, UPRIGHT, drawn_on, upright_boxes
 UNSTATED, SHARES, UPRIGHT_SHARES = (0, 0), (-2, -2), (-1, -1)
 
 
+def corners_of(numbers: Array, sized: bool) -> Array:
+    """K x 4. With `sized`, the numbers are a corner, a width and a height."""
+    return np.hstack([numbers[:, :2], numbers[:, :2] + numbers[:, 2:]]) if sized else numbers
+
+
 @dataclass(frozen=True)
 class Boxes:
     # Where each image's boxes begin, and then the end.
@@ -21,6 +27,14 @@ class Boxes:
     corners: Array
     labels: Array
     sizes: Array
+
+    @classmethod
+    def of(cls, edges: Array, corners: Array, labels: Array | None = None) -> "Boxes":
+        """In pixels of images of no stated size, less the boxes that have no size themselves."""
+        kept: Any = (corners[:, 2:] > corners[:, :2]).all(1)
+        labels = np.zeros(len(corners), np.int64) if labels is None else labels
+        sizes = np.full((len(edges) - 1, 2), UNSTATED)
+        return cls(offsets_of(kept)[edges], corners[kept].astype(np.float32), labels[kept], sizes)
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":

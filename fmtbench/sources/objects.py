@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import torch
 from PIL import Image
 
 from fmtbench.core.columns import Array, spread
@@ -26,14 +25,17 @@ from fmtbench.core.samples import (
 )
 from fmtbench.core.schema import BANDS, MODES, listed_field
 from fmtbench.core.strings import Strings
-from fmtbench.images.codec import encode, open_image
-from fmtbench.images.colour import bands_of, image_pixels, mask_ids, mode_to_keep
-from fmtbench.images.orientation import orientation_of, upright
-from fmtbench.sources.base import Source
+from fmtbench.images.codec import encode, open_image, png_of
+from fmtbench.images.headers import stored_size
+from fmtbench.images.masks import pillow_ids
+from fmtbench.images.orientation import undoing, upright
+from fmtbench.sources.base import Source, image_name
+from fmtbench.sources.boxes import UNSTATED, Boxes
 from fmtbench.sources.encoded import file_of, undecoded
 from fmtbench.sources.headings import Headings, headings_of, require_alike
 from fmtbench.sources.labels import positions
-from fmtbench.sources.roles import MASK_FIELDS, channel_axis
+from fmtbench.sources.roles import names_a_mask
+from fmtbench.sources.values import are_boxes, array_of, holds_ids, kind_of, pixels_of, turn_of
 
 _PEEKED = 16
 
@@ -43,7 +45,7 @@ class ObjectSource(Source):
     # The number that each of the dataset's own classes gets, where that is another.
     _numbers: Array | None = None
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, finds_targets: bool = True) -> None:
         self.name = f"the {type(dataset).__name__}"
         if not is_map_style(dataset):
             raise UsageError(f"Cannot convert {self.name}. Give a path, or a map-style dataset.")
@@ -69,16 +71,29 @@ class ObjectSource(Source):
             if isinstance(declared, dict)
             else {}
         )
-        self.kinds = {name: kinds.get(name) or _kind(name, value) for name, value in first.items()}
+        self.kinds = {
+            name: kinds.get(name) or kind_of(name, value) for name, value in first.items()
+        }
+        self._find_targets(first, [name for name in first if finds_targets and not kinds.get(name)])
         if label_is_mask(first) and self.kinds["image"] == "image" and np.ndim(first["label"]) == 2:
             self.kinds["label"] = "mask"
         self.bands = frozenset(n for n in kinds if getattr(declared[n], "mode", None) == BANDS)  # type: ignore[index]
         plain = (n for n, kind in self.kinds.items() if kind == "image" and n not in self.bands)
-        images = (_pixels(first[name]) for name in plain)
+        images = (pixels_of(first[name]) for name in plain)
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
             self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), None)
+
+    def _find_targets(self, first: dict[str, Any], names: list[str]) -> None:
+        """Among the values whose kinds the dataset does not state."""
+        main = image_name({n: kind for n, kind in self.kinds.items() if not names_a_mask(n)})
+        image = first[main] if self.kinds.get(main) == "image" else None
+        self.kinds |= {n: "mask" for n in names if names_a_mask(n) and holds_ids(first[n], image)}
+        self._has_boxes = "boxes" in names and image is not None and are_boxes(first["boxes"])
+        if self._has_boxes:
+            paired = "labels" in names and np.shape(first["labels"]) == (len(first["boxes"]),)
+            self.kinds |= {"boxes": "boxes"} | ({"labels": "labels"} if paired else {})
 
     @property
     def forkable(self) -> bool:
@@ -131,15 +146,35 @@ class ObjectSource(Source):
         return name in self._files
 
     def sample(self, index: int) -> dict[str, Any]:
-        return self._values(index, self._files)
+        sample = self._values(index, self._files, keeps_turn=True)
+        return sample | self._placed(index, sample) if self._has_boxes else sample
+
+    def _placed(self, index: int, sample: dict[str, Any]) -> dict[str, Any]:
+        corners, where = sample["boxes"].reshape(-1, 4), self.where("image", index)
+        labels = (
+            sample["labels"] if self.kinds.get("labels") == "labels" else np.zeros(len(corners))
+        )
+        try:
+            if len(labels) != len(corners):
+                raise ValueError("it has unequal numbers of boxes and labels")
+            boxes = Boxes(np.array([0, len(corners)]), corners, labels, np.array([UNSTATED]))
+            size = stored_size(sample[image_name(self.kinds)])
+            return {"boxes": boxes.placed(0, size, self.drawn_on, where)[0]}
+        except (OSError, ValueError) as error:
+            raise SourceError(f"{where} does not suit its boxes: {error}.") from error
 
     def arrays(self, index: int) -> dict[str, Any]:
         return self._values(index, ())
 
-    def _values(self, index: int, files: Collection[str]) -> dict[str, Any]:
+    def _values(
+        self, index: int, files: Collection[str], keeps_turn: bool = False
+    ) -> dict[str, Any]:
         item = self._item(index)
         if item.keys() != self.kinds.keys():
             raise SourceError(f"{self.where('fields', index)} are {[*item]}, not {[*self.kinds]}.")
+        if keeps_turn and {"mask", "boxes"} & {*self.kinds.values()}:
+            # Only a file can tell the rule for masks and boxes how its pixels were stored.
+            files = {*files, *(name for name, value in item.items() if turn_of(value) != 1)}
         values = {
             n: (self._file if n in files else self._value)(n, index, item[n]) for n in self.kinds
         }
@@ -150,6 +185,8 @@ class ObjectSource(Source):
         if data := value if isinstance(value, bytes) else file_of(value):
             return data
         array = self._value(name, index, value)
+        if (turn := turn_of(value)) != 1 and array.dtype in ("uint8", "uint16"):
+            return png_of(upright(array, undoing(turn)), turn)
         return encode(array, "png" if array.dtype in ("uint8", "uint16") else "raw")
 
     def _opened(self, name: str, index: int, data: bytes) -> Image.Image:
@@ -165,15 +202,11 @@ class ObjectSource(Source):
             if self.kinds[name] == "text":
                 return str.encode(value)
             if name in self.bands:
-                return np.moveaxis(_array(value), 0, 2)
+                return np.moveaxis(array_of(value), 0, 2)
             if self.kinds[name] == "image":
-                return _pixels(value)
+                return pixels_of(value)
             is_mask = self.kinds[name] == "mask" and isinstance(value, Image.Image)
-            array = (
-                mask_ids(value, "int32" if "I" in value.mode else "uint8")
-                if is_mask
-                else _array(value)
-            )
+            array = pillow_ids(value) if is_mask else array_of(value)
             if array.dtype.kind not in "biuf":
                 raise TypeError(f"it is a {type(value).__name__}")
             return array
@@ -210,40 +243,3 @@ class ObjectSource(Source):
             for value in sample.values():
                 digest.update(value if isinstance(value, bytes) else value.tobytes())
         return digest.hexdigest()
-
-
-def _array(value: Any) -> Array:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
-
-
-def _channel_axis(value: Any) -> int | None:
-    """Where both ends could be channels, tensors have them first and arrays last."""
-    return channel_axis(value.shape, (0, 2) if isinstance(value, torch.Tensor) else (2, 0))
-
-
-def _kind(name: str, value: Any) -> str:
-    is_array = isinstance(value, torch.Tensor | np.ndarray)
-    # A label that is a string could be a class or a caption, so it is refused.
-    if isinstance(value, str) and name != "label":
-        return "text"
-    if isinstance(value, Image.Image):
-        return "mask" if name in MASK_FIELDS else "image"
-    if is_array and name == "mask" and value.ndim == 2:
-        return "mask"
-    pixels = is_array and value.dtype in (torch.uint8, np.dtype("uint8"))
-    return (
-        "image"
-        if pixels and name.startswith("image") and _channel_axis(value) is not None
-        else "array"
-    )
-
-
-def _pixels(value: Any) -> Array:
-    if isinstance(value, Image.Image):
-        mode = mode_to_keep(value)
-        pixels = bands_of(value) if mode == BANDS else image_pixels(value, mode)
-        return upright(pixels, orientation_of(value))
-    axis = _channel_axis(value)
-    if axis is None:
-        raise ValueError(f"its shape, {tuple(value.shape)}, is not that of an image")
-    return np.moveaxis(_array(value), axis, 2)

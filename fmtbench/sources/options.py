@@ -24,12 +24,16 @@ class SourceOptions:
     drawn_on: str | None = None
     # As torchvision's ImageFolder, which takes no notice of the other files in a folder.
     ignore_annotations: bool = field(default=False, compare=False)
-    # Whether a column is boxes or a mask by its name alone. Not to match a dataset that has none.
-    finds_targets: bool = field(default=True, compare=False)
+    # No column is boxes or a mask by its name alone. That matches a dataset that has them so.
+    plain_columns: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.drawn_on is not None:
             require_choice("value of --drawn-on", self.drawn_on, DRAWN_ON)
+
+    @property
+    def finds_targets(self) -> bool:
+        return not (self.ignore_annotations or self.plain_columns)
 
     @property
     def images_alone(self) -> bool:

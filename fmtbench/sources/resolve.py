@@ -42,6 +42,7 @@ def tables_of(
         tables = _tables([located(Path(path)) for path in distinct], options, exclude)
     for split, table in tables.items():
         table.name, table.drawn_on = as_given(table.name), options.drawn_on
+        table.plain = frozenset(table.kinds if options.columns else ())
         table.notes = [*map(as_given, table.notes)]
         table.problems = table.problems and Strings.of(p and as_given(p) for p in table.problems)
         table.notes.append(_first_sample(table, split))
@@ -53,7 +54,8 @@ def _first_sample(table: Table, split: str) -> str:
     columns = table.paths | table.texts | table.values
     values = {name: own[0] for name, own in columns.items() if name != "image"}
     if table.boxes and (objects := table.boxes.edges[1]):
-        values |= {"label": table.boxes.labels[0], "boxes": objects}
+        values |= {"label": table.boxes.labels[0]} if "labels" in table.kinds else {}
+        values |= {"boxes": objects}
     return sample_line(table.keys[0], values, table.classes, split)
 
 
@@ -79,7 +81,7 @@ def _tables(
             table.name_numerals(named)
     classes = fixed or union(table.classes for table in tables)
     # COCO and YOLO give their classes an order, which models that were trained on them rely on.
-    if not fixed and all(table.boxes and table.classes == tables[0].classes for table in tables):
+    if not fixed and all("labels" in t.kinds and t.classes == tables[0].classes for t in tables):
         classes = tables[0].classes
     if not fixed and classes and any("label" in t.values and not t.classes for t in tables):
         raise SourceError(
@@ -115,7 +117,8 @@ def _splits(
         if named_as_file(path.name):
             raise SourceError(f"{path} is one file. Give a folder of them, or a list file.")
         root = None if options.root is None else Path(options.root)
-        tables = {"": read_list(path, options.columns, root, options.charset, fixed)}
+        columns, charset, finds = options.columns, options.charset, options.finds_targets
+        tables = {"": read_list(path, columns, root, charset, fixed, finds_boxes=finds)}
     elif options.root is not None:
         raise UsageError(f"--columns and --root describe a list file, and {path} is a folder.")
     else:

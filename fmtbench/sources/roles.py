@@ -7,6 +7,7 @@ from collections.abc import Sequence
 ROLES = ("image", "label", "mask")
 # A picture in one of these fields holds ids, and not colours.
 MASK_FIELDS = ("mask", "label")
+_MASK_WORD = r"(mask|seg(mentation)?|label|annot(ation)?|(seg|label|tri)map)s?|semantic"
 _CAPTION = r"te?xt|captions?|prompt|sentence|alt[ _-]?text|transcription"
 _NAMES = {
     "image": r"images?|imgs?|data|x|pixels|inputs?|volumes?|image[_/](raw|encoded|bytes|data)"
@@ -14,6 +15,7 @@ _NAMES = {
     "label": r"labels?|y|targets?|cls|class(es)?|class_(id|idx)|fine_labels?|image/class/label",
     "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
     "text": _CAPTION,
+    "boxes": r"(gt_)?(b|bounding_?)?box(es)?",
     "key": r"(image/)?(file_?names?|paths?|keys?)",
 }
 # People head a list's columns otherwise than programs name arrays: there, y is a coordinate.
@@ -35,6 +37,17 @@ _CORNER_AND_SIZE = [
 
 def suggests(name: str, role: str, heading: bool = False) -> bool:
     return re.fullmatch((_HEADINGS if heading else _NAMES)[role], name) is not None
+
+
+def names_a_mask(name: str) -> bool:
+    """Of a picture, such as `annotation` or `seg_map`, but not `annotated_image`."""
+    words = re.split(r"[\W_\d]+", name.lower())
+    return any(re.fullmatch(_MASK_WORD, word) for word in words) and "rgb" not in words
+
+
+def names_coordinates(name: str) -> bool:
+    places = r"(.*_)?((b|bounding_?)?box(es)?|keypoints?|landmarks?|polygons?|[xy]_?m(in|ax))"
+    return re.fullmatch(places, name.lower()) is not None
 
 
 def channel_axis(shape: Sequence[int], ends: Sequence[int]) -> int | None:

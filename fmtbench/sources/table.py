@@ -24,7 +24,7 @@ from fmtbench.images.boxes import stored_values
 from fmtbench.images.headers import peek, stored_size
 from fmtbench.images.orientation import UPRIGHT, OrientationError
 from fmtbench.sources.base import Source
-from fmtbench.sources.boxes import UNSTATED, Boxes
+from fmtbench.sources.boxes import Boxes
 from fmtbench.sources.headings import Headings, matched, other_columns
 from fmtbench.sources.labels import are_numerals, numbered, positions, renumbered
 from fmtbench.sources.lines import text_of
@@ -62,6 +62,7 @@ class Table(Source):
     mode: str | None = None
     joins: Fields = field(default_factory=dict)
     drawn_on: str | None = None
+    plain: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if len(self.origins.numbers) != len(self.keys):
@@ -71,7 +72,7 @@ class Table(Source):
         if classes and "label" in self.values:
             labels = renumbered(self.values["label"], self.classes, classes, self.name, self.keys)
             self.values = self.values | {"label": labels}
-        if self.boxes is not None:
+        if self.boxes is not None and "labels" in self.kinds:
             labels = positions(self.classes, classes).astype(np.int64)[self.boxes.labels]
             self.boxes = replace(self.boxes, labels=labels)
         self.classes = classes
@@ -170,9 +171,10 @@ class Table(Source):
         if self.boxes is None:
             return replace(self, charset=None, drawn_on=UPRIGHT)
         rows = [stored_values(self.sample(index), fields) for index in range(len(self))]
-        corners, labels = ([unpack(r[n], fields[n]) for r in rows] for n in ("boxes", "labels"))
-        edges, sizes = offsets_of([*map(len, labels)]), np.full_like(self.boxes.sizes, UNSTATED)
-        boxes = Boxes(edges, np.concatenate(corners), np.concatenate(labels), sizes)
+        corners = [unpack(row["boxes"], fields["boxes"]) for row in rows]
+        labels = [unpack(row["labels"], fields["labels"]) for row in rows if "labels" in row]
+        edges, ids = offsets_of([*map(len, corners)]), np.concatenate(labels) if labels else None
+        boxes = Boxes.of(edges, np.concatenate(corners), ids)
         return replace(self, charset=None, boxes=boxes, drawn_on=UPRIGHT)
 
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:

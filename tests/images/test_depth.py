@@ -48,7 +48,7 @@ DEEP = {
     "gray.tif": (values((6, 8)), tiff),
     "colour.tif": (values((6, 8, 3)), lambda array: tiff(array, photometric="rgb")),
     "float.tif": (values((6, 8), "float32", 1), tiff),
-    "wide.tif": (values((6, 8), "int32", 99), tiff),
+    "wide.tif": (values((6, 8)).astype("int32"), tiff),
 }
 
 
@@ -68,7 +68,7 @@ def test_every_kind_of_source_keeps_its_depth(tmp_path, name):
     paths = [folder, tmp_path / "list.txt", tmp_path / "a.parquet"]
     for path in paths:
         assert_holds(fmtbench.open(path), array)
-        assert fmtbench.open(path, mode="rgb")[0]["image"].dtype == torch.uint8 or "wide" in name
+        assert fmtbench.open(path, mode="rgb")[0]["image"].dtype == torch.uint8
     for number, source in enumerate([*paths, [{"image": data}], tmp_path / "0/lmdb"]):
         fmtbench.convert(source, tmp_path / str(number), formats="lmdb", workers=0)
         assert_holds(fmtbench.open(tmp_path / f"{number}/lmdb"), array)

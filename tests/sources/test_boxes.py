@@ -121,11 +121,11 @@ def test_every_kind_of_annotation_gives_the_same(coco, tmp_path):
     assert_the_boxes(fmtbench.open(coco, classes=["bee", "cat", "ant", "zebra"]))
 
 
-def test_a_table_keeps_its_meaning_unless_asked(tmp_path):
+def test_a_table_has_a_sample_for_each_row_unless_asked(tmp_path):
     save(tmp_path / "a.png", picture(0))
     (tmp_path / "t.csv").write_text("file,class,x,y,w,h\na.png,1,2,4,8,8\na.png,2,4,4,8,8\n")
     rows = fmtbench.open(tmp_path / "t.csv", size=8)
-    assert (len(rows), rows[0]["values"].tolist()) == (2, [2, 4, 8, 8])
+    assert (len(rows), rows[0]["label"], rows[0]["boxes"].tolist()[0][::2]) == (2, 1, [0.5, 2.5])
     assert "--columns boxes:boxes" in rows.notes[0]
     (tmp_path / "bare.txt").write_text("a.png 1 2 4 8 8\na.png 2 4 4 8 8\n")
     for name, columns in (("t.csv", "boxes:boxes"), ("bare.txt", "label:int64,boxes:xywh")):

@@ -11,7 +11,7 @@ from string import digits
 import numpy as np
 
 from fmtbench.core.errors import SourceError, UsageError
-from fmtbench.core.schema import BANDS, MODES, Field, listed_field
+from fmtbench.core.schema import BANDS, LOSSLESS, MODES, Field, listed_field
 from fmtbench.formats import layout as layouts
 from fmtbench.formats.grouping import EVERY, role_of
 from fmtbench.formats.layout import Layout
@@ -19,7 +19,7 @@ from fmtbench.formats.scanning import KEY
 from fmtbench.formats.splits import split_of
 from fmtbench.formats.survey import FREE_TEXT, NUMBERS, PICTURES, TEXT, Column
 from fmtbench.sources.options import FieldMap
-from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, suggests
+from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, names_a_mask, suggests
 
 _BY_CODE = "give fmtbench.convert a Python dataset that reads it"
 
@@ -68,6 +68,7 @@ def choose(
         found = _by_name(role, free)
         if role == "image" and not found:
             found = [name for name, column in free.items() if _looks_like_images(column)]
+            found = [name for name in found if not names_a_mask(name)] or found
         if len(found) > 1:
             likely = min(found, key=lambda name: split_of(name) != "train")
             each = _pattern_of(found) if by_pattern and role == "image" else None
@@ -210,19 +211,34 @@ def key_column(columns: Mapping[str, Column], counts: tuple[int, ...]) -> Column
     return texts.get(KEY) or next((c for n, c in texts.items() if suggests(n, "key")), None)
 
 
-def field_of(name: str, column: Column, planes: str | None) -> tuple[Field, Layout | None]:
-    """With the way from its stored numbers, unless it is stored as files."""
+def has_image(chosen: Mapping[str, str], columns: Mapping[str, Column], planes: str | None) -> bool:
+    return "image" in chosen and field_of("image", columns[chosen["image"]], planes)[0].picture
+
+
+def field_of(
+    name: str, column: Column, planes: str | None, image: Field | None = None
+) -> tuple[Field, Layout | None]:
+    """With the way from its stored numbers, unless it is stored as files.
+
+    Beside `image`, a column such as `annotation` is a mask.
+    """
     shape, is_mask = column.shape, name in MASK_FIELDS
+    if image and image.picture and names_a_mask(name):
+        # Numbers must have the image's size, which an attention mask has not.
+        sides = image.shape[:2] if image.shape else (-1, -1)
+        is_mask |= column.holds == PICTURES or shape == sides
     if column.holds in (TEXT, FREE_TEXT):
         return listed_field(name, "text"), None
     if column.holds == PICTURES:
         size = shape if shape and min(shape) > 0 else None
-        if column.dtype:
-            kind, dtype = "mask" if is_mask else "image", np.dtype(column.dtype).name
-            return Field(name, kind, dtype, size, "original", BANDS), None
-        if is_mask:
-            return Field(name, "mask", "uint8", size, "original"), None
-        return Field(name, "image", "uint8", size and (*size, 3), "original", "rgb"), None
+        dtype = np.dtype(column.dtype or "uint8").name
+        if is_mask and column.mode is not None:
+            return Field(name, "mask", dtype, size and size[:2], "original"), None
+        if column.mode is None:
+            return Field(name, "mask" if is_mask else "image", dtype, size, "original", BANDS), None
+        if column.mode != BANDS:
+            size = size and (*size[:2], MODES[column.mode][1])
+        return Field(name, "image", dtype, size, "original", column.mode, rule=LOSSLESS), None
     dtype, kind, reorder = np.dtype(column.dtype).name, "array", layouts.AS_IS
     if shape == (1,):
         reorder = layouts.TO_SCALAR

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -48,12 +48,18 @@ def _columns(table: pa.Table) -> Columns:
 
 def _classes(schema: pa.Schema) -> dict[str, list[str]]:
     described = json.loads((schema.metadata or {}).get(FEATURES, "{}"))
-    features = (described.get("info") or {}).get("features") or {}
-    return {
-        name: [*map(str, feature["names"])]
-        for name, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
-    }
+    return dict(_class_labels((described.get("info") or {}).get("features"), ""))
+
+
+def _class_labels(feature: Any, name: str) -> Iterator[tuple[str, list[str]]]:
+    """At any depth. A list keeps what it holds under `feature`."""
+    if not isinstance(feature, dict):
+        return
+    if feature.get("_type") == "ClassLabel" and "names" in feature:
+        yield name, [*map(str, feature["names"])]
+    for key, inner in feature.items():
+        within = "_type" in feature and key == "feature"
+        yield from _class_labels(inner, name if within else f"{name}/{key}".lstrip("/"))
 
 
 def _chunks(path: Path, file: int, group: Any) -> dict[str, Piece]:

@@ -15,6 +15,7 @@ from fmtbench.sources.labels import numbered
 from fmtbench.sources.lines import first_bytes, read_lines
 from fmtbench.sources.lists.numbers import only_numbers
 from fmtbench.sources.lists.table import read_list
+from fmtbench.sources.options import SourceOptions
 from fmtbench.sources.table import Table
 
 
@@ -79,15 +80,10 @@ def metadata_in(folder: Path) -> Path | None:
     return None
 
 
-def read_metadata(
-    path: Path,
-    split: str,
-    columns: str | None,
-    charset: str | None,
-    fixed: list[str] | None,
-) -> Table:
+def read_metadata(path: Path, split: str, options: SourceOptions, fixed: list[str] | None) -> Table:
     """With `split`, only the images in that subfolder. Class folders give labels if it has none."""
-    table = read_list(path, columns, path.parent, charset, fixed, by_heading=True)
+    columns, charset = options.columns, options.charset
+    table = read_list(path, columns, path.parent, charset, fixed, True, options.finds_targets)
     prefix = f"{split}/" if split else ""
     table = table.take(np.flatnonzero([key.startswith(prefix) for key in table.keys]))
     if not len(table):

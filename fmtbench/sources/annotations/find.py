@@ -84,7 +84,7 @@ def _described(
     folder, charset, columns = top / split, options.charset, options.columns
     for home, inner in dict.fromkeys([(folder, ""), (top, split)]):
         if metadata := beside.metadata_in(home):
-            return beside.read_metadata(metadata, inner, columns, charset, fixed)
+            return beside.read_metadata(metadata, inner, options, fixed)
     if columns is not None:
         raise UsageError(f"--columns and --root describe a list file, and {top} is a folder.")
     if described := _coco_in(folder) or (_coco_in(top, split) if split else None):

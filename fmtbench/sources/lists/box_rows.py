@@ -1,10 +1,13 @@
-"""A table with a row for each box, as a sample for each image."""
+"""A table with a row for each box, as a sample for each image or for each row."""
 
+import re
 from collections.abc import Sequence
 from unicodedata import normalize
 
+import numpy as np
+
 from fmtbench.core.errors import UsageError
-from fmtbench.sources.boxes import SHARES
+from fmtbench.sources.boxes import SHARES, Boxes, corners_of
 from fmtbench.sources.collector import Collector
 from fmtbench.sources.lists import numbers
 from fmtbench.sources.lists.columns import BOX_TYPES, Assignment, Wanted, assign
@@ -16,6 +19,39 @@ from fmtbench.sources.table import Table
 
 # Labels that are numbers keep their values, so there is a class for each number up to the largest.
 _MOST_NUMBERED = 100_000
+_IN_SHARES = "No number of a box is above 1, so they are shares of its image."
+
+
+def headed_box(grid: Grid) -> tuple[list[Column], bool] | None:
+    """The four columns that are headed as a box, and whether they end in its size."""
+    values = [c for c in grid.columns if not c.holds_files and numbers.mostly_numeric(c.cells)]
+    names = [column.name for column in values]
+    if not (headed := box_headings(names)):
+        return None
+    corners = [values[place] for place in headed[0]]
+    # Beside x3 and y3, x1 to y2 are points too.
+    points = {column for column in values if re.fullmatch(r"[xy]_?\d+", column.name)}
+    return None if points > {*corners} else (corners, headed[1])
+
+
+def add_row_boxes(table: Table, grid: Grid, corners: list[Column], sized: bool) -> None:
+    """Each row stays a sample, with one box. Cells that are blank or span nothing give none."""
+    mark = numbers.decimal_mark((column.cells for column in corners), grid.delimiter)
+    cells = (("nan" if c in numbers.MISSING else c for c in column.cells) for column in corners)
+    given = np.stack([numbers.parse(each, mark, "float32") for each in cells], axis=1)
+    boxes = corners_of(given, sized)
+    # Four like numbers, such as -1, stand for no box.
+    for row in np.flatnonzero((boxes[:, 2:] < boxes[:, :2]).any(1) & (np.ptp(given, 1) > 0))[:1]:
+        raise CellError(
+            int(row),
+            "its box ends before it begins. Correct it, or if these are plain numbers, say so as "
+            f"in --columns values={corners[0].place}:float32:4.",
+        )
+    table.kinds["boxes"], table.boxes = "boxes", Boxes.of(np.arange(len(boxes) + 1), boxes)
+    table.left_out["box of no size"] = len(boxes) - len(table.boxes.corners)
+    if 0 < np.nanmax(given, initial=0) <= 1:
+        table.boxes.sizes[:] = SHARES
+        table.notes.append(_IN_SHARES)
 
 
 def _chosen(grid: Grid, wanted: list[Wanted]) -> tuple[list[Column], bool, Column | None]:
@@ -97,6 +133,6 @@ def box_table(
     table = found.table()
     if table.boxes and 0 < largest <= 1:
         table.boxes.sizes[:] = SHARES
-        table.notes.append("No number of a box is above 1, so they are shares of its image.")
+        table.notes.append(_IN_SHARES)
     used = {"image": [files], "boxes": corners, "labels": [label] if label else [], "size": sides}
     return table, [(Wanted(name, "boxes"), own) for name, own in used.items() if own]

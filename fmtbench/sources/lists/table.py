@@ -12,14 +12,20 @@ from fmtbench.core.text import counted
 from fmtbench.sources.labels import numbered
 from fmtbench.sources.lines import at_line
 from fmtbench.sources.lists import numbers
-from fmtbench.sources.lists.box_rows import box_table
-from fmtbench.sources.lists.columns import BOX_TYPES, FILE_KINDS, Assignment, assign, parse_columns
+from fmtbench.sources.lists.box_rows import add_row_boxes, box_table, headed_box
+from fmtbench.sources.lists.columns import (
+    BOX_TYPES,
+    FILE_KINDS,
+    Assignment,
+    Wanted,
+    assign,
+    parse_columns,
+)
 from fmtbench.sources.lists.grid import Column, Grid, read_grid
 from fmtbench.sources.lists.json_lines import read_json_lines
 from fmtbench.sources.lists.labels import doubt_of
 from fmtbench.sources.lists.numbers import CellError
 from fmtbench.sources.reading import some_of
-from fmtbench.sources.roles import box_headings
 from fmtbench.sources.table import Table
 
 
@@ -30,6 +36,7 @@ def read_list(
     charset: str | None,
     classes: list[str] | None = None,
     by_heading: bool = False,
+    finds_boxes: bool = True,
 ) -> Table:
     """`classes` are those that the user has fixed, and `by_heading` is `assign`'s."""
     is_json = path.suffix.lower() in (".jsonl", ".ndjson")
@@ -42,16 +49,10 @@ def read_list(
         if any(each.type in BOX_TYPES for each in wanted):
             table, assigned = box_table(grid, wanted, classes)
         else:
-            assigned = assign(grid, wanted, by_heading or is_json)
-            table = _table(grid, assigned, blank)
+            table, assigned = _rows(grid, wanted, blank, by_heading or is_json, finds_boxes)
     except CellError as error:
         raise at_line(path, grid.lines[error.row], error.problem) from None
     own = {each.name: columns for each, columns in assigned}
-    if not table.boxes and box_headings([column.name for column in grid.columns]):
-        table.notes.append(
-            "Each row is a sample, and its numbers are never rescaled. For a sample for each "
-            "image, with boxes that follow it, pass --columns boxes:boxes."
-        )
     if "label" in own and not any(each.name == "label" for each in wanted):
         table.notes += filter(None, [doubt_of(own["label"][0], bool({"values", "text"} & {*own}))])
     gaps = any(column.name == "label" and not all(column.cells) for column in grid.columns)
@@ -64,11 +65,35 @@ def read_list(
     table.described_by = [str(path)]
     named = {name: [column.name for column in columns] for name, columns in own.items()}
     table.headings = {
-        n: h for n, h in named.items() if all(h) and len({*h}) == len(h) and not table.boxes
+        n: h
+        for n, h in named.items()
+        if all(h) and len({*h}) == len(h) and n != "boxes" and "labels" not in table.kinds
     }
     used = {column for columns in own.values() for column in columns}
-    table.left_out = grid.left_out + Counter(str(c) for c in grid.columns if c not in used)
+    table.left_out += grid.left_out + Counter(str(c) for c in grid.columns if c not in used)
     return table
+
+
+def _rows(
+    grid: Grid, wanted: list[Wanted], blank: str | None, by_heading: bool, finds_boxes: bool
+) -> tuple[Table, Assignment]:
+    """A sample for each row. Unless fields are asked for, columns headed as a box are one."""
+    of_files = [each for each in wanted if each.type in FILE_KINDS]
+    files = assign(replace(grid, columns=[c for c in grid.columns if c.holds_files]), of_files)
+    has_image = any((each.name, each.type) == ("image", "image") for each, _ in files)
+    box = headed_box(grid) if finds_boxes and has_image and of_files == wanted else None
+    rest = [column for column in grid.columns if not box or column not in box[0]]
+    assigned = assign(replace(grid, columns=rest), wanted, by_heading)
+    table = _table(grid, assigned, blank)
+    if box is None:
+        return table, assigned
+    add_row_boxes(table, grid, *box)
+    if len({*table.keys}) < len(table):
+        table.notes.append(
+            "Each row is a sample with one box. For a sample for each image, with all its boxes, "
+            "pass --columns boxes:boxes."
+        )
+    return table, [*assigned, (Wanted("boxes", "boxes"), box[0])]
 
 
 def _reading(grid: Grid, fields: dict[str, list[Column]]) -> str:

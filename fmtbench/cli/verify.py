@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from fmtbench.cli.options import Charset, Columns, DrawnOn, Masks, Root
 from fmtbench.core.errors import DatasetError, SourceError
-from fmtbench.core.schema import name_of
 from fmtbench.core.text import counted, printable
 
 _LISTED = 50
@@ -33,6 +32,7 @@ def verify(
       fmtbench verify data --source photos
     """
     from fmtbench.conversion.verify import damage_in, differences
+    from fmtbench.core.schema import name_of
     from fmtbench.core.urls import place_of
     from fmtbench.dataset.converted import ConvertedDataset
     from fmtbench.sources.resolve import SourceOptions, tables_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.dataset.base import Dataset
-from fmtbench.dataset.converted import ContainerDataset
+from fmtbench.dataset.converted import ContainerDataset, ForeignDataset
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.dataset.subset import Subset
 from fmtbench.images.orientation import UPRIGHT
@@ -66,6 +66,8 @@ class ConvertedSource(ObjectSource):
         self.portable = ranged and dataset.traits.streams is None
         super().__init__(dataset if self.portable else _Unpacked(dataset))
         self.name, self._room = str(whole.path), room
+        if isinstance(whole, ForeignDataset):
+            self.plain = frozenset(whole.manifest.settings["asked"])
 
     def make_ready(self) -> None:
         if not self.portable:

@@ -25,6 +25,7 @@ from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.sources.headings import Headings
+from fmtbench.sources.roles import unmoved
 from fmtbench.sources.table import Table
 from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
@@ -88,6 +89,8 @@ class StoredDataset(Dataset):
             fields = self.fields.items()
             return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
 
+        if framings is not None and self._reader.unmovable:
+            raise unmoved(self._reader.unmovable[0], self.path)
         return cut(None) if framings is None else with_boxes(cut, self.fields, framings)
 
     def _decode(

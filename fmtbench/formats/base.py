@@ -128,6 +128,8 @@ class Reader(ABC):
     store: Store
     # For a reader that can only stream: the first sample of each stream, then the end.
     streams: Array | None = None
+    # The fields that look like coordinates, and that cutting their images would leave behind.
+    unmovable: Sequence[str] = ()
 
     @property
     def forkable(self) -> bool:

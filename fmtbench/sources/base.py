@@ -32,7 +32,7 @@ from fmtbench.images.masks import turned_mask
 from fmtbench.images.orientation import OrientationError
 from fmtbench.sources.bands import check_arrays, probes_of, unusual_fields
 from fmtbench.sources.headings import Headings
-from fmtbench.sources.roles import names_coordinates
+from fmtbench.sources.roles import names_coordinates, unmoved
 
 PEEKED = 1024
 
@@ -187,11 +187,7 @@ def _refuse_coordinates(source: Source, probes: list[tuple[int, Any]], resize: R
         own = (sample[name] for _, sample in probes)
         values = (numbers_of(value, name) if isinstance(value, bytes) else value for value in own)
         if name not in source.plain and any((np.asarray(value) > most).any() for value in values):
-            raise UsageError(
-                f"The {name} of {source.name} looks like coordinates, which would not move with "
-                "the resized image. Give boxes as x1, y1, x2, y2 in pixels, in a field named "
-                "boxes. Or leave out --size, or give plain numbers another name."
-            )
+            raise unmoved(name, source.name)
 
 
 def has_more_targets(source: Source, fields: Fields) -> bool:

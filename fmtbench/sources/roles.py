@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from fmtbench.core.errors import UsageError
+
 # The fields that a column can become by its name alone.
 ROLES = ("image", "label", "mask")
 # A picture in one of these fields holds ids, and not colours.
@@ -15,7 +17,7 @@ _NAMES = {
     "label": r"labels?|y|targets?|cls|class(es)?|class_(id|idx)|fine_labels?|image/class/label",
     "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
     "text": _CAPTION,
-    "boxes": r"(gt_)?(b|bounding_?)?box(es)?",
+    "boxes": r"(gt_)?(boxes|(b|bounding_?)box(es)?)",
     "key": r"(image/)?(file_?names?|paths?|keys?)",
 }
 # People head a list's columns otherwise than programs name arrays: there, y is a coordinate.
@@ -48,6 +50,15 @@ def names_a_mask(name: str) -> bool:
 def names_coordinates(name: str) -> bool:
     places = r"(.*_)?((b|bounding_?)?box(es)?|keypoints?|landmarks?|polygons?|[xy]_?m(in|ax))"
     return re.fullmatch(places, name.lower()) is not None
+
+
+def unmoved(name: str, where: object) -> UsageError:
+    return UsageError(
+        f"The {name} of {where} looks like coordinates, which would not move with a resized or cut "
+        "image. If it holds boxes in pixels, pass --fields boxes=COLUMN for two corners, or "
+        "xywh=COLUMN for a corner and a size. A Python dataset gives two corners as `boxes`. "
+        "To keep the numbers as they are, name the field in --fields, or rename it."
+    )
 
 
 def channel_axis(shape: Sequence[int], ends: Sequence[int]) -> int | None:

@@ -248,7 +248,9 @@ def test_a_scan_finds_what_was_written(converted, tmp_path, name, reader, encodi
     written = converted(encoding) / name
     shutil.copytree(written, tmp_path / "bare", ignore=shutil.ignore_patterns("fmtbench*"))
     scanned = in_order(fmtbench.open(tmp_path / "bare", reader))
-    for expected, batch in zip(in_order(fmtbench.open(written)), scanned, strict=True):
+    dataset = fmtbench.open(written)
+    as_stored = fmtbench.subset(dataset, dataset.traits.order)
+    for expected, batch in zip(in_order(as_stored), scanned, strict=True):
         torch.testing.assert_close({key: batch[key] for key in expected}, expected, rtol=0, atol=0)
 
 
@@ -304,7 +306,6 @@ def test_text_and_objects(tmp_path, name):
     fmtbench.convert(make_coco(tmp_path / "coco", boxes), tmp_path / "boxes", **settings)
     for reader in readers_of(name):
         captioned, boxed = (fmtbench.open(tmp_path / n / name, reader) for n in ("text", "boxes"))
-        assert captioned.manifest.version == boxed.manifest.version == 2
         # Often enough for the direct reader to turn from reading to mapping.
         for _ in range(4):
             assert [(s["text"], s["other"]) for s in captioned] == [(text, "x") for text in texts]

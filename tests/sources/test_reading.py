@@ -242,5 +242,5 @@ def test_inspect_counts_no_class_for_a_label_of_minus_one(cli, tmp_path):
 def test_the_lost_bits_of_a_colour_png_are_counted(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/a.png").write_bytes(imagecodecs.png_encode(np.ones((4, 4, 3), np.uint16)))
-    result = fmtbench.convert(tmp_path / "in", tmp_path / "out", formats="hdf5", size=4)
-    assert result.recoloured == {"16-bit colour PNG cut to 8 bits": 1}
+    result = fmtbench.convert(tmp_path / "in", tmp_path / "out", formats="hdf5", mode="rgb")
+    assert result.recoloured == {"over 8 bits": 1}

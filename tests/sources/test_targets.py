@@ -111,10 +111,17 @@ def test_the_objects_of_a_parquet_file(tmp_path, layout, boxes):
         assert [(each * 2).tolist() for each in batch["boxes"]] == boxes
 
 
-def test_boxes_that_could_be_either_are_refused_with_the_option(tmp_path):
+def test_boxes_that_could_be_either_are_not_resized_without_the_option(tmp_path):
     path = write_parquet(tmp_path / "a.parquet", objects=[{"bbox": [[2, 4, 20, 10]]}] * 3)
-    with pytest.raises(fmtbench.SourceError, match="boxes=objects/bbox or xywh=objects/bbox"):
-        fmtbench.open(path)
+    assert "--fields boxes=objects/bbox" in fmtbench.open(path).notes[-1]
+    for attempt in (
+        lambda: fmtbench.convert(path, tmp_path / "out", **HALF),
+        lambda: [*fmtbench.Loader(fmtbench.open(path), size=8, workers=0)],
+    ):
+        with pytest.raises(fmtbench.UsageError, match=r"would not move.*boxes=COLUMN"):
+            attempt()
+    plain = fmtbench.open(path, fields="bbox=objects/bbox")
+    assert next(iter(fmtbench.Loader(plain, size=8, workers=0)))["bbox"].shape == (3, 1, 4)
     assert_halved(path, tmp_path / "a", [[[2, 4, 20, 10]]] * 3, fields="boxes=objects/bbox")
     assert_halved(path, tmp_path / "b", [[[2, 4, 22, 14]]] * 3, fields="xywh=objects/bbox")
 

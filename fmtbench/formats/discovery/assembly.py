@@ -17,7 +17,7 @@ from fmtbench.core.manifest import File, Manifest, Part
 from fmtbench.core.schema import Field, Fields, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.formats.discovery import naming
-from fmtbench.formats.discovery.boxes import find_boxes, parent_of
+from fmtbench.formats.discovery.boxes import advice_on, find_boxes, parent_of
 from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.labels import as_labels, as_numbers
 from fmtbench.formats.discovery.remarks import (
@@ -35,6 +35,7 @@ from fmtbench.formats.scanning import KEY, Refusal, Scanner
 from fmtbench.formats.survey import NUMBERS, Column, ScanResult, joined
 from fmtbench.sources.boxes import Boxes
 from fmtbench.sources.reading import sample_line
+from fmtbench.sources.roles import names_coordinates
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def assembled(
         whole = {name: column for name, column in columns.items() if column.counts == counts}
         values = partial(_values, scanner, root, parts, columns)
         objects = find_boxes(whole, chosen["image"], given, values)
+        remarks += [] if objects else advice_on(n for n in whole if n not in given.values())
     if objects:
         # What else is known of each box would be out of step once one is cropped away.
         taken, group = [*objects.columns, objects.labels], parent_of(objects.columns[0])
@@ -184,6 +186,7 @@ def assembled(
             "bindings": bindings,
             "notes": notes,
             "indexed": [*index],
+            "unmovable": [n for n in fields if finds_targets and _is_unmovable(fields[n], given)],
             "beyond_library": beyond_library,
             "in_order": all(scan.in_order for scan in scans.values()),
         },
@@ -212,6 +215,10 @@ def _values(
         rows = np.arange(min(part.count, most or part.count))
         values += [*scanner.open(root / part.name, wanted, library=False)(rows)[name]]
     return values
+
+
+def _is_unmovable(field: Field, given: Mapping[str, str]) -> bool:
+    return field.kind == "array" and field.name not in given and names_coordinates(field.name)
 
 
 def _on_image(field: Field, image: Field | None) -> Field:

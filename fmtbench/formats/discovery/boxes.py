@@ -1,7 +1,7 @@
 """Finding the boxes in another tool's dataset."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from shlex import quote
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ def _columns(columns: Mapping[str, Column], asked: Mapping[str, str]) -> tuple[l
 def find_boxes(
     columns: Mapping[str, Column], image: str, asked: Mapping[str, str], values: Values
 ) -> Found | None:
-    """None also for numbers that may be shares of the image, whose order is anyone's guess."""
+    """None also where the order of the numbers is in doubt, as it is for shares of the image."""
     names, sized = _columns(columns, asked)
     if not names:
         return None
@@ -72,7 +72,8 @@ def find_boxes(
         return None
     if sized is None:
         sizes = _sizes(columns[image], lambda: values(image, _SIZED))
-        sized = _ends_in_size(names[0], numbers, edges, sizes)
+        if (sized := _ends_in_size(numbers, edges, sizes)) is None:
+            return None
     corners = corners_of(numbers, sized)
     if (corners[:, 2:] < corners[:, :2]).any() and not sized:
         raise Refusal(
@@ -86,6 +87,16 @@ def find_boxes(
     if empty := len(corners) - len(boxes.corners):
         notes.append(f"Left out: box of no size ({empty:,}).")
     return Found(boxes, names, labels, notes)
+
+
+def advice_on(names: Iterable[str]) -> list[str]:
+    """For columns that were not taken as boxes, and may be."""
+    return [
+        f"If {name} holds boxes in pixels, pass --fields {quote(f'boxes={name}')} for two corners, "
+        f"or {quote(f'xywh={name}')} for a corner and a size."
+        for name in names
+        if suggests(_own(name), "boxes")
+    ]
 
 
 def _fours(value: Array) -> Array:
@@ -104,7 +115,7 @@ def _sizes(image: Column, files: Callable[[], Sequence[Any]]) -> list[tuple[int,
     return sizes
 
 
-def _ends_in_size(name: str, numbers: Array, edges: Array, sizes: list[tuple[int, ...]]) -> bool:
+def _ends_in_size(numbers: Array, edges: Array, sizes: list[tuple[int, ...]]) -> bool | None:
     """Corners would be out of order, or else sizes would reach out of their images."""
     if (numbers[:, 2:] < numbers[:, :2]).any():
         return True
@@ -113,10 +124,7 @@ def _ends_in_size(name: str, numbers: Array, edges: Array, sizes: list[tuple[int
         # Annotations overshoot a little, and a photograph may lie on its side.
         if (ends > 1.1 * max(size)).any():
             return False
-    raise Refusal(
-        f"a box of {name} could be two corners, or a corner and a size",
-        f"Say which, with --fields {quote(f'boxes={name}')} or {quote(f'xywh={name}')}.",
-    )
+    return None
 
 
 def _labels(

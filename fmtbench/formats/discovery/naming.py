@@ -68,7 +68,8 @@ def choose(
         found = _by_name(role, free)
         if role == "image" and not found:
             found = [name for name, column in free.items() if _looks_like_images(column)]
-            found = [name for name in found if not names_a_mask(name)] or found
+            others = [name for name in found if not names_a_mask(name)]
+            found = others if len(others) == 1 else found
         if len(found) > 1:
             likely = min(found, key=lambda name: split_of(name) != "train")
             each = _pattern_of(found) if by_pattern and role == "image" else None

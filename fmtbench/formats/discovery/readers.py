@@ -76,6 +76,7 @@ class ForeignDirectReader(DirectReader):
         layouts = {n: each.layout for n, each in self._bindings.items() if each.layout}
         super().__init__(store, manifest, catalog.index, layouts)
         self._scanner = load(manifest.format).scanner
+        self.unmovable = manifest.settings["unmovable"]
         self.holds_gil = any(each.piece is not None for each in self._bindings.values())
 
     def read(self, indices: Array) -> Columns:
@@ -102,7 +103,7 @@ class ForeignLibraryReader(StreamReader[Rows]):
         if library and (reason := settings["beyond_library"]):
             raise UnsupportedError(f"In {catalog.root}, {reason}. Use the direct reader.")
         super().__init__(store, _in_files(catalog), use_framework=library)
-        self._catalog = catalog
+        self._catalog, self.unmovable = catalog, settings["unmovable"]
         self._scanner, self._library = load(catalog.manifest.format).scanner, library
         self._scanner.asked, self._scanner.in_order = settings["asked"], settings["in_order"]
         self.fast_decoding = not library

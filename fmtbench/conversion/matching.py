@@ -1,10 +1,10 @@
 """Which samples of a source a dataset holds already, by their names and their content."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -42,88 +42,87 @@ class _Matcher:
         self._origins = earlier.index.origins(earlier.manifest)
         self._their_names = [*self._origins.names(earlier.index.keys())]
         self._their_digests = digests = earlier.index.digests(count)
-        names, twins = {*self._names}, np.isin(digests, self._digests)
-        namesakes = np.fromiter(map(names.__contains__, self._their_names), bool, count)
-        # Those that have no partner yet: our samples, and those of their rows that could be one.
-        self.new = [*range(len(source))]
-        self._free = {*np.flatnonzero(namesakes | twins | (digests == _UNKNOWN)).tolist()}
+        self._unknown = digests == _UNKNOWN
+        self._twins = np.isin(digests, self._digests) & ~self._unknown
+        self._namesakes = self._named({*self._names}.__contains__)
+        # Those that have no partner yet.
+        self.new, self._free = [*range(len(source))], np.ones(count, bool)
         # Each source of ours, with each of theirs that it is a later state of.
         pairs = product(enumerate(source.origins.sources), enumerate(self._origins.sources))
         self._related = {(m, n) for (m, a), (n, b) in pairs if a.place and a.place == b.place}
 
-    def _pair(
-        self,
-        rows: Iterable[tuple[Hashable, int]],
-        key: Callable[[int], Hashable],
-        tests: Sequence[Callable[[int, int], bool]],
-    ) -> None:
-        """Those of equal keys that pass the first test, then those that pass the second."""
-        waiting = defaultdict[Hashable, list[int]](list)
-        for their_key, row in rows:
-            waiting[their_key].append(row)
-        for test in tests if waiting else ():
-            left = []
-            for index in self.new:
-                partners = waiting.get(key(index), [])
-                for at in reversed(range(len(partners))):
-                    if test(index, partners[at]):
-                        self._free.remove(row := partners.pop(at))
-                        self._related.add(self._sources(index, row))
+    def _named(self, test: Callable[[str], bool]) -> Array:
+        return np.fromiter(map(test, self._their_names), bool, len(self._their_names))
+
+    def _rows(self, chosen: Array) -> list[int]:
+        rows: list[int] = np.flatnonzero(chosen & self._free).tolist()
+        return rows
+
+    def _pair(self, theirs: dict[int, Any], ours: dict[int, Any], strangers: bool = True) -> None:
+        """Those of equal keys: within related sources, and then with `strangers` in any."""
+        waiting = defaultdict[Any, dict[int, list[int]]](dict)
+        for row, key in theirs.items():
+            waiting[key].setdefault(self._origins.numbers.item(row), []).append(row)
+        paired = set[int]()
+        for anyhow in (False, True)[: 1 + strangers] if waiting else ():
+            for index in (index for index in ours if index not in paired):
+                own = self._source.origins.numbers.item(index)
+                for other, rows in waiting.get(ours[index], {}).items():
+                    if rows and (anyhow or (own, other) in self._related):
+                        self._free[rows.pop()] = False
+                        self._related.add((own, other))
+                        paired.add(index)
                         break
-                else:
-                    left.append(index)
-            self.new = left
-
-    def _sources(self, index: int, row: int) -> tuple[int, int]:
-        return self._source.origins.numbers.item(index), self._origins.numbers.item(row)
-
-    def _kin(self, index: int, row: int) -> bool:
-        return self._sources(index, row) in self._related
-
-    def _digested(self) -> list[tuple[str, int, int]]:
-        rows = ((self._their_names[row], self._their_digests.item(row), row) for row in self._free)
-        return [each for each in rows if each[1] != _UNKNOWN]
+        self.new = [index for index in self.new if index not in paired]
 
     def pair_unchanged(self) -> None:
-        rows = (((name, digest), row) for name, digest, row in self._digested())
-        self._pair(rows, lambda i: (self._names[i], self._digests.item(i)), [self._kin, _anyhow])
+        rows = self._rows(self._namesakes & self._twins)
+        theirs = {row: (self._their_names[row], self._their_digests.item(row)) for row in rows}
+        self._pair(theirs, {i: (self._names[i], self._digests.item(i)) for i in self.new})
 
     def pair_stored_alike(self) -> None:
         """Where digests differ or are unknown, what counts is what a conversion would store."""
-        files = {index: os.path.basename(self._names[index]) for index in self.new}
-        theirs = {row: os.path.basename(self._their_names[row]) for row in sorted(self._free)}
-        both = {*files.values()} & {*theirs.values()}
-        if not both:
+        ours = {index: self._names[index].rpartition("/")[2] for index in self.new}
+        files = {*ours.values()}
+        rows = self._rows(self._namesakes | self._twins | self._unknown) if ours else []
+        theirs = {r: f for r in rows if (f := self._their_names[r].rpartition("/")[2]) in files}
+        if not theirs:
             return
-        indices, rows = ([n for n in each if each[n] in both] for each in (files, theirs))
+        files = {*theirs.values()}
+        ours = {index: file for index, file in ours.items() if file in files}
         with ConvertedDataset(self._earlier.place) as dataset:
-            stored = stored_checksums(dataset, np.array(rows))
-            keyed = [((theirs[row], found), row) for row, found in zip(rows, stored, strict=True)]
-            ours = dict(zip(indices, source_checksums(dataset, self._source, indices), strict=True))
-        self._pair(keyed, lambda index: (files[index], ours.get(index)), [self._kin, _anyhow])
+            stored = zip(theirs, stored_checksums(dataset, np.array([*theirs])), strict=True)
+            found = zip(ours, source_checksums(dataset, self._source, [*ours]), strict=True)
+            self._pair({r: (theirs[r], c) for r, c in stored}, {i: (ours[i], c) for i, c in found})
 
     def pair_moved(self) -> None:
         """A file was renamed, or a sample that has only its position for a name has another."""
+        kin = np.isin(self._origins.numbers, [theirs for _, theirs in self._related])
+        self._pair_twins(kin, self.new, strangers=False)
+        self._pair_twins(self._named(str.isdecimal), self.new)
+        self._pair_twins(self._free, [i for i in self.new if self._names[i].isdecimal()])
 
-        def nameless(index: int, row: int) -> bool:
-            return self._names[index].isdecimal() or self._their_names[row].isdecimal()
-
-        rows = ((digest, row) for _, digest, row in self._digested())
-        self._pair(rows, self._digests.item, [self._kin, nameless])
+    def _pair_twins(self, chosen: Array, indices: list[int], strangers: bool = True) -> None:
+        rows = self._rows(chosen & self._twins) if indices else []
+        theirs = {row: self._their_digests.item(row) for row in rows}
+        self._pair(theirs, {index: self._digests.item(index) for index in indices}, strangers)
 
     def refuse_changed(self) -> None:
         """Adding it would keep the sample twice, and passing over it would lose the change."""
         namesakes = defaultdict[str, list[int]](list)
-        for row in self._free:
+        for row in self._rows(self._namesakes):
             namesakes[self._their_names[row]].append(row)
-        changed = [
-            index
-            for index, name in ((index, self._names[index]) for index in self.new)
-            if name in namesakes and not name.isdecimal() and self._digests[index] != _UNKNOWN
-            if any(
-                self._kin(index, r) or self._their_digests[r] == _UNKNOWN for r in namesakes[name]
+
+        def is_changed(index: int) -> bool:
+            name, own = self._names[index], self._source.origins.numbers.item(index)
+            if name.isdecimal() or self._digests[index] == _UNKNOWN:
+                return False
+            return any(
+                self._unknown[row] or (own, self._origins.numbers.item(row)) in self._related
+                for row in namesakes.get(name, ())
             )
-        ]
+
+        changed = [*filter(is_changed, self.new)] if namesakes else []
         if changed:
             more = f" So do {counted(len(changed) - 1, 'more sample')}." * (len(changed) > 1)
             raise SourceError(
@@ -132,10 +131,6 @@ class _Matcher:
                 "take the change, convert all the sources again. If this is a separate source "
                 "that only shares names with an earlier one, give that one too."
             )
-
-
-def _anyhow(index: int, row: int) -> bool:
-    return True
 
 
 def _digests(source: Source) -> Array:

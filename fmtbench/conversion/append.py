@@ -99,6 +99,7 @@ def _append_to(
     if given["classes"] is not None and own != classes[: len(own)]:
         raise UsageError(f"{staging.out} numbers its classes otherwise. Leave out --classes.")
     total = Conversion(classes=classes)
+    steps = defaultdict[str, list[tuple[dict[str, Earlier], Settings, Source]]](list)
     for split, source in splits.items():
         source.number_by(classes)
         _match_columns(source, next(iter(found[split].values())), staging.out / split)
@@ -109,15 +110,17 @@ def _append_to(
             key = f"{split}/{name}".lstrip("/")
             total.datasets[key], total.sizes[key] = dataset.place, dataset.shard_bytes
             alike[dataset.manifest.fingerprint][name] = dataset
-        results = []
         for earlier in alike.values():
-            first, result = next(iter(earlier.values())), Conversion()
+            first = next(iter(earlier.values()))
             inherited = _inherited(settings, given, first, tuple(earlier))
-            _fitted(
-                Plan.of(source, replace(inherited, shards=None), split, staging),
-                first.manifest.fields,
-            )
-            new = source.take(absent(source, first))
+            plan = Plan.of(source, replace(inherited, shards=None), split, staging)
+            _fitted(plan, first.manifest.fields)
+            steps[split].append((earlier, inherited, source.take(absent(source, first))))
+    # Only now, so that a refusal in any split leaves all as they were.
+    for split, source in splits.items():
+        results = []
+        for earlier, inherited, new in steps[split]:
+            result = Conversion()
             if len(new):
                 step = Append(staging, run.skip_errors, False, False, run.workers, earlier)
                 shards = settings.shards and min(settings.shards, len(new))

@@ -150,7 +150,8 @@ class DiskLease(Lease):
         entries: dict[str, object] = {}
         with suppress(FileNotFoundError):
             entries = dict.fromkeys(filter(is_lease, os.listdir(self._folder)))
-        for name in (name for name in entries if name.endswith(_PULSE)):
+        # By its name, since a file server's listing may be a minute old.
+        for name in {name.removesuffix(_PULSE) + _PULSE for name in entries}:
             with suppress(FileNotFoundError):
                 entries[name] = (self._folder / name).read_bytes()
         return entries

@@ -100,6 +100,18 @@ def test_a_source_that_looks_like_an_edited_one_is_added_beside_the_earlier(cli,
     assert cli("verify", "out", "--source", jan, "--source", feb).status == 0
 
 
+def test_a_refusal_in_one_split_leaves_all_as_they_were(folder):
+    folder("in/train", 0)
+    folder("in/val", 4)
+    append("in")
+    before = snapshot("out")
+    folder("in/train", 8, ["ant/new.png"])
+    folder("in/val", 9, ["ant/0.png"])
+    with pytest.raises(fmtbench.SourceError, match=r"'ant/0\.png' of .*val differs"):
+        append("in")
+    assert snapshot("out") == before
+
+
 def test_a_changed_label_is_refused_by_name(folder, tmp_path):
     folder("jan", 0)
     append(listed(tmp_path / "a.csv", "path,label", "jan/ant/0.png,ant", "jan/bee/0.png,bee"))

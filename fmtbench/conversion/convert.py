@@ -18,9 +18,9 @@ from fmtbench.conversion.uploading import staging_for
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.samples import states_classes
-from fmtbench.core.schema import FITS, Resize, Size
+from fmtbench.core.schema import ASKED, FITS, LOSSLESS, Fields, Resize, Size
 from fmtbench.core.text import names_in
-from fmtbench.core.urls import place_of
+from fmtbench.core.urls import Place, place_of
 from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.formats import FORMATS
 from fmtbench.formats.discovery.catalog import catalogs_of
@@ -136,7 +136,6 @@ def convert(
         splits, notes = _splits(source, options, mode, room)
         for each in splits.values() if on_error == "fail" else ():
             each.require_sound()
-        settings = replace(settings, mode=mode or next(iter(splits.values())).mode)
         for note in _without_files(splits) if encoding == "original" and not append else ():
             # Stored pixels never were files, and stay as large as they are.
             if given["encoding"] or type(splits.get("")) is ObjectSource:
@@ -158,13 +157,11 @@ def convert(
                 splits, notes = _splits(source, replace(options, plain_columns=True), mode, room)
             if not any(manifest.classes for manifest in earlier):
                 _forget_unstated_classes(source, splits)
-            if not any(manifest.settings.get("mode") for manifest in earlier):
-                # They name no mode to differ from, and their fields show whether this one suits.
-                given["mode"] = None
-                for each in splits.values():
-                    each.mode, each.joins = mode, earlier[0].fields
             for each in splits.values():
-                each.plain = frozenset(earlier[0].fields)
+                _fit_to(each, earlier[0].fields, mode)
+            if not any(manifest.settings.get("mode") for manifest in earlier):
+                _require_mode(mode, earlier[0].fields, staging.out)
+                given["mode"] = None
             result = append_to(found, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
@@ -202,6 +199,24 @@ def _splits(
     if options.classes is not None:
         objects.number_by(class_names(options.classes, None))
     return {"": objects}, objects.notes
+
+
+def _fit_to(source: Source, fields: Fields, mode: str | None) -> None:
+    """New samples get the modes of the earlier ones, at a loss only if that is asked for."""
+    source.plain, rule = frozenset(fields), ASKED if mode else LOSSLESS
+    modes = {name: (field.mode, rule) for name, field in fields.items() if field.mode}
+    accepted = {
+        n: own for n, own in source.modes.items() if n in modes and own == (modes[n][0], ASKED)
+    }
+    source.modes = modes | accepted
+
+
+def _require_mode(mode: str | None, fields: Fields, out: Place) -> None:
+    if mode is not None and mode not in (field.mode for field in fields.values()):
+        raise UsageError(
+            f"{out} was converted with another --mode. Leave that out, and new samples are stored "
+            "as the earlier ones were."
+        )
 
 
 def _forget_unstated_classes(source: Any, splits: Mapping[str, Source]) -> None:

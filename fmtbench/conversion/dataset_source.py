@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns
+from fmtbench.core.schema import ASKED, LOSSLESS
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.converted import ContainerDataset, ForeignDataset
 from fmtbench.dataset.stored import StoredDataset
@@ -66,6 +67,12 @@ class ConvertedSource(ObjectSource):
         self.portable = ranged and dataset.traits.streams is None
         super().__init__(dataset if self.portable else _Unpacked(dataset))
         self.name, self._room = str(whole.path), room
+        # Its files may be deeper than the mode that was asked of it.
+        self.modes = {
+            name: (field.mode, LOSSLESS if field.rule == LOSSLESS else ASKED)
+            for name, field in whole.fields.items()
+            if field.mode
+        }
         if isinstance(whole, ForeignDataset):
             self.plain = frozenset(whole.manifest.settings["asked"])
 

@@ -59,7 +59,7 @@ def mode_to_keep(image: Image.Image, data: bytes = b"") -> str:
 def require_kept(image: Image.Image, data: bytes, mode: str) -> None:
     """For a mode that was not asked for, and that suits most of the source's images."""
     own = mode_to_keep(image, data)
-    if own != mode and not (mode == "gray16" and own == "rgb" and image.mode in ("1", "L")):
+    if own != mode and not (mode.startswith("gray") and own == "rgb" and image.mode in ("1", "L")):
         has = "colour" if own == "rgb" else "more than 8 bits"
         raise ValueError(
             f"it has {has}, which {mode}, the mode of most of the images, would lose; pass --mode "

@@ -53,10 +53,8 @@ class Source(ABC):
     thread_safe = True
     # Whether a process on another machine could read it.
     portable = True
-    # The mode to convert to, unless another is asked for. None keeps the depth of each field.
-    mode: str | None = None
-    # The fields of the samples that it is to join, whose modes then count as its usual ones.
-    joins: Mapping[str, Field] = {}
+    # The mode and the `Field.rule` of image fields, where a look at its samples need not tell.
+    modes: Mapping[str, tuple[str, str]] = {}
     # What its masks and boxes were drawn on, if that is known.
     drawn_on: str | None = None
     # The fields that `sample` gives as H x W x C arrays of bands.
@@ -144,16 +142,18 @@ def image_name(kinds: dict[str, str]) -> str:
 
 def fields_of(source: Source, mode: str | None, resize: Resize | None) -> Fields:
     """Fields as the source holds them. A shape here is a good guess: few samples were seen."""
-    if mode := mode or source.mode:
+    if mode is not None:
         require_choice("mode", mode, EVERY_MODE)
     probes, kinds = probes_of(source), source.kinds
-    images = (name for name in kinds if kinds[name] == "image" and not mode)
-    known = {name: field.mode for name, field in source.joins.items()}
-    own = {n: known.get(n) or usual_mode([sample[n] for _, sample in probes]) for n in images}
-    modes = {name: mode or own.get(name, "rgb") for name in kinds}
+    own = {
+        name: source.modes.get(name) or (usual_mode([s[name] for _, s in probes]), LOSSLESS)
+        for name in kinds
+        if kinds[name] == "image" and mode is None
+    }
+    modes = dict.fromkeys(kinds, mode or "rgb") | {name: own[name][0] for name in own}
     unusual = unusual_fields(source, probes, {n for n in kinds if modes[n] == BANDS}, resize)
     fields = {n: unusual.get(n) or field_of(source, n, kinds[n], modes[n], resize) for n in kinds}
-    fields |= {name: replace(fields[name], rule=LOSSLESS) for name in own}
+    fields |= {name: replace(fields[name], rule=own[name][1]) for name in own}
     fields |= masks_on_image(fields)
     if resize is not None:
         require_pictures(source, fields, "resized")

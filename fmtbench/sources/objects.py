@@ -23,7 +23,7 @@ from fmtbench.core.samples import (
     label_is_mask,
     named,
 )
-from fmtbench.core.schema import BANDS, MODES, listed_field
+from fmtbench.core.schema import BANDS, LOSSLESS, MODES, listed_field
 from fmtbench.core.strings import Strings
 from fmtbench.images.codec import encode, open_image, png_of
 from fmtbench.images.headers import stored_size
@@ -83,7 +83,8 @@ class ObjectSource(Source):
         # A Pillow image could be a gray one among colour ones, and an array was made as it is.
         if not any(isinstance(value, Image.Image) for value in first.values()):
             layouts = {(image.dtype.name, image.shape[2]) for image in images}
-            self.mode = next((mode for mode in MODES if {MODES[mode]} == layouts), None)
+            for mode in (mode for mode in MODES if {MODES[mode]} == layouts):
+                self.modes = dict.fromkeys(self.kinds, (mode, LOSSLESS))
 
     def _find_targets(self, first: dict[str, Any], names: list[str]) -> None:
         """Among the values whose kinds the dataset does not state."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -59,8 +59,7 @@ class Table(Source):
     described_by: Sequence[str] = ()
     headings: Headings = field(default_factory=dict)
     origins: Origins = field(default_factory=lambda: Origins.one(0))
-    mode: str | None = None
-    joins: Fields = field(default_factory=dict)
+    modes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     drawn_on: str | None = None
     plain: frozenset[str] = frozenset()
 
@@ -181,7 +180,8 @@ class Table(Source):
         if name in self.values:
             return [(self.values[name].shape[1:], self.values[name].dtype.name)]
         paths = [self.path(name, index) for index in indices.tolist()]
-        heads = store_at(self.root).each(partial(peek, turned=self.mode != PILLOW), paths)
+        turned = self.modes.get(name) != ("rgb", PILLOW)
+        heads = store_at(self.root).each(partial(peek, turned=turned), paths)
         return [found for found in heads if found]
 
     def take(self, indices: Array) -> Self:

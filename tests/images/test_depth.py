@@ -82,6 +82,17 @@ def test_decoded_pillow_images_keep_their_depth(tmp_path, dtype):
     assert_holds(fmtbench.open(tmp_path / "hdf5"), array)
 
 
+def test_a_stray_of_another_kind_of_source_is_refused_too(tmp_path):
+    files = [saved(np.asarray(picture(0)), "PNG")] * 3 + [saved(values((24, 32)), "PNG")]
+    parquet.write_table(pa.table({"image": files}), tmp_path / "a.parquet")
+    arrays = [{"image": values((6, 8, channels), "uint8", 256)} for channels in (1, 1, 3)]
+    for number, source in enumerate([tmp_path / "a.parquet", arrays]):
+        options = {"out": tmp_path / str(number), "formats": "hdf5", "workers": 0}
+        with pytest.raises(fmtbench.SourceError, match="would lose; pass --mode"):
+            fmtbench.convert(source, **options)
+        assert fmtbench.convert(source, mode="rgb", overwrite=True, **options).count >= 3
+
+
 def test_each_field_has_its_own_depth(tmp_path):
     save(tmp_path / "a.png", picture(0, 6, 8))
     save(tmp_path / "b.png", Image.fromarray(values((6, 8))))

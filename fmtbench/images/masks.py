@@ -29,6 +29,9 @@ def turned_mask(mask: Any, image: Any, given: str | None, where: str) -> Array |
 
     Each is the bytes of a file, or an array. `given` is what the mask was drawn on, if known.
     """
+    as_decoded = STORED if arrays.is_nifti(image) else UPRIGHT
+    if given == as_decoded:
+        return None
     try:
         ways = dict(_ways(mask, image))
     except MemoryError:
@@ -43,7 +46,8 @@ def turned_mask(mask: Any, image: Any, given: str | None, where: str) -> Array |
     doubt = (
         f"{where} and its image differ in orientation, and their sizes do not tell how to pair them"
     )
-    return ways[drawn_on(given, fitting, doubt)][0]
+    way = drawn_on(given, fitting, doubt)
+    return None if way == as_decoded else ways[way][0]
 
 
 def _ways(mask: Any, image: Any) -> Iterator[tuple[str, tuple[Array, bool]]]:

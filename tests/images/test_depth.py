@@ -166,6 +166,17 @@ def test_a_run_measures_deep_images(cli, tmp_path, flags):
     assert ("rgb" in str(advice)) == ("rgb" in flags)
 
 
+def test_a_run_says_how_to_give_a_transform_8_bits(cli, tmp_path):
+    save(tmp_path / "in/a.png", Image.fromarray(values((24, 32))))
+    (tmp_path / "job.py").write_text(
+        "from torchvision import transforms as T\n"
+        "steps = T.Compose([T.CenterCrop(8), T.ToTensor(), T.Normalize([0] * 3, [1] * 3)])"
+    )
+    command = ("run", tmp_path / "in", "--transform", f"{tmp_path}/job.py:steps", "--dry-run")
+    assert "--mode rgb" in " ".join(cli(*command).err.split())
+    assert cli(*command, "--mode", "rgb").status == 0
+
+
 def assert_as_torchvision(root):
     flipped = transforms.Compose([transforms.RandomHorizontalFlip(1), transforms.PILToTensor()])
     for fuse, steps in itertools.product((True, False), (flipped, transforms.PILToTensor())):

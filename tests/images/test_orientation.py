@@ -121,6 +121,14 @@ def test_a_mask_with_the_orientation_of_its_image_leaves_no_doubt(tmp_path, suff
     assert_on_it(fmtbench.open(tmp_path / "images", masks=tmp_path / "own")[0], marked)
 
 
+def test_a_mask_that_needs_no_turn_keeps_its_file(tmp_path):
+    write(tmp_path, 6, "upright")
+    Image.open(tmp_path / "masks/a.png").save(tmp_path / "masks/a.png", compress_level=0)
+    fmtbench.convert(tmp_path / "images", tmp_path, masks=tmp_path / "masks", formats="lmdb")
+    [stored] = fmtbench.open(tmp_path / "lmdb").read(np.array([0]))["mask"]
+    assert stored == (tmp_path / "masks/a.png").read_bytes()
+
+
 def test_boxes_that_do_not_fit_the_stated_size_are_a_doubt(tmp_path):
     marked = write(tmp_path, 6, "upright", box=(36, 0, 48, 8))
     coco = json.loads((tmp_path / "coco.json").read_text())

@@ -73,6 +73,9 @@ def test_points_and_columns_of_a_given_type_are_no_box(tmp_path):
     save(tmp_path / "a.png", picture(0))
     (source := tmp_path / "a.csv").write_text("path,label,x1,y1,x2,y2,x3,y3\na.png,0,9,9,2,2,5,5")
     assert fmtbench.open(source)[0]["values"].tolist() == [9, 9, 2, 2, 5, 5]
+    source.write_text("path,label,x1,y1,x2,y2\na.png,0,1,,2,2")
+    with pytest.raises(fmtbench.SourceError, match="line 2: its box lacks a number"):
+        fmtbench.open(source)
     source.write_text("path,label,x1,y1,x2,y2\na.png,0,9,9,2,2")
     with pytest.raises(fmtbench.SourceError, match=r"line 2.*--columns values=3:float32:4"):
         fmtbench.open(source)

@@ -3,8 +3,8 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +22,7 @@ from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
 from fmtbench.core.errors import UsageError
 from fmtbench.core.manifest import Manifest
-from fmtbench.core.schema import MODES, Field, Fields, Resize
+from fmtbench.core.schema import LOSSLESS, MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
@@ -110,6 +110,8 @@ class _Files(Origin):
         )
 
     def preview(self, stack: ExitStack) -> StoredDataset:
+        if any(f.rule == LOSSLESS and f.dtype != "uint8" for f in self.fields.values()):
+            stack.enter_context(_naming_the_depth())
         return _as_dataset(self._table, self.settings)
 
     def plan(self, side: int | None) -> None:
@@ -121,6 +123,17 @@ class _Files(Origin):
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         self._data.count = self.outline.count
         return self._data.build(self._work_folder(self._table.root, out, stack) / "data", say)
+
+
+@contextmanager
+def _naming_the_depth() -> Iterator[None]:
+    """Code that was written for torchvision's ImageFolder has only ever seen 8-bit RGB."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(
+            f"{error} The images have more than 8 bits. For 8-bit RGB, pass --mode rgb."
+        ) from error
 
 
 def _as_dataset(table: Table, settings: RunSettings) -> StoredDataset:

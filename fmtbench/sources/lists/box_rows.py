@@ -39,7 +39,9 @@ def add_row_boxes(table: Table, grid: Grid, corners: list[Column], sized: bool) 
     mark = numbers.decimal_mark((column.cells for column in corners), grid.delimiter)
     cells = (("nan" if c in numbers.MISSING else c for c in column.cells) for column in corners)
     given = np.stack([numbers.parse(each, mark, "float32") for each in cells], axis=1)
-    boxes = corners_of(given, sized)
+    boxes, blank = corners_of(given, sized), ~np.isfinite(given)
+    for row in np.flatnonzero(blank.any(1) & ~blank.all(1))[:1]:
+        raise CellError(int(row), "its box lacks a number. Fill it in, or leave all four blank.")
     # Four like numbers, such as -1, stand for no box.
     for row in np.flatnonzero((boxes[:, 2:] < boxes[:, :2]).any(1) & (np.ptp(given, 1) > 0))[:1]:
         raise CellError(

@@ -20,7 +20,7 @@ from fmtbench.bench.data.plan import Outline, plan_copies, sizes_to_store
 from fmtbench.bench.data.source import Say, SourceData
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
-from fmtbench.core.errors import UsageError
+from fmtbench.core.errors import Error, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import LOSSLESS, MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
@@ -130,8 +130,8 @@ def _naming_the_depth() -> Iterator[None]:
     """Code that was written for torchvision's ImageFolder has only ever seen 8-bit RGB."""
     try:
         yield
-    except UsageError as error:
-        raise UsageError(
+    except Error as error:
+        raise Error(
             f"{error} The images have more than 8 bits. For 8-bit RGB, pass --mode rgb."
         ) from error
 

@@ -1,0 +1,1 @@
+"""The CPU back end: kernels that numba compiles, and `render`, which runs a picture's actions."""

@@ -6,7 +6,8 @@ to the earlier ones. No earlier shard is read or changed.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -65,6 +66,17 @@ def datasets_to_extend(staging: Staging, splits: Sequence[str], formats: Sequenc
     return found
 
 
+@contextmanager
+def held(staging: Staging, found: Found) -> Iterator[Found]:
+    """Keeps other writers out, and finds the datasets again, since one may have changed them."""
+    with staging.locked([staging.out / split / name for split in found for name in found[split]]):
+        found = {s: datasets_to_extend(staging, [s], [*found[s]]).get(s, {}) for s in found}
+        if not all(found.values()):
+            raise overtaken(staging.out)
+        yield found
+        staging.keep = False
+
+
 def append_to(
     found: Found,
     run: Transaction,
@@ -73,26 +85,7 @@ def append_to(
     given: Mapping[str, Any],
     progress: Progress,
 ) -> Conversion:
-    """`given` are the user's own settings."""
-    staging = run.staging
-    with staging.locked([staging.out / split / name for split in found for name in found[split]]):
-        # Another writer may have changed them since they were found.
-        found = {s: datasets_to_extend(staging, [s], [*found[s]]).get(s, {}) for s in found}
-        if not all(found.values()):
-            raise overtaken(staging.out)
-        total = _append_to(found, run, splits, settings, given, progress)
-        staging.keep = False
-    return total
-
-
-def _append_to(
-    found: Found,
-    run: Transaction,
-    splits: Mapping[str, Source],
-    settings: Settings,
-    given: Mapping[str, Any],
-    progress: Progress,
-) -> Conversion:
+    """For datasets that are `held`. `given` are the user's own settings."""
     staging = run.staging
     classes = _classes(found, splits, staging.out)
     own = next(iter(splits.values())).classes

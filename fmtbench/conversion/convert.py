@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fmtbench.conversion.append import append_to, datasets_to_extend
+from fmtbench.conversion.append import append_to, datasets_to_extend, held
 from fmtbench.conversion.dataset_source import ConvertedSource, stored_whole
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.settings import Settings
@@ -162,7 +162,8 @@ def convert(
             if not any(manifest.settings.get("mode") for manifest in earlier):
                 _require_mode(mode, earlier[0].fields, staging.out)
                 given["mode"] = None
-            result = append_to(found, run, splits, settings, given, progress)
+            with held(staging, found) as current:
+                result = append_to(current, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
     return replace(result, notes=notes)

@@ -47,6 +47,8 @@ def damage_in(folder: Place) -> list[str]:
     found = {MANIFEST: None if is_intact(store.read(MANIFEST)) else "has been changed"}
     with ThreadPoolExecutor(store.transfers or usable_cores()) as pool:
         found |= zip((file.name for file in files), pool.map(damage, files), strict=True)
+    if any(found.values()) and store.manifest() != manifest:
+        return damage_in(folder)  # A writer replaced it meanwhile, which is no damage.
     return [f"{folder / name} {problem}" for name, problem in found.items() if problem]
 
 

@@ -11,6 +11,7 @@ from helpers import make_photos, picture, save, snapshot
 from rivals import Scene
 
 import fmtbench
+from fmtbench.conversion import verify
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core import libc
 from fmtbench.core.index import IndexFile
@@ -152,3 +153,22 @@ def test_a_dataset_that_a_kill_left_aside_comes_back(tmp_path, monkeypatch):
     with pytest.raises(fmtbench.SourceError):
         fmtbench.convert(photos, killed, formats="hdf5", overwrite=True)
     assert snapshot(killed) == before
+
+
+def test_a_dataset_that_is_replaced_while_it_is_checked_is_not_called_damaged(
+    tmp_path, monkeypatch
+):
+    photos, out = make_photos(tmp_path / "photos", 6), tmp_path / "out"
+    difference = verify._difference
+    fmtbench.convert(photos, out, formats="hdf5", size=8)
+
+    def overwritten_first(store, file):
+        if file.name.endswith(".h5"):
+            monkeypatch.setattr(verify, "_difference", difference)
+            fmtbench.convert(photos, out, formats="hdf5", size=9, overwrite=True, workers=0)
+        return difference(store, file)
+
+    monkeypatch.setattr(verify, "usable_cores", lambda: 1)
+    monkeypatch.setattr(verify, "_difference", overwritten_first)
+    assert damage_in(out / "hdf5") == []
+    assert fmtbench.open(out / "hdf5")[0]["image"].shape == (3, 9, 9)

@@ -28,5 +28,7 @@ from .loading.padding import Pad as Pad
 from .loading.pipeline import Stats as Stats
 from .loading.reuse.cache import Cache as Cache
 from .loading.reuse.settings import Reuse as Reuse
+from .transforms.lazy import imread as imread
+from .transforms.libraries.fusing import fuse as fuse
 
 __version__: str

@@ -133,3 +133,20 @@ def our_mounts():
     """Each test process has a temporary folder of its own, and the emulator mounts there."""
     mounts = (part.mountpoint for part in psutil.disk_partitions(True) if part.device == "fmtbench")
     return [mount for mount in mounts if Path(mount).is_relative_to(tempfile.gettempdir())]
+
+
+def photograph(seed, height, width):
+    """With edges and grain, which show a filter or a shift that `picture` would not."""
+    rng = np.random.default_rng(seed)
+    patches = np.asarray(picture(seed + 1, 5, 7).resize((width, height), Image.Resampling.NEAREST))
+    pixels = 0.6 * np.asarray(picture(seed, height, width)) + 0.4 * patches
+    return Image.fromarray((pixels + rng.normal(0, 6, pixels.shape)).clip(0, 255).astype(np.uint8))
+
+
+def psnr(one, other, peak=None):
+    """Of two Pillow images or tensors, in decibels."""
+    one, other = (x if torch.is_tensor(x) else torch.from_numpy(np.array(x)) for x in (one, other))
+    assert (one.shape, one.dtype) == (other.shape, other.dtype)
+    error = (one.double() - other.double()).square().mean().item()
+    peak = peak or (1 if one.is_floating_point() else 255)
+    return 10 * np.log10(peak**2 / error) if error else np.inf

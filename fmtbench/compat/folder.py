@@ -1,6 +1,5 @@
 """`fmtbench.ImageFolder`."""
 
-import operator
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,41 +8,27 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fmtbench.compat.fusion import Fused
-from fmtbench.core import buffers, forks
+from fmtbench.core import forks
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import MODES
 from fmtbench.dataset import opening
 from fmtbench.dataset.base import Dataset, wrapped_indices
-from fmtbench.dataset.framing import framed_columns
 from fmtbench.dataset.wrapped import Facade
-from fmtbench.images.codec import Framing
 from fmtbench.sources.options import SourceOptions
+from fmtbench.transforms import batching
+from fmtbench.transforms.lazy import pillow_of
+from fmtbench.transforms.libraries.fusing import Fused
+from fmtbench.transforms.libraries.pairs import call_on_pair, pairs_of
 
 Item = tuple[Any, Any]
-
-
-class StackedItems(list[Item]):
-    """Items whose images are the rows of one tensor, which therefore need no stacking."""
-
-    def __init__(self, items: list[Item], stacked: torch.Tensor) -> None:
-        super().__init__(items)
-        self._made, self._stacked = items, stacked
-
-    @property
-    def stacked(self) -> torch.Tensor | None:
-        """None once someone has changed the list."""
-        same = len(self) == len(self._made) and all(map(operator.is_, self, self._made))
-        return self._stacked if same else None
 
 
 class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
     """torchvision's ImageFolder, for a folder or for any dataset that `fmtbench.open` takes.
 
-    An item is `(image, target)`. The steps of torchvision that fmtbench knows are fused with
-    decoding and with each other, and any other step is handed what it would be by torchvision,
-    beginning with a Pillow image. `print(dataset)` shows which are which.
+    An item is `(image, target)`. The transform runs as `fmtbench.fuse` makes it, and begins with a
+    Pillow image. `print(dataset)` shows which steps are fused.
 
     Given the path of loose files, it has torchvision's pixels: no photograph is turned, and alpha
     is dropped. A dataset that was converted or opened has the pixels that fmtbench gave it.
@@ -53,6 +38,9 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
             `fmtbench.open` returned. Where there are no labels, every target is -1.
         transform: A function of a Pillow image, such as a `Compose`.
         target_transform: A function of the target.
+        transforms: In place of those two, a function of `(image, target)` that returns both, as
+            `tv_tensors`. The target is the sample's mask, or a dict of its `boxes`, `labels` and
+            any `masks`, or else its label.
         fuse: False runs every step unchanged, for the very pixels that torchvision gives.
 
     Attributes:
@@ -67,9 +55,12 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        transforms: Callable[[Any, Any], Item] | None = None,
         fuse: bool = True,
     ) -> None:
-        alone = SourceOptions(ignore_annotations=True)
+        if transforms is not None and (transform or target_transform):
+            raise UsageError("Give transforms, or transform and target_transform, and not both.")
+        alone = SourceOptions(ignore_annotations=transforms is None)
         self.source = root if isinstance(root, Dataset) else opening.open_source(root, alone)
         self.root = getattr(root, "path", "") if isinstance(root, Dataset) else root
         self.transform, self.target_transform, self.fuse = transform, target_transform, fuse
@@ -81,7 +72,9 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         self._image = "image" if "image" in images else images[0]
         self.classes = list(self.source.classes)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
-        self._memory = buffers.Pool()
+        self.transforms = transforms
+        self._compiled: tuple[object, Fused] | None = None
+        self.prepare()
 
     def over(self, source: Dataset) -> Self:
         other = super().over(source)
@@ -111,13 +104,12 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         return len(self.source)
 
     def __getitem__(self, index: int) -> Item:
-        with buffers.lent_by(None):  # Slots are for whole batches.
-            return self._read([index])[0]
+        return self._read([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """Several items in one read, unless a subclass has its own way to make one."""
         if type(self).__getitem__ is not ImageFolder.__getitem__ or not len(indices):
-            return [self[index] for index in indices]
+            return [self[index] for index in batching.samples(indices)]
         return self._read(indices)
 
     def _read(self, keys: Sequence[int]) -> list[Item]:
@@ -125,33 +117,51 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
         with forks.openmp_guard():
             return self.items(indices, self.stored(indices))
 
-    def items(self, indices: Array, columns: Columns, decoded: bool = False) -> list[Item]:
+    def items(
+        self, indices: Array, columns: Columns, decoded: bool = False, fuse: bool = True
+    ) -> list[Item]:
         """The items of samples that have been read.
 
         Args:
             indices: Their positions.
             columns: What `source.read` gave for them.
             decoded: Whether `source.decode` has been applied too.
+            fuse: False runs every step unchanged, whatever the attribute says.
         """
-        values = columns
+        fuse = fuse and self.fuse
+        values = columns if decoded else self.source.decode_lazily(indices, columns)
+        if self.transforms is not None:
+            on_both = self._fused(self.transforms) if fuse else self.transforms
+            pairs = pairs_of(values, self.source.fields, self._image, self._targets_of(values))
+            return [call_on_pair(on_both, *pair) for pair in batching.samples(pairs)]
+        fused = self._fused(self.transform) if fuse and self.transform else None
+        transform, items = fused or self.transform or (lambda image: image), []
+        each = zip(values[self._image], self._targets_of(values), strict=True)
+        for pixels, target in batching.samples(each):
+            image = transform(pillow_of(pixels, lazily=bool(fused and fused.takes_lazy_images)))
+            items.append(
+                (image, self.target_transform(target) if self.target_transform else target)
+            )
+        return items
 
-        def decode(framings: Sequence[Framing] | None) -> Array:
-            nonlocal values
-            if not decoded:
-                values = self.source.decode(indices, columns, framings)
-            elif framings is not None:
-                values = framed_columns(columns, self.source.fields, framings)
-            return values[self._image]
-
-        images, stacked = Fused(self.transform, self.fuse)(decode, len(indices), self._memory)
-        labels = values.get("label", np.full(len(indices), -1))
+    def _targets_of(self, values: Columns) -> list[Any]:
+        labels = values.get("label", np.full(len(values[self._image]), -1))
         scalar = labels.ndim == 1 and labels.dtype != object
-        targets = labels.tolist() if scalar else [*map(torch.tensor, labels)]
-        if self.target_transform is not None:
-            targets = [*map(self.target_transform, targets)]
-        items = [*zip(images, targets, strict=True)]
-        return items if stacked is None else StackedItems(items, stacked)
+        return [*labels.tolist()] if scalar else [*map(torch.tensor, labels)]
+
+    def _fused(self, transform: Callable[..., Any]) -> Fused:
+        if self._compiled is None or self._compiled[0] is not transform:
+            self._compiled = transform, Fused(transform)
+        return self._compiled[1]
+
+    def prepare(self) -> None:
+        """Loads the kernels that its transform needs, which is best done before workers fork."""
+        if self.fuse and (transform := self.transforms or self.transform):
+            self._fused(transform)
 
     def __repr__(self) -> str:
-        steps = str(Fused(self.transform, self.fuse)).replace("\n", "\n  ")
+        transform, steps = self.transforms or self.transform, "There is no transform."
+        if transform is not None:
+            steps = repr(self._fused(transform)) if self.fuse else "Every step runs unchanged."
+        steps = steps.replace("\n", "\n  ")
         return f"ImageFolder of {len(self):,} images at {self.root}\n  {steps}"

@@ -14,13 +14,15 @@ from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from fmtbench.compat import order
-from fmtbench.compat.job import Failure, TorchJob, source_of
+from fmtbench.compat.maker import Failure, ItemMaker, Unread, source_of
 from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.loading.device import Copier, copier_for, resolve
 from fmtbench.loading.engine import Engine
+from fmtbench.loading.job import Job
 from fmtbench.loading.loader import require_kinds
 from fmtbench.loading.metrics import padded_batch, usual_uneven
+from fmtbench.loading.notice import Notice
 from fmtbench.loading.order.epochs import Epochs
 from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
@@ -38,7 +40,7 @@ from fmtbench.loading.workers.pool import Workers
 
 
 class DataLoader(data.DataLoader[Any]):
-    """torch's DataLoader on fmtbench's workers: the same arguments, order, seeds and batches.
+    """torch's DataLoader on fmtbench's workers: the same arguments, order and random draws.
 
     Args:
         dataset: Any map-style Dataset. `fmtbench.ImageFolder` is the fast one.
@@ -66,6 +68,8 @@ class DataLoader(data.DataLoader[Any]):
         device: Where batches go, such as "cuda" or "auto".
         rank: With `world_size`, takes this rank's share of each epoch, with no sampler.
         world_size: The number of ranks.
+        fuse: Whether the steps of torchvision and timm that the dataset holds run on fmtbench's
+            kernels. With False, batches are torch's to the bit.
     """
 
     def __init__(
@@ -93,6 +97,7 @@ class DataLoader(data.DataLoader[Any]):
         device: str | int | torch.device = "cpu",
         rank: int | None = None,
         world_size: int | None = None,
+        fuse: bool = True,
     ) -> None:
         if isinstance(dataset, data.IterableDataset):
             raise UnsupportedError(
@@ -118,14 +123,16 @@ class DataLoader(data.DataLoader[Any]):
             pin_memory_device=pin_memory_device,
         )
         self.in_order, self.reuse, self.cache, self.device = in_order, reuse, cache, resolve(device)
-        self.rank, self.world_size = rank, world_size
-        source = source_of(dataset)
-        if cache or (reuse and reuse.times > 1):
+        self.rank, self.world_size, self.fuse = rank, world_size, fuse
+        held = bool(cache or (reuse and reuse.times > 1))
+        source = source_of(dataset, held) if self.batch_sampler is not None else Unread(dataset)
+        if held:
             source = holdable(source, "cache" if cache else "reuse")
         self._source = source
         self._reuse = ring_settings(reuse, "block" if self._by_block else None, source.traits)
         self._cache = None if cache is None else CachedReads(source, cache)
         self._engine: Engine | None = None
+        self._notice = Notice()
         self._epochs = self._planned_epochs() or order.SampledEpochs(
             self._index_sampler, {"batch_size": batch_size, "samples": order.length_of(dataset)}
         )
@@ -180,16 +187,13 @@ class DataLoader(data.DataLoader[Any]):
         watched = order_of.get("batch_sampler", sampler)
         return Epochs(well_mixed(planner, source), identity, False, watched, seed is None)
 
-    def _job(self, planned: bool) -> TorchJob:
+    def _job(self, planned: bool) -> Job:
         decoded = self._reuse is not None and self._reuse.cache == "decoded"
-        return TorchJob(
-            *(self._source, self._cache, None, (), self.collate_fn, (), torch.contiguous_format),
-            decode_early=decoded and not isinstance(self._source, Items),
-            items=self.dataset,
-            batched=self.batch_sampler is not None,
-            worker_init_fn=self.worker_init_fn,
-            planned=planned,
+        batched, source = self.batch_sampler is not None, self._source
+        maker = ItemMaker(
+            source, self.dataset, self.collate_fn, batched, self.worker_init_fn, planned, self.fuse
         )
+        return Job(maker, self._cache, decode_early=decoded and not isinstance(source, Items))
 
     def _new_engine(self) -> Engine:
         """From the attributes as they are now, since programs and frameworks set them."""
@@ -207,7 +211,7 @@ class DataLoader(data.DataLoader[Any]):
         copier: Callable[[], Copier | None] = partial(copier_for, self.device)
         if self.pin_memory and self.device.type == "cpu" and torch.cuda.is_available():
             copier = partial(_Pinner, torch.device("cuda", torch.cuda.current_device()))
-        return Engine(WorkerKeeper(job, config, self.persistent_workers), copier)
+        return Engine(WorkerKeeper(job, config, self.persistent_workers), copier, self._notice)
 
     def __len__(self) -> int:
         """The number of batches in a pass."""

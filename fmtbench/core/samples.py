@@ -56,6 +56,12 @@ def is_torchvision_folder(dataset: Any) -> bool:
     return folders is not None and isinstance(dataset, folders.DatasetFolder)
 
 
+def acts_as(dataset: Any, kind: type) -> bool:
+    """Whether it makes its items as that class does."""
+    methods = ("__getitem__", "__getitems__", "__len__")
+    return all(getattr(type(dataset), n, None) is getattr(kind, n, None) for n in methods)
+
+
 def states_classes(dataset: Any) -> bool:
     """Whether it names them itself. Those that were only worked out give way to the user's."""
     return getattr(dataset, "classes", None) is not None

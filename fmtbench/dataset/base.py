@@ -127,6 +127,10 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
         """Whether a read just now would be a copy from memory."""
         return False
 
+    def in_memory(self) -> bool:
+        """Whether all of it is known to be in the page cache, from where any order is as quick."""
+        return False
+
     @property
     def forkable(self) -> bool:
         """Whether a fork made just now could read it."""
@@ -148,6 +152,10 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
     def read(self, indices: Array) -> Columns:
         """These samples as they are stored."""
 
+    def lengths(self, indices: Array) -> Columns:
+        """For fields that `read` gives as bytes: how many, where that is known without reading."""
+        return {}
+
     def borrow(self, indices: Array) -> Columns:
         """As `read`, for `decode` with framings. Pictures may be views of mapped files."""
         return self.read(indices)
@@ -157,6 +165,13 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
         """What `read` gave, as arrays. `framings` cut and resize the pictures of each sample."""
+
+    def require_movable(self) -> None:
+        """Refuses if it has coordinates that would stay behind when its images' pixels move."""
+
+    def decode_lazily(self, indices: Array, columns: Columns) -> Columns:
+        """As `decode`, for a program. An image may be a view of `columns`, or still `Encoded`."""
+        return self.decode(indices, columns)
 
     def reading_ahead(self) -> Self:
         """The same samples, for one pass that will take most of them in no useful order."""
@@ -206,6 +221,9 @@ class Composite(Dataset):
     def cached(self) -> bool:
         return all(member.cached for member in self.members)
 
+    def in_memory(self) -> bool:
+        return all(member.in_memory() for member in self.members)
+
     @property
     def forkable(self) -> bool:
         return all(member.forkable for member in self.members)
@@ -213,6 +231,10 @@ class Composite(Dataset):
     @property
     def builtin(self) -> bool:
         return is_builtin(self) and all(member.builtin for member in self.members)
+
+    def require_movable(self) -> None:
+        for member in self.members:
+            member.require_movable()
 
     def snapshot(self) -> object:
         return [(id(member), member.snapshot()) for member in self.members]

@@ -1,7 +1,7 @@
 """`fmtbench.concat`."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -210,13 +210,27 @@ class Concat(Composite):
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
     ) -> Columns:
+        def decode(member: Dataset, rows: Array, own: Array, stored: Columns) -> Columns:
+            return member.decode(own, stored, framings and [framings[row] for row in rows])
+
+        return self._by_member(indices, columns, decode)
+
+    def decode_lazily(self, indices: Array, columns: Columns) -> Columns:
+        return self._by_member(indices, columns, lambda member, _, *own: member.decode_lazily(*own))
+
+    def _by_member(
+        self,
+        indices: Array,
+        columns: Columns,
+        decode: Callable[[Dataset, Array, Array, Columns], Columns],
+    ) -> Columns:
         pieces = []
         for number, rows, own in split_by_part(self._starts, indices):
             member, stored = self.members[number], take(columns, rows)
             for name in self._repacked(number):
                 values = (codec.decode(value, member.fields[name]) for value in stored[name])
                 stored[name] = stack(values, len(rows))
-            decoded = member.decode(own, stored, framings and [framings[row] for row in rows])
+            decoded = decode(member, rows, own, stored)
             if self._numbers and not self.fields:
                 self._require_numbers(decoded)
             if "label" in decoded:

@@ -24,7 +24,11 @@ from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
 from fmtbench.sources.headings import Headings
 from fmtbench.storage.base import Store
+from fmtbench.storage.pagecache import cached_share
 from fmtbench.storage.stores import store_at
+
+# The direct reader never touches the pages that only a format's library needs.
+_NEARLY_ALL = 0.97
 
 
 class ContainerDataset(StoredDataset):
@@ -102,6 +106,21 @@ class ConvertedDataset(ContainerDataset):
 
     def borrow(self, indices: Array) -> Columns:
         return self._checked(indices, self._reader.borrow)
+
+    def lengths(self, indices: Array) -> Columns:
+        reader, rows = self._reader, self.traits.rows_of(indices)
+        return reader.lengths(rows) if isinstance(reader, DirectReader) else {}
+
+    def in_memory(self) -> bool:
+        folder = self._reader.store.folder
+        if folder is None or not (self.traits.local and isinstance(self._reader, DirectReader)):
+            return False
+        paths = [str(folder / file.name) for file in self.manifest.files[:-1]]
+        try:
+            # The first file alone tells quickly that a large dataset is cold.
+            return all((cached_share(some) or 0) > _NEARLY_ALL for some in (paths[:1], paths))
+        except OSError:  # Reading it will say what is wrong.
+            return False
 
     def _checked(self, indices: Array, read: Callable[[Array], Columns]) -> Columns:
         rows = self.traits.rows_of(indices)

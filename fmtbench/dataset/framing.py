@@ -11,11 +11,11 @@ from PIL import Image
 from fmtbench.core.columns import Array, Columns, build, objects, plain
 from fmtbench.core.errors import UsageError
 from fmtbench.core.samples import label_is_mask
-from fmtbench.core.schema import Field, Fields, name_of
+from fmtbench.core.schema import BANDS, Field, Fields, name_of
 from fmtbench.dataset.base import Sample
 from fmtbench.images.boxes import moved_objects
 from fmtbench.images.codec import Framing, frame
-from fmtbench.images.colour import image_pixels
+from fmtbench.images.colour import image_pixels, mode_to_keep
 from fmtbench.images.geometry import View
 
 
@@ -64,31 +64,10 @@ def _framed_column(column: Array, field: Field, framings: Sequence[Framing]) -> 
     return build(lambda row, out: frame(column[row], field, framings[row], out), len(column))
 
 
-def framed_sample(sample: Sample, fields: Fields, draw: Callable[[], Framing]) -> Sample:
-    """`draw` is called once for the sample, and once more for each extra view."""
-    fields, watched = fields or getattr(sample, "fields", {}), _Watched(draw())
-    framed = {
-        name: _framed(name, sample[name], kind, draw() if is_view(name, fields) else watched)
-        for name, kind in pictures_of(sample, fields).items()
-    }
-    if name_of("boxes", fields) in sample and watched.view:
-        framed |= _moved_in_sample(sample, fields, watched.view)
-    return sample | framed
-
-
 def is_view(name: str, fields: Fields) -> bool:
     """Whether an image gets random draws of its own. Any other stays aligned with the first."""
     added = bool(fields) and name != "image" and name.rstrip("0123456789") == "image"
     return name not in fields and (added or name.startswith("view"))
-
-
-def _moved_in_sample(sample: Sample, fields: Fields, view: View) -> Sample:
-    names = [n for n, field in fields.items() if field.kind in ("boxes", "labels") and n in sample]
-    columns = {name: objects([np.asarray(sample[name])]) for name in names}
-    if len({len(column[0]) for column in columns.values()}) > 1:
-        raise UsageError("A transform left a sample unequal numbers of boxes and labels.")
-    changed = moved_objects(columns, fields, [view])
-    return {name: torch.from_numpy(column[0]) for name, column in changed.items()}
 
 
 def pictures_of(sample: Sample, fields: Fields) -> dict[str, str]:
@@ -124,7 +103,8 @@ def _look(value: Any, batched: bool) -> object:
 def as_tensor(name: str, value: Any, kind: str) -> torch.Tensor:
     """C x H x W, or H x W."""
     if isinstance(value, Image.Image):
-        pixels = image_pixels(value, "rgb") if kind == "image" else np.asarray(value)
+        mode = mode_to_keep(value) if kind == "image" else BANDS
+        pixels = np.asarray(value) if mode == BANDS else image_pixels(value, mode)
         tensor = torch.from_numpy(plain(pixels))
         return tensor.permute(2, 0, 1) if pixels.ndim == 3 else tensor
     if isinstance(value, torch.Tensor) and value.ndim in (2, 3):

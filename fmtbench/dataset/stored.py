@@ -16,13 +16,14 @@ from fmtbench.core.columns import Array, Columns, build, checksum, objects, spre
 from fmtbench.core.errors import Error, SourceError, blame_machine, cause
 from fmtbench.core.origins import Origins
 from fmtbench.core.samples import is_builtin
-from fmtbench.core.schema import Field, Fields
+from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, close_listeners, no_labels
 from fmtbench.dataset.framing import with_boxes
 from fmtbench.formats.base import Reader
 from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
+from fmtbench.images.encoded import Encoded
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.sources.headings import Headings
 from fmtbench.sources.roles import unmoved
@@ -89,9 +90,31 @@ class StoredDataset(Dataset):
             fields = self.fields.items()
             return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
 
-        if framings is not None and self._reader.unmovable:
+        if framings is None:
+            return cut(None)
+        self.require_movable()
+        return with_boxes(cut, self.fields, framings)
+
+    def require_movable(self) -> None:
+        if self._reader.unmovable:
             raise unmoved(self._reader.unmovable[0], self.path)
-        return cut(None) if framings is None else with_boxes(cut, self.fields, framings)
+
+    def decode_lazily(self, indices: Array, columns: Columns) -> Columns:
+        decoded = {}
+        for name, field in self.fields.items():
+            if field.kind == "image" and not field.dense:
+                each = zip(indices.tolist(), columns[name], strict=True)
+                decoded[name] = objects([self._lazily(field, *one) for one in each])
+            else:
+                decoded[name] = self._decode(field, indices, columns[name], None)
+        return decoded
+
+    def _lazily(self, field: Field, index: int, data: bytes) -> Array | Encoded:
+        size = codec.jpeg_size(data, field) if field.dtype == "uint8" and not field.resize else None
+        if size is None or field.mode not in MODES:
+            return self._decoded(field, index, data, None, None)
+        shape = (*size, MODES[field.mode][1])
+        return Encoded(shape, lambda part: self._decoded(field, index, data, lambda *_: part, None))
 
     def _decode(
         self, field: Field, indices: Array, column: Array, framings: Sequence[codec.Framing] | None
@@ -108,21 +131,25 @@ class StoredDataset(Dataset):
             return alike
 
         def one(row: int, out: Array | None) -> Array:
-            framing = framings[row] if framings else None
-            try:
-                if field.dense:
-                    return codec.frame(column[row], field, framing, out)
-                return codec.decode(column[row], field, framing, fast, out, self._strict)
-            except TooLargeError as error:
-                raise TooLargeError(
-                    f"Cannot resize {self.keys[indices[row]]!r} of {self.path}: {error}. Leave it "
-                    "out, or choose another fit."
-                ) from error
-            except codec.DecodeError as error:
-                blame_machine(error, f"decode {self.keys[indices[row]]!r} of {self.path}")
-                raise self._undecodable(field.name, indices[row], str(error)) from error
+            return self._decoded(field, indices[row], column[row], framings and framings[row], out)
 
         return build(one, len(column))
+
+    def _decoded(
+        self, field: Field, index: int, data: Any, framing: Any, out: Array | None
+    ) -> Array:
+        try:
+            if field.dense:
+                return codec.frame(data, field, framing, out)
+            return codec.decode(data, field, framing, self._reader.fast_decoding, out, self._strict)
+        except TooLargeError as error:
+            raise TooLargeError(
+                f"Cannot resize {self.keys[index]!r} of {self.path}: {error}. Leave it out, or "
+                "choose another fit."
+            ) from error
+        except codec.DecodeError as error:
+            blame_machine(error, f"decode {self.keys[index]!r} of {self.path}")
+            raise self._undecodable(field.name, index, str(error)) from error
 
     def _unpack(self, field: Field, index: int, data: bytes) -> Any:
         try:

@@ -89,6 +89,9 @@ class Subset(Composite):
         # A few samples of a large dataset are not worth all its blocks.
         return super().reading_ahead() if len(self) * LEAST_AHEAD >= len(self.whole) else self
 
+    def lengths(self, indices: Array) -> Columns:
+        return self.whole.lengths(self.indices[indices])
+
     def borrow(self, indices: Array) -> Columns:
         return self.whole.borrow(self.indices[indices])
 
@@ -99,3 +102,6 @@ class Subset(Composite):
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
         return self.whole.decode(self.indices[indices], columns, framings)
+
+    def decode_lazily(self, indices: Array, columns: Columns) -> Columns:
+        return self.whole.decode_lazily(self.indices[indices], columns)

@@ -35,6 +35,10 @@ class DirectReader(Reader):
     def read(self, indices: Array) -> Columns:
         return self._columns(indices, self._values)
 
+    def lengths(self, indices: Array) -> Columns:
+        names = (field.name for field in self._ranged if not field.dense)
+        return {name: self._index[name]["length"][indices] for name in names}
+
     def borrow(self, indices: Array) -> Columns:
         return self._columns(indices, self._views)
 

@@ -14,25 +14,14 @@ from fmtbench.images.headers import stored_size
 from fmtbench.images.orientation import upright_size
 
 # In pixels. Rounding can leave this much of a box that only touches the edge of a crop.
-_SLIVER = 1e-4
+SLIVER = 1e-4
 
 
-def _along(axis: int, first: View) -> tuple[float, float, float, float]:
+def _along(axis: int, view: View) -> tuple[float, float, float, float]:
     """The scale and the shift of a coordinate, and between which ends the picture then lies."""
-    scale, shift, low, high = 1.0, 0.0, 0.0, float(first.whole[axis])
-    view: View | None = first
-    while view is not None:
-        start, length, size = view.box[axis], view.box[axis + 2], view.size[axis]
-        side = view.canvas[axis] if view.canvas else size
-        margin = view.corner[axis] if view.canvas and view.corner else (side - size) // 2
-        low, high = max(low, start), min(high, start + length)
-        factor = size / length
-        offset = margin - start * factor
-        if axis in view.flips:
-            factor, offset, low, high = -factor, side - offset, high, low
-        scale, shift = scale * factor, shift * factor + offset
-        low, high, view = low * factor + offset, high * factor + offset, view.then
-    return scale, shift, max(low, 0.0), high
+    start, length, size = view.box[axis], view.box[axis + 2], view.size[axis]
+    margin = (view.canvas[axis] - size) // 2 if view.canvas else 0
+    return size / length, margin - start * size / length, margin, margin + size
 
 
 def moved(boxes: Sequence[Array] | Array, views: Sequence[View]) -> tuple[Array, Array]:
@@ -42,7 +31,7 @@ def moved(boxes: Sequence[Array] | Array, views: Sequence[View]) -> tuple[Array,
     scale, shift, low, high = each.transpose(2, 0, 1)[:, :, None]
     corners = np.concatenate([*boxes]).reshape(-1, 2, 2) * scale + shift
     corners = np.minimum(np.maximum(np.sort(corners, 1), low), high).astype(np.float32)
-    return corners.reshape(-1, 4), np.all(corners[:, 1] - corners[:, 0] > _SLIVER, axis=1)
+    return corners.reshape(-1, 4), np.all(corners[:, 1] - corners[:, 0] > SLIVER, axis=1)
 
 
 def moved_objects(columns: Columns, fields: Fields, views: Sequence[View]) -> Columns:

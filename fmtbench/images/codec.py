@@ -209,6 +209,16 @@ def _in_mode(image: Image.Image, data: bytes, field: Field) -> Array:
     return image_pixels(image, str(field.mode))
 
 
+def jpeg_size(data: bytes, field: Field) -> tuple[int, int] | None:
+    """The height and the width that decoding will give, if it is an ordinary JPEG."""
+    found = jpeg.size_and_colours(data) if data[:3] == _JPEG else None
+    try:
+        turn = _turn(open_image(data), field) if found and jpeg.has_exif(data) else 1
+    except Exception:  # Decoding reports it, with the cause.
+        return None
+    return upright_size(found[0], found[1], turn) if found else None
+
+
 def _decode_jpeg(
     data: bytes, field: Field, framing: Framing | None, out: Array | None
 ) -> Array | None:

@@ -1,8 +1,7 @@
 """Cutting and resizing pictures, which are H x W x C images or H x W masks."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,53 +14,56 @@ from fmtbench.core.schema import MAX_SIDE, Resize
 # output pixel along a side, so that the antialiased resize still has the last word.
 OVERSAMPLING = 2
 _MOST_PIXELS = MAX_SIDE**2
-# What `interpolate(antialias=True)` calls. Unlike it, these write into memory that they are given.
-_KERNELS = {
-    "bilinear": torch.ops.aten._upsample_bilinear2d_aa.out,
-    "bicubic": torch.ops.aten._upsample_bicubic2d_aa.out,
-}
-INTERPOLATIONS = tuple(_KERNELS)
-# A value, a colour, or one of the modes of `np.pad`.
-Fill = int | Sequence[int] | str
+# What `interpolate(antialias=True)` calls. Unlike it, this writes into memory that it is given.
+# Programs have a kernel of their own. This one stays, since appending and `verify` need the very
+# pixels that stored datasets were made with.
+_BILINEAR = torch.ops.aten._upsample_bilinear2d_aa.out
 
 
 class TooLargeError(UsageError):
     """A thin picture whose shorter side is to be set. The caller knows the file."""
 
 
-class View(NamedTuple):
-    """Cut a box from a picture of `whole` size, resize it, centre it on a canvas, and flip it.
+def require_possible(old: tuple[int, int], new: tuple[int, int]) -> None:
+    if not min(new):
+        raise UsageError(f"A {old[0]}x{old[1]} image would shrink to nothing.")
+    if new[0] * new[1] > _MOST_PIXELS:
+        raise TooLargeError(
+            f"a {old[0]}x{old[1]} image would grow to {new[0]}x{new[1]}, past the limit of "
+            f"{_MOST_PIXELS:,} pixels"
+        )
 
-    Pairs are (height, width), and the box is (top, left, height, width). `flips` are axes, and
-    `then` is a view of the result.
+
+def reduction_for(box: Sequence[int], size: Sequence[int]) -> int:
+    """By how much a decoder may shrink a picture, of which this box is resized to this size."""
+    spare = min(box[0] / size[0], box[1] / size[1]) / OVERSAMPLING
+    return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
+
+
+class Part(NamedTuple):
+    """In place of a view: how much of a picture to decode, which is then given as it is."""
+
+    box: tuple[int, int, int, int]
+    reduction: int
+
+    def apply(self, picture: Array, *, nearest: bool = False, out: Array | None = None) -> Array:
+        return picture
+
+
+class View(NamedTuple):
+    """Cut a box from a picture of `whole` size, resize it, and centre it on a canvas of zeros.
+
+    Pairs are (height, width), and the box is (top, left, height, width).
     """
 
     whole: tuple[int, int]
     box: tuple[int, int, int, int]
     size: tuple[int, int]
     canvas: tuple[int, int] | None = None
-    flips: tuple[int, ...] = ()
-    interpolation: str = "bilinear"
-    then: "View | None" = None
-    # Where it lies on the canvas, if not in the centre, and what is around it.
-    corner: tuple[int, int] | None = None
-    fill: Fill = 0
-    # A JPEG's reduced size is rounded up. This allows for that, where the box is the whole.
-    aligned: bool = False
 
     @property
     def reduction(self) -> int:
-        """By how much a decoder may shrink the picture beforehand."""
-        spare = min(self.box[2] / self.size[0], self.box[3] / self.size[1]) / OVERSAMPLING
-        return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
-
-    def followed_by(self, later: "View") -> "View":
-        """One that only flips is merged into this, which saves a pass over the pixels."""
-        if self.then is not None:
-            return self._replace(then=self.then.followed_by(later))
-        if later.whole == later.box[2:] == later.size and later.canvas is None:
-            return self._replace(flips=tuple({*self.flips} ^ {*later.flips}), then=later.then)
-        return self._replace(then=later)
+        return reduction_for(self.box[2:], self.size)
 
     def apply(self, picture: Array, *, nearest: bool = False, out: Array | None = None) -> Array:
         """`picture` may be the whole at a reduced scale. The result may or may not be `out`."""
@@ -71,44 +73,16 @@ class View(NamedTuple):
             round(top * down) : round((top + height) * down),
             round(left * across) : round((left + width) * across),
         ]
-        flips = self.flips
         # Here and not in `fitted`, which also plans from headers, where no sample can be skipped.
-        if self.size[0] * self.size[1] > _MOST_PIXELS:
-            raise TooLargeError(
-                f"a {height}x{width} image would grow to {self.size[0]}x{self.size[1]}, past the "
-                f"limit of {_MOST_PIXELS:,} pixels"
-            )
+        require_possible((height, width), self.size)
         if picture.shape[:2] != self.size and nearest:
             picture = _nearest(picture, self.size)
         elif picture.shape[:2] != self.size:
-            # The box must be copied anyway, and the uint8 kernel is exactly symmetric.
-            scales = self._scales(down) if self.aligned and down < 1 else ()
-            small = (
-                not scales and picture.shape[0] * picture.shape[1] < 2 * self.size[0] * self.size[1]
-            )
-            if flips and small and picture.dtype == np.uint8 and self.canvas is None:
-                picture, flips = _flipped(picture, flips), ()
-            last = not (flips or self.canvas or self.then)
-            target = out if last else None
-            picture = _antialiased(picture, self.size, self.interpolation, target, scales)
-        if self.canvas is not None:
-            picture = self._padded(picture, self.canvas)
-        if flips:
-            picture = _flipped(picture, flips)
-        return self.then.apply(picture, nearest=nearest, out=out) if self.then else picture
-
-    def _scales(self, shrunk: float) -> tuple[float, ...]:
-        reduction = 2 ** round(-math.log2(shrunk))
-        return tuple(reduction * new / old for new, old in zip(self.size, self.whole, strict=True))
-
-    def _padded(self, picture: Array, canvas: tuple[int, int]) -> Array:
-        down, across = canvas[0] - self.size[0], canvas[1] - self.size[1]
-        top, left = self.corner or (down // 2, across // 2)
-        if isinstance(self.fill, str):
-            margins = [(top, down - top), (left, across - left), (0, 0)][: picture.ndim]
-            mode: Any = self.fill
-            return np.pad(picture, margins, mode)
-        padded = np.full((*canvas, *picture.shape[2:]), self.fill, picture.dtype)
+            picture = _antialiased(picture, self.size, None if self.canvas else out)
+        if self.canvas is None:
+            return picture
+        top, left = (self.canvas[0] - self.size[0]) // 2, (self.canvas[1] - self.size[1]) // 2
+        padded = np.zeros((*self.canvas, *picture.shape[2:]), picture.dtype)
         padded[top : top + self.size[0], left : left + self.size[1]] = picture
         return padded
 
@@ -131,38 +105,18 @@ def _as_batch(image: Array) -> torch.Tensor:
     return torch.from_numpy(image.reshape(1, *image.shape).transpose(0, 3, 1, 2))
 
 
-def _antialiased(
-    image: Array,
-    size: tuple[int, int],
-    interpolation: str,
-    out: Array | None,
-    scales: tuple[float, ...],
-) -> Array:
+def _antialiased(image: Array, size: tuple[int, int], out: Array | None) -> Array:
     # torch's uint8 kernel is within one level of Pillow's and four times as fast.
     exact, shape = image.dtype == np.uint8, (*size, image.shape[2])
     source = plain(image if exact else image.astype(np.float32))
     if out is None or (out.shape, out.dtype) != (shape, source.dtype):
         out = np.empty(shape, source.dtype)
-    _KERNELS[interpolation](_as_batch(source), size, False, *scales, out=_as_batch(out))
+    _BILINEAR(_as_batch(source), size, False, out=_as_batch(out))
     if exact or image.dtype.kind == "f":
         return out.astype(image.dtype, copy=False)
-    if image.dtype.kind != "b":  # Bicubic overshoots.
+    if image.dtype.kind != "b":  # float32 may round past the largest.
         out = out.clip(np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
     return np.rint(out).astype(image.dtype)
-
-
-def _flipped(picture: Array, axes: tuple[int, ...]) -> Array:
-    # Copying a reversed view moves one byte at a time, and these are many times as quick.
-    if picture.dtype == np.uint8 and picture.ndim == 3:
-        usable = picture.flags.writeable and picture.strides[1:] == (picture.shape[2], 1)
-        batch = _as_batch(picture if usable and picture.strides[0] > 0 else plain(picture))
-        for axis in axes:
-            batch = batch.flip(2 + axis)
-        flipped: Array = batch.numpy()[0].transpose(1, 2, 0)
-        return flipped
-    for axis in axes:
-        picture = picture.take(np.arange(picture.shape[axis])[::-1], axis)
-    return picture
 
 
 def _nearest(mask: Array, size: tuple[int, int]) -> Array:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,7 @@ from fmtbench.core.columns import Array, Columns, objects, plain, stack
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
+from fmtbench.transforms import batching
 
 Batch = dict[str, Any]
 
@@ -87,7 +89,12 @@ def batch_of_samples(
         values = [sample[name] for sample in samples]
         # Text that a transform has made tokens of stacks like any other tensor.
         stays = name in fields and fields[name].kind in ("boxes", "labels")
-        batch[name] = values if stays else stack_values(name, values, name in images, layout)
+        if type(samples[0].get("image")) is list and type(values[0]) is list:  # Of views.
+            each = zip(*values, strict=True)
+            stacked = partial(stack_values, name, image=name in images, layout=layout)
+            batch[name] = [[*own] if stays else stacked([*own]) for own in each]
+        else:
+            batch[name] = values if stays else stack_values(name, values, name in images, layout)
     return batch
 
 
@@ -114,6 +121,12 @@ def stack_values(name: str, values: list[Any], image: bool, layout: torch.memory
                 f"{name!r} is a {type(values[0]).__name__}, which does not make a tensor. Convert "
                 "it in transform=, or give collate=."
             ) from error
+    made = batching.current() if isinstance(values[0], torch.Tensor) else None
+    if (
+        made is not None
+        and (stacked := made.stacked(values, layout == torch.channels_last)) is not None
+    ):
+        return stacked
     _require_one_shape(name, values)
     tensors = [v if isinstance(v, torch.Tensor) else torch.from_numpy(v.copy()) for v in values]
     if not (image and tensors[0].ndim == 3 and layout == torch.channels_last):
@@ -155,5 +168,6 @@ def _copied(value: Any) -> Any:
 
 def divided(tensor: torch.Tensor, sizes: Sequence[int]) -> list[torch.Tensor]:
     """As `split`, with a storage for each part. torch saves and shares storages whole."""
-    array, edges = tensor.numpy(), pairwise(accumulate(sizes, initial=0))
-    return [torch.from_numpy(array[start:stop]) for start, stop in edges]
+    array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    edges = pairwise(accumulate(sizes, initial=0))
+    return [batching.tensor_of(array[start:stop], tensor.dtype) for start, stop in edges]

@@ -6,6 +6,7 @@ from operator import methodcaller
 from typing import Any
 
 from fmtbench.loading.device import Copier, copied
+from fmtbench.loading.notice import Notice
 from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.pipeline import Pipeline, Stats
 from fmtbench.loading.reuse.ring import Ring
@@ -14,7 +15,13 @@ from fmtbench.loading.workers.pool import Workers
 
 
 class Engine:
-    def __init__(self, keeper: WorkerKeeper, copier: Callable[[], Copier | None]) -> None:
+    def __init__(
+        self,
+        keeper: WorkerKeeper,
+        copier: Callable[[], Copier | None],
+        notice: Notice | None = None,
+    ) -> None:
+        self._notice = notice or Notice()
         self.keeper, self._copier = keeper, copier
         self._idle_ring: Ring | None = None
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
@@ -49,7 +56,7 @@ class Engine:
         workers.job = job = self.keeper.job.for_pass(read_ahead)
         change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
         workers.update(lambda number: change)
-        batches = feed(Pipeline(workers, self.keeper.config, stats, ring))
+        batches = feed(Pipeline(workers, self.keeper.config, stats, ring, self._notice))
         copier = self._copier()
         yield from batches if copier is None else copied(batches, copier, stats)
         # Not after a pass that was left early, whose last reads may still write to it.

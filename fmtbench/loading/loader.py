@@ -14,12 +14,12 @@ from torch.utils.data import SequentialSampler
 from fmtbench.core import forks
 from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.core.resources import Closing
-from fmtbench.core.samples import is_builtin
-from fmtbench.core.schema import Size
+from fmtbench.core.schema import Fields, Resize, Size
 from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.loading.device import copier_for, resolve
 from fmtbench.loading.engine import Engine
-from fmtbench.loading.job import Collate, Job, knowing_fields
+from fmtbench.loading.job import Job
+from fmtbench.loading.maker import Collate, SampleMaker
 from fmtbench.loading.metrics import padded_batch, usual_uneven
 from fmtbench.loading.order.epochs import Epochs, EpochSampler, Run
 from fmtbench.loading.order.mixing import well_mixed
@@ -36,9 +36,11 @@ from fmtbench.loading.reuse.held import holdable, require_fixed
 from fmtbench.loading.reuse.settings import Reuse
 from fmtbench.loading.workers.config import configure
 from fmtbench.loading.workers.keeper import WorkerKeeper
-from fmtbench.transforms.compose import Compose, Transform, checked
-from fmtbench.transforms.geometric import Resize
+from fmtbench.transforms.apply import Apply
+from fmtbench.transforms.base import Transform, is_own
+from fmtbench.transforms.compose import Compose
 from fmtbench.transforms.normalize import ToFloat
+from fmtbench.transforms.targets import Watched
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class Loader(Closing):
         batch_sampler: A sampler of whole batches, in place of `shuffle` and `batch_size`.
         pairs: `Pairs(...)` gives each sample a partner.
         size: Resize while decoding, to a number or to `(height, width)`.
-        transform: A function `(sample, rng) -> sample`, or a list of them.
-        collate: A function from a list of samples to a batch.
+        transform: A step of `fmtbench.transforms`, torchvision or timm, or a function
+            `(sample, rng) -> sample`, or a list of those.
+        collate: A function from a list of samples, each with its `index`, to a batch.
         batch_transform: A function `(batch, info) -> batch`, or a list. It runs on the device.
         reuse: `Reuse(...)` delivers each sample several times for one read.
         cache: `Cache(...)` keeps stored samples from one epoch to the next.
@@ -140,25 +143,19 @@ class Loader(Closing):
             require_fixed(source, "preload")
         elif cache or (reuse and reuse.times > 1):
             source = holdable(source, "cache" if cache else "reuse")
-        steps = [*map(checked, Compose(transform or ()).steps)]
-        on_device, in_workers = Compose(batch_transform or ()).steps, list[Any]()
-        if collate is None and source.fields:
-            steps, in_workers = _split_off_scaling(steps)
-        self._job = Job(
-            source,
-            None if cache is None else CachedReads(source, cache),
-            None if size is None else Resize(size, "stretch"),
-            steps,
-            collate,
-            in_workers,
-            memory_format,
-            decode_early=reuse is not None and reuse.cache == "decoded" and not source.traits.draws,
-        )
-        if self.device.type == "cpu" and self._job.works_on_samples and not (pairs or preload):
+        steps, on_device = Compose(transform or ()).steps, Compose(batch_transform or ()).steps
+        stretch = None if size is None else Resize.of(size)
+        maker = SampleMaker(source, stretch, steps, collate, memory_format)
+        early = reuse is not None and reuse.cache == "decoded" and not source.traits.draws
+        self._job = Job(maker, None if cache is None else CachedReads(source, cache), early)
+        if self.device.type == "cpu" and not (pairs or preload):
             # The caller's thread would otherwise do this for all the workers.
-            scaling: list[Any] = [*takewhile(_scales, on_device)]
-            self._job = replace(self._job, batch_steps=in_workers + scaling)
+            scaling = [*takewhile(_scales, on_device)]
             on_device = on_device[len(scaling) :]
+            maker = _with_scaling(maker, scaling)
+        else:
+            maker = _with_scaling(maker, [])
+        self._job = replace(self._job, maker=maker)
         # Once it is all on the device, even what came from a stream can be had in any order.
         free_order = preload and order != "block"
         weigh = reuse is not None and reuse.counts_bytes
@@ -184,12 +181,12 @@ class Loader(Closing):
             held_bytes=held_bytes(replace(self._job, cache=None)) if weigh else 0,
             pairing=None if pairs is None else Pairing(source.labels, pairs.positive),
         )
-        self._batch_transform = [knowing_fields(step, source.fields) for step in on_device]
+        self._batch_transform = [_on_batches(step, source.fields) for step in on_device]
         planner = well_mixed(planner, source)
         self._epochs = Epochs(planner, self._job.identity, follows_group, given, seed is None)
         self.sampler = EpochSampler(self._epochs)
         largest = int(self._epochs.plan.sizes.max(initial=0)) * (2 if pairs or preload else 1)
-        self._job.check(largest)
+        maker.check(largest)
         choose = partial(configure, self._job, largest, workers, executor)
         self._keeper = WorkerKeeper(self._job, choose, False if preload else persistent_workers)
         self._engine = Engine(self._keeper, partial(copier_for, self.device))
@@ -296,11 +293,21 @@ def require_kinds(*arguments: tuple[object, type]) -> None:
 
 
 def _scales(step: Transform) -> bool:
-    return isinstance(step, ToFloat) and is_builtin(step)
+    return isinstance(step, ToFloat) and is_own(step)
 
 
-def _split_off_scaling(steps: list[Transform]) -> tuple[list[Transform], list[Any]]:
-    """Scaling that follows only steps of ours gives the same on the whole batch, and sooner."""
-    scaling = [*takewhile(_scales, reversed(steps))][::-1]
-    before = steps[: len(steps) - len(scaling)]
-    return (before, scaling) if all(map(is_builtin, before)) else (steps, [])
+def _with_scaling(maker: SampleMaker, scaling: list[Any]) -> SampleMaker:
+    """Scaling joins a program, which then writes floats once. Alone, it takes the whole batch."""
+    if maker.collate is not None or not maker.dataset.fields:
+        return replace(maker, scaling=scaling)
+    steps: list[Any] = [*maker.steps, *scaling]
+    if all(map(_scales, steps)):
+        return replace(maker, steps=[], scaling=steps)
+    return replace(maker, steps=steps) if maker.builtin else replace(maker, scaling=scaling)
+
+
+def _on_batches(step: Transform, fields: Fields) -> Transform:
+    """Steps of ours pick images and masks by the kinds of the dataset's fields."""
+    if type(step) is Apply:
+        return step.compile(fields).on_batch
+    return partial(step, fields=fields) if _scales(step) else Watched(step, fields)

@@ -17,6 +17,7 @@ import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.loading.job import Done, Job
+from fmtbench.loading.notice import Notice
 from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.order.seeds import Seeds
 from fmtbench.loading.reuse.ring import Ring
@@ -26,7 +27,7 @@ from fmtbench.loading.workers.pool import Workers
 
 # A copy from memory of up to this size takes about as long as handing it to a thread.
 INLINE_BYTES = 4 << 20
-# The Python around such a copy takes longer than the copy, so a few batches share one.
+# The Python around a small batch takes a good part of its time, so a few share one call.
 GROUP_BYTES, GROUP_BATCHES = 8 << 20, 4
 
 
@@ -67,15 +68,24 @@ def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
             yield positions
 
 
+def _each(value: Any, several: bool) -> list[Any]:
+    return value if several else [value]
+
+
 class Pipeline:
-    def __init__(self, workers: Workers, config: WorkerConfig, stats: Stats, ring: Ring) -> None:
+    def __init__(
+        self, workers: Workers, config: WorkerConfig, stats: Stats, ring: Ring, notice: Notice
+    ) -> None:
+        self._notice = notice
         self._workers, self._config, self._stats, self._ring = workers, config, stats, ring
         self._job: Job = workers.job
         self._depth = config.prefetch * len(workers) + 1
 
     def planned(self, plan: Plan, first: int) -> Iterator[Any]:
         """The plan's batches, from number `first` on."""
-        if plan.schedule is None:
+        # With one use of each sample, the ring only saves requests, and memory needs none.
+        once = plan.schedule and plan.schedule.times == 1 and plan.pairing is None
+        if plan.schedule is None or (once and self._job.dataset.in_memory()):
             return self._in_order(self._loads(plan, first))
         return self._through_ring(plan, plan.schedule, first)
 
@@ -99,15 +109,23 @@ class Pipeline:
 
     def _loads(self, plan: Plan, first: int) -> Iterator[_Call]:
         job = self._job
-        most = GROUP_BATCHES if job.dataset.builtin else 1
-        group = int(min(most, GROUP_BYTES // max(1, self._batch_bytes(plan))))
+        most = GROUP_BATCHES if job.is_divisible else 1
+        made = max(self._batch_bytes(plan), job.maker.sample_bytes() * plan.sizes.max(initial=0))
+        group = int(min(most, GROUP_BYTES // max(1, made)))
         light = self._fetches_lightly(plan) and not (job.finish_computes or job.works_on_samples)
+        # Workers must still have many calls each, or the last of them would leave some idle.
+        shared = not light and group > 1 and len(plan.sizes) > 8 * group * self._depth
         steps = enumerate(plan.steps(first), first)
         for number, step in steps:
             indices = plan.fetch.indices[step.positions]
-            if light and job.dataset.cached:
+            if (inline := light and job.dataset.cached) or shared:
                 more = (plan.fetch.indices[s.positions] for _, s in islice(steps, group - 1))
-                yield _Call("gather", ([indices, *more], plan.seeds), inline=True, several=True)
+                yield _Call(
+                    "gather",
+                    ([indices, *more], plan.seeds),
+                    inline or not len(self._workers),
+                    several=True,
+                )
             else:
                 lane = plan.fetch.lane_at(step.positions[0], self._turn(number))
                 yield _Call("load", (indices, plan.seeds, number), False, lane)
@@ -144,6 +162,7 @@ class Pipeline:
         size = min(schedule.count, size + (self._depth - 1) * schedule.window)
         shared = self._workers.start_method is not None
         ring.begin(schedule.count, size, self._job.fetched_layouts(), shared)
+        ring.lay_out(self._job.fetched_lengths(plan.fetch.indices), size, shared)
         requests = _requests(cuts, uses)
         upcoming = next(requests, None)
         under_way: deque[tuple[Array, Future[Done]]] = deque()
@@ -158,6 +177,8 @@ class Pipeline:
                     # There is room where samples have left, by their age or by their last use.
                     taken = ring.held + len(upcoming)
                     if min(upcoming[-1] - step.oldest, taken) >= schedule.capacity or taken > size:
+                        break
+                    if upcoming[0] > needed and not ring.has_room(upcoming):
                         break
                     under_way.append((upcoming, self._fill(plan, upcoming, uses, light)))
                     upcoming = next(requests, None)
@@ -183,18 +204,21 @@ class Pipeline:
         return self._start(_Call("fill", arguments, inline, fetch.lane_at(start)))
 
     def _in_order(self, calls: Iterator[_Call]) -> Iterator[Any]:
-        under_way: deque[Future[Done]] = deque()
+        under_way: deque[tuple[Future[Done], bool]] = deque()
+
+        def until(left: int) -> Iterator[Any]:
+            while len(under_way) > left:
+                several = under_way[0][1]
+                yield from _each(self._wait(under_way.popleft()[0]), several)
+
         for call in calls:
             if call.inline:
-                while under_way:
-                    yield self._wait(under_way.popleft())
-                yield from self._run_here(call) if call.several else [self._run_here(call)]
+                yield from until(0)
+                yield from _each(self._run_here(call), call.several)
             else:
-                under_way.append(self._start(call))
-                if len(under_way) >= self._depth:
-                    yield self._wait(under_way.popleft())
-        while under_way:
-            yield self._wait(under_way.popleft())
+                under_way.append((self._start(call), call.several))
+                yield from until(self._depth - 1)
+        yield from until(0)
 
     def _start(self, call: _Call) -> Future[Done]:
         if len(self._workers) and not call.inline:
@@ -218,6 +242,7 @@ class Pipeline:
 
     def _account(self, done: Done, waited_share: float) -> Any:
         stats = self._stats
+        self._notice.add(done)
         stats.fresh += done.fresh
         stats.cached += done.cached
         stats.storage_wait += waited_share * done.storage_seconds

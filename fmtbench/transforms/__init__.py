@@ -4,12 +4,24 @@ Those for `transform=` take `(sample, rng)` and move masks and boxes with their 
 `batch_transform=` take `(batch, info)` and run on the device, so that uint8 crosses the bus.
 """
 
-from fmtbench.transforms.colour import ColorJitter
-from fmtbench.transforms.compose import Apply, Compose
+from fmtbench.transforms.apply import Apply
+from fmtbench.transforms.colour import (
+    ColorJitter,
+    GaussianBlur,
+    RandAugment,
+    RandomErasing,
+    RandomGrayscale,
+    RandomSolarize,
+    TrivialAugmentWide,
+)
+from fmtbench.transforms.compose import Compose, RandomApply, RandomChoice, Views
 from fmtbench.transforms.geometric import (
     CenterCrop,
+    RandomAffine,
+    RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomRotation,
     RandomVerticalFlip,
     Resize,
 )
@@ -20,10 +32,22 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "Compose",
+    "GaussianBlur",
     "Normalize",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "ToFloat",
+    "TrivialAugmentWide",
+    "Views",
 ]

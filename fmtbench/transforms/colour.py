@@ -1,26 +1,20 @@
-"""Random changes of colour."""
+"""fmtbench's steps that change colours, and those that choose among many changes."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache, partial
 
 import numpy as np
-import torch
 
-from fmtbench.core.errors import UsageError
-from fmtbench.core.schema import Fields
-from fmtbench.dataset.base import Sample
-from fmtbench.dataset.framing import as_tensor, is_view, pictures_of
-from fmtbench.transforms.normalize import WHITE, planes_of
-
-Amount = float | Sequence[float] | None
-
-_GRAY = (0.2989, 0.587, 0.114)
+from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.transforms.arguments import Amount, fill_of, filter_of, probability, range_of
+from fmtbench.transforms.base import ImageStep
+from fmtbench.transforms.operations import colour, geometry, policies
+from fmtbench.transforms.operations.base import Chain, Operation
+from fmtbench.transforms.operations.geometry import Range
 
 
-class ColorJitter:
-    """Changes brightness, contrast, saturation and hue, in a random order, as torchvision's does.
-
-    All images of a sample get the same change, and masks none.
+class ColorJitter(ImageStep):
+    """Changes brightness, contrast, saturation and hue, in a random order.
 
     Args:
         brightness: A number `b` draws a factor from `1 - b` to `1 + b`, and a pair draws one from
@@ -34,114 +28,143 @@ class ColorJitter:
     def __init__(
         self, brightness: Amount = 0, contrast: Amount = 0, saturation: Amount = 0, hue: Amount = 0
     ) -> None:
-        self.brightness = _range("brightness", brightness, 1, 0, np.inf)
-        self.contrast = _range("contrast", contrast, 1, 0, np.inf)
-        self.saturation = _range("saturation", saturation, 1, 0, np.inf)
-        self.hue = _range("hue", hue, 0, -0.5, 0.5)
+        self.brightness = range_of("brightness", brightness, 1, 0, np.inf)
+        self.contrast = range_of("contrast", contrast, 1, 0, np.inf)
+        self.saturation = range_of("saturation", saturation, 1, 0, np.inf)
+        self.hue = range_of("hue", hue, 0, -0.5, 0.5)
 
-    def __call__(
-        self, sample: Sample, rng: np.random.Generator, fields: Fields | None = None
-    ) -> Sample:
-        changes, fields = self.draw(rng), fields or {}
-        images = (name for name, kind in pictures_of(sample, fields).items() if kind == "image")
-        drawn = {name: self.draw(rng) if is_view(name, fields) else changes for name in images}
-        return sample | {n: jittered(as_tensor(n, sample[n], "image"), drawn[n]) for n in drawn}
-
-    def draw(self, rng: np.random.Generator) -> list[tuple[str, float]]:
-        """The name and the amount of each change, in order."""
-        ranges = ((name, getattr(self, name)) for name in rng.permutation([*_CHANGES]).tolist())
-        return [(name, rng.uniform(*ends)) for name, ends in ranges if ends is not None]
+    def operation(self) -> Operation:
+        each = zip(colour.JITTERS, (1, 1, 1, 0), strict=True)
+        ranges = ((getattr(self, name), (neutral, neutral)) for name, neutral in each)
+        return colour.ColorJitter([None if ends == still else ends for ends, still in ranges])
 
 
-def _range(
-    name: str, amount: Any, neutral: float, least: float, most: float
-) -> tuple[float, float] | None:
-    ends = np.asarray(amount or 0, float)
-    if ends.ndim == 0:
-        ends = np.array([max(neutral - ends, 0 if neutral else -np.inf), neutral + ends])
-    if ends.shape != (2,) or not least <= ends[0] <= ends[1] <= most:
-        raise UsageError(
-            f"{name} is a number of 0 or more, or a pair (least, most), that keeps within {least} "
-            f"to {most}. It cannot be {amount!r}."
-        )
-    return None if ends[0] == ends[1] == neutral else (float(ends[0]), float(ends[1]))
+class RandomGrayscale(ImageStep):
+    """Takes the colour out of an image, which keeps its number of channels.
 
-
-def jittered(image: torch.Tensor, changes: Sequence[tuple[str, float]]) -> torch.Tensor:
-    """Of C x H x W or H x W. The work is in place on one float copy, which fits in the cache."""
-    if not changes:
-        return image
-    channels = len(image) if image.ndim == 3 else 1
-    if channels not in (1, 3):
-        raise UsageError(f"ColorJitter needs an image of 1 or 3 channels, not {channels}.")
-    white, whole = WHITE.get(image.dtype, 1), not image.is_floating_point()
-    in_numpy = image.dtype == torch.uint8 and image.is_cpu
-    planes = torch.empty(image.shape).copy_(planes_of(image) if in_numpy else image)
-    for name, amount in changes:
-        if channels == 3 or name in ("brightness", "contrast"):
-            _CHANGES[name](planes.view(channels, -1), amount, white, whole)
-    result = torch.empty_like(image)
-    if not in_numpy or image.ndim == 2:
-        return result.copy_(planes)
-    # Plane by plane, which takes a third of the time of torch's one copy.
-    for target, plane in zip(result.numpy(), planes.numpy().astype(np.uint8), strict=True):
-        target[...] = plane
-    return result
-
-
-def _clip(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
-    if factor > 1 or not whole:  # A blend of two values in range is in range.
-        planes.clamp_(0, white)
-    if whole:  # torchvision rounds down after each change.
-        planes.floor_()
-
-
-def _gray(planes: torch.Tensor, whole: bool) -> torch.Tensor:
-    if len(planes) == 1:
-        return planes[0]
-    red, green, blue = planes.unbind()
-    gray = (red * _GRAY[0]).add_(green, alpha=_GRAY[1]).add_(blue, alpha=_GRAY[2])
-    return gray.floor_() if whole else gray
-
-
-def _brightness(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
-    _clip(planes.mul_(factor), factor, white, whole)
-
-
-def _contrast(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
-    rest = _gray(planes, whole).mean() * (1 - factor)
-    _clip(torch.add(rest, planes, alpha=factor, out=planes), factor, white, whole)
-
-
-def _saturation(planes: torch.Tensor, factor: float, white: int, whole: bool) -> None:
-    rest = _gray(planes, whole).mul_(1 - factor)
-    _clip(torch.add(rest, planes, alpha=factor, out=planes), factor, white, whole)
-
-
-def _hue(planes: torch.Tensor, turn: float, white: int, whole: bool) -> None:
-    """A turn in HSV, with no division and no branch.
-
-    A pixel keeps its least and its most value. With the wheel measured as six times their
-    difference, the chroma, a channel falls from the most to the least between one and two chromas
-    away from its own colour.
+    Args:
+        p: The probability of doing so.
     """
-    red, green, blue = planes
-    most, least = torch.maximum(red, green), torch.minimum(red, green)
-    torch.maximum(most, blue, out=most)
-    torch.minimum(least, blue, out=least)
-    chroma = most - least
-    angle = (green + blue).sub_(red).add_(chroma).sub_(least).copysign_(green - blue)
-    base = least - chroma
-    for plane, own_colour in zip(planes, (0, 2, 4), strict=True):
-        torch.add(angle, chroma, alpha=(6 * turn - own_colour + 3) % 6 - 3, out=plane)
-        plane.abs_().sub_(chroma, alpha=3).abs_().add_(base).clamp_(least, most)
-    if whole:
-        planes.round_()
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = probability(p)
+
+    def operation(self) -> Operation:
+        return Chain([colour.Tone("gray")], self.p)
 
 
-_CHANGES = {
-    "brightness": _brightness,
-    "contrast": _contrast,
-    "saturation": _saturation,
-    "hue": _hue,
-}
+class RandomSolarize(ImageStep):
+    """Inverts the bright values of an 8-bit image.
+
+    Args:
+        threshold: The lowest level to invert.
+        p: The probability of doing so.
+    """
+
+    def __init__(self, threshold: float = 128, p: float = 0.5) -> None:
+        self.threshold, self.p = threshold, probability(p)
+
+    def operation(self) -> Operation:
+        return Chain([colour.Tone("solarize", self.threshold)], self.p)
+
+
+class GaussianBlur(ImageStep):
+    """Blurs an image.
+
+    Args:
+        kernel_size: An odd number of pixels.
+        sigma: The blur's standard deviation in pixels, or the least and the most to draw.
+    """
+
+    def __init__(self, kernel_size: int, sigma: float | Range = (0.1, 2.0)) -> None:
+        require_whole("kernel_size", kernel_size, 1)
+        if kernel_size % 2 == 0:
+            raise UsageError(f"kernel_size must be odd, and is {kernel_size}.")
+        self.kernel_size = kernel_size
+        self.sigma = range_of("sigma", np.resize(sigma, 2).tolist(), 0, 1e-6, np.inf)
+
+    def operation(self) -> Operation:
+        return colour.GaussianBlur((self.kernel_size // 2,) * 2, self.sigma)
+
+
+class RandomErasing(ImageStep):
+    """Paints a random box over an image. Masks and boxes stay as they are.
+
+    Args:
+        p: The probability of doing so.
+        scale: The least and the most share of the image's area that the box takes.
+        ratio: The least and the most of the box's height over its width.
+        value: A value or a colour, or after `Normalize`, "random" for normal noise.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Range = (0.02, 0.33),
+        ratio: Range = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0,
+    ) -> None:
+        if isinstance(value, str):
+            require_choice("value", value, ["random"])
+        self.p, self.value = probability(p), value
+        self.scale, self.ratio = (
+            range_of("scale", scale, 0, 0, 1),
+            range_of("ratio", ratio, 1, 1e-3, 1e3),
+        )
+
+    def operation(self) -> Operation:
+        value = "pixels" if isinstance(self.value, str) else tuple(np.ravel(self.value).tolist())
+        return colour.RandomErasing(self.p, self.scale, self.ratio, value)
+
+
+class RandAugment(ImageStep):
+    """Makes a few changes to an 8-bit image, drawn from 14. Masks and boxes follow.
+
+    Args:
+        num_ops: How many.
+        magnitude: How strong each is, from 0 to 30.
+        interpolation: "nearest" or "bilinear".
+        fill: The value or the colour of what comes into view.
+        mask_fill: The same for a mask.
+    """
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        interpolation: str = "nearest",
+        fill: float | Sequence[float] = 0,
+        mask_fill: int = 0,
+    ) -> None:
+        require_whole("num_ops", num_ops, 0)
+        if magnitude not in range(31):
+            raise UsageError(f"magnitude is a whole number from 0 to 30, and not {magnitude!r}.")
+        self.num_ops, self.magnitude = num_ops, magnitude
+        self.warper = geometry.Warper(
+            filter_of(interpolation, warps=True), fill_of(fill, mask_fill)
+        )
+
+    def operation(self) -> Operation:
+        space = lru_cache(64)(partial(policies.usual_space, wide=False))
+        return policies.RandAugment(space, self.warper, False, self.num_ops, self.magnitude)
+
+
+class TrivialAugmentWide(ImageStep):
+    """Makes one change of a random strength to an 8-bit image. Masks and boxes follow.
+
+    Args:
+        interpolation: "nearest" or "bilinear".
+        fill: The value or the colour of what comes into view.
+        mask_fill: The same for a mask.
+    """
+
+    def __init__(
+        self, interpolation: str = "nearest", fill: float | Sequence[float] = 0, mask_fill: int = 0
+    ) -> None:
+        self.warper = geometry.Warper(
+            filter_of(interpolation, warps=True), fill_of(fill, mask_fill)
+        )
+
+    def operation(self) -> Operation:
+        space = lru_cache(64)(partial(policies.usual_space, wide=True))
+        return policies.RandAugment(space, self.warper, False, 1, None)

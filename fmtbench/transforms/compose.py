@@ -1,112 +1,123 @@
-"""Putting transforms together, and fitting in other people's functions."""
+"""fmtbench's steps that put others together."""
 
-import copy
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fmtbench.core.errors import UsageError
-from fmtbench.core.schema import Fields, name_of
-from fmtbench.dataset.base import Sample
-from fmtbench.transforms.targets import (
-    require_no_stray_move,
-    takes_targets,
-    targets_of,
-    with_targets,
-)
+from fmtbench.core.schema import Fields
+from fmtbench.transforms.arguments import probability
+from fmtbench.transforms.base import Step, Transform, compiled, flattened
+from fmtbench.transforms.dice import Dice
+from fmtbench.transforms.operations.base import Chain, OneOf, Operation
+from fmtbench.transforms.sample import SampleState
 
-Transform = Callable[[Any, Any], Any]
+Steps = Transform | Iterable[Transform]
 
 
-class Compose:
+class _Container(Step):
+    steps: list[Transform]
+
+    @property
+    def steps_within(self) -> list[Transform]:
+        return self.steps
+
+
+class Compose(_Container):
     """Several transforms, or several batch transforms, one after another.
 
     Args:
         steps: The transforms, or lists of them.
     """
 
-    def __init__(self, *steps: Transform | Iterable[Transform]) -> None:
-        self.steps: list[Transform] = []
-        for step in steps:
-            if isinstance(step, Compose):
-                self.steps += step.steps
-            elif callable(step):
-                self.steps.append(step)
-            elif isinstance(step, list | tuple):
-                self.steps += Compose(*step).steps
-            else:
-                raise UsageError(f"A transform must be a function or a list of them, not {step!r}.")
+    def __init__(self, *steps: Steps) -> None:
+        each = (step.steps if type(step) is Compose else [step] for step in flattened(*steps))
+        self.steps = [step for own in each for step in own]
 
-    def __call__(self, value: Any, context: Any) -> Any:
-        for step in self.steps:
-            value = step(value, context)
-        return value
+    def compile(self, fields: Fields) -> Operation:
+        return compiled(self.steps, fields)
+
+    def __call__(self, sample: Any, rng: Any = None, fields: Fields | None = None) -> Any:
+        if isinstance(rng, np.random.Generator) or not isinstance(sample, dict):
+            return super().__call__(sample, rng, fields)
+        for step in self.steps:  # These are batch transforms.
+            sample = step(sample, rng)
+        return sample
 
 
-def checked(step: Transform) -> Transform:
-    try:
-        inspect.signature(getattr(step, "forward", step)).bind("sample", "rng")
-    except TypeError:
-        raise UsageError(
-            f"A transform takes (sample, rng), and {step!r} does not. For a function of the image "
-            "alone, use fmtbench.transforms.Apply(function)."
-        ) from None
-    except ValueError:  # It has no signature to go by.
-        pass
-    return step
+@dataclass
+class _Choice(Operation):
+    """A random choice among steps, which each view makes for itself."""
+
+    choice: Chain | OneOf
+
+    def draw(self, state: SampleState, dice: Dice) -> None:
+        for each in state.each():
+            each.dice.restart(repeat=False)
+            self.choice.draw(each, dice)
+
+    def leaves(self) -> Iterator[Operation]:
+        return self.choice.leaves()
 
 
-class Watched:
-    """A step of the user's, which is refused if it moves an image away from its mask or boxes."""
-
-    def __init__(self, step: Transform, fields: Fields) -> None:
-        self._step, self._fields, self._passed = step, fields, False
-
-    def __call__(self, value: Any, context: Any) -> Any:
-        if not self._passed and isinstance(value, dict):
-            batched = not isinstance(context, np.random.Generator)
-            trying = copy.deepcopy(context)
-            name = str(getattr(self._step, "__name__", type(self._step).__name__))
-            self._passed = require_no_stray_move(
-                lambda sample: self._step(sample, trying), name, value, self._fields, batched
-            )
-        return self._step(value, context)
-
-
-@dataclass(eq=False)
-class Apply:
-    """Applies a function of one value, such as a torchvision transform, to one field.
-
-    A torchvision v2 transform of the image also moves its masks and boxes. Any other function is
-    refused if it would move the image away from them.
+class RandomApply(_Container):
+    """Runs some steps, or none of them.
 
     Args:
-        function: It takes the field's value and returns the new one.
-        field: The name of the field.
+        steps: A transform, or a list of them.
+        p: The probability of running them.
     """
 
-    function: Callable[[Any], Any]
-    field: str = "image"
+    def __init__(self, steps: Steps, p: float = 0.5) -> None:
+        self.steps, self.p = flattened(steps), probability(p)
 
-    def __post_init__(self) -> None:
-        self._passed = False
+    def compile(self, fields: Fields) -> Operation:
+        return _Choice(compiled(self.steps, fields, self.p))
 
-    def __call__(
-        self, sample: Sample, context: object = None, fields: Fields | None = None
-    ) -> Sample:
-        fields = fields or getattr(sample, "fields", {})
-        batched = getattr(sample[self.field], "ndim", 0) == 4
-        if self.field == (name_of("image", fields) or "image"):
-            if takes_targets(self.function) and targets_of(sample, fields, batched):
-                return with_targets(self.function, sample, self.field, fields, batched)
-            name = str(getattr(self.function, "__name__", type(self.function).__name__))
-            self._passed = self._passed or require_no_stray_move(
-                self._alone, name, sample, fields, batched
-            )
-        return self._alone(sample)
 
-    def _alone(self, sample: Sample) -> Sample:
-        return sample | {self.field: self.function(sample[self.field])}
+class RandomChoice(_Container):
+    """Runs one of some steps.
+
+    Args:
+        steps: A list of transforms, or of lists of them.
+        p: A weight for each. The default makes all alike.
+    """
+
+    def __init__(self, steps: Sequence[Steps], p: Sequence[float] | None = None) -> None:
+        self.steps, self.p = [*map(Compose, steps)], None if p is None else [*p]
+        weights = self.p or [1] * len(steps)
+        if not steps or len(weights) != len(steps) or min(weights) < 0 or not sum(weights):
+            raise UsageError("Give some steps, and for each a weight of 0 or more, not all 0.")
+
+    def compile(self, fields: Fields) -> Operation:
+        return _Choice(OneOf(compiled(self.steps, fields).operations, self.p))
+
+
+@dataclass
+class _Branches(Operation):
+    operations: Sequence[Operation]
+
+    def draw(self, state: SampleState, dice: Dice) -> None:
+        state.branch([*self.operations])
+
+
+class Views(_Container):
+    """Makes several views of the image from one decoding, each with its own random draws.
+
+    "image" becomes a list, as do any masks, boxes and their labels. Later steps act on each view.
+
+    Args:
+        views: For each view, a transform or a list of them.
+    """
+
+    changes_size = True
+
+    def __init__(self, *views: Steps) -> None:
+        if not views:
+            raise UsageError("Give Views a transform for each view.")
+        self.steps = [*map(Compose, views)]
+
+    def compile(self, fields: Fields) -> Operation:
+        return _Branches(compiled(self.steps, fields).operations)

@@ -1,7 +1,8 @@
-"""Pixels to floats, for a whole batch."""
+"""Pixels to floats, for a sample or for a whole batch."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from string import digits
 from typing import Any
 
@@ -12,13 +13,18 @@ from fmtbench.core import buffers, forks
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.framing import kinds_of
+from fmtbench.transforms import cpu
+from fmtbench.transforms.actions import Scale
+from fmtbench.transforms.base import Step
+from fmtbench.transforms.batching import numpy_type, tensor_of
+from fmtbench.transforms.dice import Dice
+from fmtbench.transforms.operations.base import Operation
+from fmtbench.transforms.sample import SampleState
 
-WHITE = {torch.uint8: 255, torch.uint16: 65535}
-# A thread takes this many values at a time, which stay in its cache between the two steps.
-_CHUNK, _SHARED_CHUNK = 1 << 17, 1 << 20
+_WHITE = {torch.uint8: 255, torch.uint16: 65535}
 
 
-class ToFloat:
+class ToFloat(Step):
     """Scales pixels to floats from 0 to 1.
 
     Args:
@@ -29,21 +35,47 @@ class ToFloat:
     def __init__(self, dtype: torch.dtype = torch.float32, fields: Sequence[str] = ()) -> None:
         self.dtype, self.fields = dtype, [fields] if isinstance(fields, str) else fields
         self._memory = buffers.Pool()
-        self._mean: tuple[float, ...] = ()
-        self._std: tuple[float, ...] = ()
+        self.mean: tuple[float, ...] = ()
+        self.std: tuple[float, ...] = ()
 
-    def __call__(
-        self, batch: dict[str, Any], info: Any = None, fields: Fields | None = None
-    ) -> dict[str, Any]:
-        # As a step of `transform=`, it is given one sample and a generator.
-        kinds = kinds_of(batch, fields or {}, batched=not isinstance(info, np.random.Generator))
+    def prepare(self) -> None:
+        cpu.prepare(["floats"])
+
+    def compile(self, fields: Fields) -> Operation:
+        self.prepare()
+        return _Scaling(self, fields)
+
+    def __call__(self, sample: Any, rng: Any = None, fields: Fields | None = None) -> Any:
+        """As a batch transform, it is given a batch and its `BatchInfo`."""
+        if not isinstance(sample, dict):
+            return self._scaled(sample)
+        kinds = kinds_of(sample, fields or {}, batched=not isinstance(rng, np.random.Generator))
         # Under the name `image`, a field of arrays is scaled too.
-        names = self.fields or [n for n in batch if "image" in (kinds.get(n), n.rstrip(digits))]
+        names = self.fields or [n for n in sample if "image" in (kinds.get(n), n.rstrip(digits))]
         if not names:
-            raise UsageError(f"There is no 'image' among {', '.join(batch)}. Name some in fields=.")
-        scale = partial(scaled, dtype=self.dtype, mean=self._mean, std=self._std)
+            raise UsageError(
+                f"There is no 'image' among {', '.join(sample)}. Name some in fields=."
+            )
         with forks.openmp_guard():
-            return batch | {name: scale(batch[name], memory=self._memory) for name in names}
+            return sample | {name: self._scaled(sample[name]) for name in names}
+
+    def scale_for(self, channels: int) -> Scale:
+        if {len(self.mean), len(self.std)} - {0, 1, channels}:
+            raise UsageError(f"Give mean and std one value, or one for each of {channels}.")
+        return Scale(self.dtype, self.mean, self.std)
+
+    def _scaled(self, images: Any) -> Any:
+        """N x C x H x W or C x H x W, in the memory format that it has, or a list of views."""
+        if isinstance(images, list):
+            return [*map(self._scaled, images)]
+        scale = self.scale_for(images.shape[-3] if self.mean else 1)
+        interleaved = images.ndim == 4 and images.is_contiguous(memory_format=torch.channels_last)
+        if not (interleaved and images.is_cpu and images.dtype == torch.uint8 and images.numel()):
+            return _in_torch(images, scale)
+        pixels = images.permute(0, 2, 3, 1).numpy()
+        out = buffers.empty(pixels.shape, numpy_type(self.dtype), self._memory)
+        cpu.render.scale_into(pixels, scale, out, channels_last=True)
+        return tensor_of(out, self.dtype).permute(0, 3, 1, 2)
 
 
 class Normalize(ToFloat):
@@ -64,82 +96,48 @@ class Normalize(ToFloat):
         fields: Sequence[str] = (),
     ) -> None:
         super().__init__(dtype, fields)
-        self._mean, self._std = (tuple(torch.as_tensor(v).flatten().tolist()) for v in (mean, std))
-        if not all(value > 0 for value in self._std):
+        self.mean, self.std = (tuple(torch.as_tensor(v).flatten().tolist()) for v in (mean, std))
+        if not all(value > 0 for value in self.std):
             raise UsageError(f"std must be above 0, and is {std}.")
 
 
-def scaled(
-    images: torch.Tensor,
-    dtype: torch.dtype,
-    mean: tuple[float, ...],
-    std: tuple[float, ...],
-    memory: buffers.Pool | None,
-    planar: bool = False,
-) -> torch.Tensor:
-    """N x C x H x W or C x H x W, in the memory format that it has, or if `planar`, contiguous."""
-    scale = partial(_scale, mean=mean, std=std, white=WHITE.get(images.dtype, 1))
-    if not images.is_cpu or images.requires_grad or images.ndim != 4 or not images.numel():
-        # In float32 whatever the result, since float16 cannot hold 65535.
-        return scale(images.to(torch.float32, copy=True), channels_last=False).to(dtype)
-    interleaved = images.shape[1] > 1 and images.stride(1) == 1
-    channels_last = interleaved and not planar
-    source = images.permute(0, 2, 3, 1) if channels_last else images
-    lent = buffers.empty((images.numel() * dtype.itemsize,), np.uint8, memory)
-    target = torch.from_numpy(lent).view(dtype).view(source.shape)
-    # Waking other threads for each small chunk would cost more than the cache saves.
-    chunk = _CHUNK if torch.get_num_threads() == 1 else _SHARED_CHUNK * torch.get_num_threads()
-    count = min(len(source), max(1, chunk // source[0].numel()))
-    scratch = None if dtype == torch.float32 else torch.empty(count, *source.shape[1:])
-    for first in range(0, len(source), count):
-        pixels, result = source[first : first + count], target[first : first + count]
-        floats = result if scratch is None else scratch[: len(pixels)]
-        if interleaved and planar:
-            pixels = planes_of(pixels)
-        scale(floats.copy_(pixels), channels_last=channels_last)
-        if scratch is not None:
-            result.copy_(floats)
-    return target.permute(0, 3, 1, 2) if channels_last else target
+@dataclass
+class _Scaling(Operation):
+    step: ToFloat
+    fields: Fields
+
+    def __post_init__(self) -> None:
+        arrays = (n for n, f in self.fields.items() if f.kind != "image" and n.startswith("image"))
+        self._on_pictures = bool(self.fields) and not (self.step.fields or any(arrays))
+
+    def draw(self, state: SampleState, dice: Dice) -> None:
+        name = type(self.step).__name__
+        for each in state.each():
+            pictures = each.pictures() if self._on_pictures else []
+            if not pictures or any(picture.scale for picture in pictures):
+                each.call(lambda sample, rng: self.step(sample, rng, self.fields), name, None)
+                continue
+            for picture in pictures:
+                picture.step = name
+                picture.set_scale(self.step.scale_for(picture.channels))
 
 
-def planes_of(pixels: torch.Tensor) -> torch.Tensor:
-    """A contiguous copy. numpy parts the channels in half the time that torch takes."""
-    return torch.from_numpy(np.ascontiguousarray(pixels.numpy()))
-
-
-def _scale(
-    floats: torch.Tensor,
-    mean: tuple[float, ...],
-    std: tuple[float, ...],
-    white: int,
-    channels_last: bool,
-) -> torch.Tensor:
-    """In place. `channels_last` is of the shape, and not only of the memory."""
-    if not mean:
-        return floats.div_(white)
-    channels = floats.shape[-1 if channels_last else -3]
-    row = (floats.shape[-2], channels) if channels_last else (channels, 1, floats.shape[-1])
-    if {len(mean), len(std)} - {1, channels}:
-        raise UsageError(f"Give mean and std one value, or one for each of {channels}.")
-    factor, offset = _affine(mean, std, white, row, floats.device)
+def _in_torch(images: torch.Tensor, scale: Scale) -> torch.Tensor:
+    """For any device and dtype. It computes in float32, since float16 cannot hold 65535."""
+    floats, white = images.to(torch.float32, copy=True), _WHITE.get(images.dtype, 1)
+    if not scale.mean:
+        return floats.div_(white).to(scale.dtype)
+    factor, offset = _affine(scale.mean, scale.std, white, floats.device)
     if floats.requires_grad:
-        return floats * factor + offset
-    return torch.addcmul(offset, floats, factor, out=floats)
+        return (floats * factor + offset).to(scale.dtype)
+    return torch.addcmul(offset, floats, factor, out=floats).to(scale.dtype)
 
 
 @lru_cache(64)
 def _affine(
-    mean: tuple[float, ...],
-    std: tuple[float, ...],
-    white: int,
-    row: tuple[int, ...],
-    device: torch.device,
+    mean: tuple[float, ...], std: tuple[float, ...], white: int, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Repeated along a row, of W x C or C x 1 x W, since only then does torch vectorise."""
-    both, shape = np.empty((2, *row), np.float32), (-1,) if len(row) == 2 else (-1, 1, 1)
-    both[0], both[1] = (
-        v.reshape(shape) for v in (1 / (white * np.array(std)), -np.array(mean) / std)
-    )
+    both = np.broadcast_arrays(1 / (white * np.array(std)), -np.array(mean) / std)
     with torch.inference_mode(False):
-        factor, offset = torch.from_numpy(both).to(device)
+        factor, offset = torch.from_numpy(np.array(both, np.float32)[..., None, None]).to(device)
     return factor, offset

@@ -4,6 +4,7 @@ torchvision's v2 transforms are handed the targets. Any other is tried on a patt
 it moves the pattern and leaves a target as it was.
 """
 
+import copy
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ def with_targets(
         moved: Sample = function(given)
     except TypeError as error:
         raise UsageError(
-            f"{type(function).__name__} cannot move this sample's masks or boxes with its image: "
+            f"This v2 transform cannot move this sample's masks or boxes with its image: "
             f"{error} Use steps that can."
         ) from error
     moved = {n: v.as_subclass(torch.Tensor) if torch.is_tensor(v) else v for n, v in moved.items()}
@@ -172,3 +173,20 @@ def _same(one: Any, other: Any) -> bool:
     if isinstance(one, list):
         return all(map(_same, one, other))
     return torch.equal(one, other) if torch.is_tensor(one) else np.array_equal(one, other)
+
+
+class Watched:
+    """A step of the user's, which is refused if it moves an image away from its mask or boxes."""
+
+    def __init__(self, step: Callable[[Any, Any], Any], fields: Fields) -> None:
+        self._step, self._fields, self._passed = step, fields, False
+
+    def __call__(self, value: Any, context: Any) -> Any:
+        if not self._passed and isinstance(value, dict):
+            batched = not isinstance(context, np.random.Generator)
+            trying = copy.deepcopy(context)
+            name = str(getattr(self._step, "__name__", type(self._step).__name__))
+            self._passed = require_no_stray_move(
+                lambda sample: self._step(sample, trying), name, value, self._fields, batched
+            )
+        return self._step(value, context)

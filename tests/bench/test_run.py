@@ -166,7 +166,8 @@ def test_a_stopped_run_leaves_nothing(cli, photos, tmp_path, ending):
         run.send_signal(ending)
         _, err = run.communicate(timeout=60)
     wait_until(lambda: all(map(is_gone, family)) and not our_mounts())
-    assert b"Traceback" not in err
+    # Python itself complains in a child whose parent is killed while starting it.
+    assert b"Traceback" not in err or (ending == signal.SIGKILL and b"from_parent" in err)
     if ending == signal.SIGINT:
         assert run.returncode == 130
         assert "stopped before every case" in (out / "report.md").read_text()

@@ -310,6 +310,7 @@ def test_block_shuffle_under_a_distributed_sampler(many, monkeypatch):
     dataset, reads, seen = ImageFolder(many / "hdf5", as_tensor), [], []
     read = dataset.source.read
     monkeypatch.setattr(dataset.source, "read", lambda i: reads.append(i) or read(i))
+    monkeypatch.setattr(dataset.source, "in_memory", lambda: False)
     for rank, epoch in ((0, 0), (1, 0), (1, 1), (1, 0)):
         sampler = data.DistributedSampler(dataset, 2, rank)
         sampler.set_epoch(epoch)

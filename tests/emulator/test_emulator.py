@@ -4,6 +4,7 @@ import mmap
 import os
 import time
 
+import numpy as np
 import psutil
 import pytest
 from helpers import our_mounts, snapshot, wait_until
@@ -100,8 +101,10 @@ def test_page_faults_are_delayed_too(tmp_path):
 @pytest.mark.mount
 def test_a_server_that_dies_is_an_error_naming_the_file(many):
     with EmulatedDisk(many, PROFILES["nfs-10g"]) as disk:
-        loader = fmtbench.Loader(fmtbench.open(disk.path / "hdf5"), batch_size=8, shuffle=False)
-        batches = iter(loader)
+        dataset = fmtbench.open(disk.path / "hdf5")
+        # As they lie, so that the later shards have not been read yet.
+        order = dataset.traits.indices_at(np.arange(len(dataset))).tolist()
+        batches = iter(fmtbench.Loader(dataset, 8, sampler=order, read_ahead=False))
         next(batches)
         psutil.Process(disk._server.pid).kill()
         with pytest.raises(fmtbench.StorageError, match=r"shard-\d+\.h5"):

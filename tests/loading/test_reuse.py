@@ -93,7 +93,7 @@ def test_the_ring_fills_freed_slots_before_untouched_ones():
         rows = ring.reserve(positions, np.full(10, 2))
         assert (rows.write({"value": positions * 3}), rows.slots.max()) == ({}, 9)
         for _ in range(2):
-            assert (ring.rows(positions[::-1]).read()["value"] == positions[::-1] * 3).all()
+            assert (ring.rows(positions[::-1]).read({}, True)["value"] == positions[::-1] * 3).all()
             ring.release(positions)
 
 
@@ -102,7 +102,7 @@ def test_the_ring_holds_values_of_an_unexpected_shape():
     ring.begin(4, 4, {"value": ((2,), "float64")}, shared=True)
     for part, length in ((positions[:2], 2), (positions[2:], 3)):
         ring.add(part, ring.reserve(part, np.ones(2)).write({"value": np.ones((2, length))}))
-    assert [value.sum() for value in ring.rows(positions).read()["value"]] == [2, 2, 3, 3]
+    assert [value.sum() for value in ring.rows(positions).read({}, True)["value"]] == [2, 2, 3, 3]
 
 
 def test_quick_storage_does_not_fill_the_ring_before_the_first_batch(monkeypatch):

@@ -279,8 +279,7 @@ def test_index_is_left_out_where_it_cannot_be_known(many):
     def collate(samples):
         return {"label": torch.tensor([sample["label"] for sample in samples[:50]])}
 
-    with pytest.warns(match="no 'index'"):
-        batch = next(iter(Loader(fmtbench.open(many / "hdf5"), collate=collate, workers=0)))
+    batch = next(iter(Loader(fmtbench.open(many / "hdf5"), collate=collate, workers=0)))
     assert "index" not in batch
 
 

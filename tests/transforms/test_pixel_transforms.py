@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 import torch
 from helpers import picture
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
 import fmtbench
 from fmtbench import Loader
 from fmtbench import transforms as T
+from fmtbench.transforms.dice import OwnDice
+from fmtbench.transforms.picture import Picture
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
 
@@ -39,8 +43,8 @@ def test_scaling_in_every_dtype_and_layout(dtype, layout, shape):
 
 def test_scaling_takes_views_single_images_and_gradients():
     images, step = torch.rand(4, 3, 8, 8), T.Normalize(0.5, 0.25)
-    for given in (images[::2, :, 1:, ::2], images[0], images[:, :1], images[:0]):
-        torch.testing.assert_close(applied(step, given), (given - 0.5) / 0.25)
+    for view in (images[::2, :, 1:, ::2], images[0], images[:, :1], images[:0]):
+        torch.testing.assert_close(applied(step, view), (view - 0.5) / 0.25)
     applied(step, images.requires_grad_()).sum().backward()
     assert images.grad.unique().tolist() == [4]
     with pytest.raises(fmtbench.UsageError, match="each of 2"):
@@ -84,7 +88,10 @@ def test_hue_turns_the_hsv_wheel(turn):
 
 def test_jitter_draws_every_order_within_its_ranges():
     jitter, rng = T.ColorJitter(0.4, 1.5, (2, 3), 0.1), np.random.default_rng(0)
-    draws = [dict(jitter.draw(rng)) for _ in range(1000)]
+    pictures, dice = [Picture(np.empty((1, 1, 3)), "") for _ in range(1000)], OwnDice(rng)
+    for each in pictures:
+        jitter.operation().draw(each, dice)
+    draws = [{tone.name: tone.amount for _, tone in each.actions} for each in pictures]
     assert len({tuple(draw) for draw in draws}) == 24
     ends = [f(draw[name] for draw in draws) for name in sorted(draws[0]) for f in (min, max)]
     assert ends == pytest.approx([0.6, 1.4, 0, 2.5, -0.1, 0.1, 2, 3], abs=0.02)
@@ -121,10 +128,53 @@ def test_bicubic_does_not_wrap_sixteen_bits_round():
     assert row == sorted(row)
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_a_flip_that_is_merged_into_a_resize_changes_no_pixel(interpolation):
-    rng, resize = np.random.default_rng(0), T.Resize(224, interpolation=interpolation)
-    for height, width in zip(range(20, 420), range(419, 19, -1), strict=True):
-        image = rng.integers(0, 256, (height, width, 3), np.uint8)
-        view = resize.view([], height, width)
-        assert (view._replace(flips=(0, 1)).apply(image) == view.apply(image)[::-1, ::-1]).all()
+@given(st.data())
+@settings(max_examples=150)
+def test_resizing_a_box_of_any_shape_agrees_with_pillow(data):
+    side = st.integers(1, 70)
+    height, width, *size = (data.draw(side) for _ in range(4))
+    name = data.draw(st.sampled_from(["bilinear", "bicubic", "lanczos"]))
+    channels, crop = (
+        data.draw(st.integers(1, 6)),
+        [data.draw(st.integers(1, n)) for n in (height, width)],
+    )
+    # No value overshoots, so it does not matter which axis is resized first.
+    planes = np.random.default_rng(height).integers(70, 186, (channels, height, width), np.uint8)
+    flip, resize = T.RandomHorizontalFlip(1), T.Resize(size, interpolation=name)
+    ours = applied(T.Compose(flip, T.CenterCrop(crop), resize, flip), torch.from_numpy(planes))
+    cut = applied(T.Compose(flip, T.CenterCrop(crop)), torch.from_numpy(planes)).numpy()
+    theirs = [Image.fromarray(p).resize(size[::-1], Image.Resampling[name.upper()]) for p in cut]
+    assert np.abs(ours.numpy().astype(int) - np.array(theirs)[..., ::-1]).max() <= 2
+
+
+OWN = {
+    "RandomCrop": (20, 3, True, 7),
+    "RandomRotation": (40,),
+    "RandomAffine": (20, (0.1, 0.2), (0.8, 1.2), 10),
+    "RandomGrayscale": (0.5,),
+    "RandomSolarize": (100, 0.7),
+    "GaussianBlur": (5,),
+    "RandomErasing": (0.7,),
+    "RandAugment": (2, 20),
+    "TrivialAugmentWide": (),
+    "ColorJitter": (0.4, 0.4, 0.4, 0.2),
+    "RandomResizedCrop": (12,),
+}
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_our_steps_have_torchvisions_distribution(name):
+    v2, image = pytest.importorskip("torchvision.transforms.v2"), tensor_of(picture(3, 16, 20))
+    steps = getattr(T, name)(*OWN[name]), fmtbench.fuse(getattr(v2, name)(*OWN[name]))
+    torch.manual_seed(0)
+    ours, theirs = (torch.stack([step(image) for _ in range(2500)]) / 255 for step in steps)
+    assert theirs.std(0).mean() > 0.01
+    for summary in (torch.mean, torch.std):
+        assert (summary(ours, 0) - summary(theirs, 0)).abs().mean() < theirs.std(0).mean() / 14
+
+
+def test_our_choices_follow_their_probabilities():
+    image, rng = torch.zeros(1, 9, 9, dtype=torch.uint8), np.random.default_rng(0)
+    step = T.RandomApply(T.RandomChoice([T.CenterCrop(1), [T.CenterCrop(2)]], [1, 3]), 0.8)
+    sides = np.bincount([step({"image": image}, rng)["image"].shape[1] for _ in range(2000)])
+    assert sides[[1, 2, 9]] / 2000 == pytest.approx([0.2, 0.6, 0.2], abs=0.03)

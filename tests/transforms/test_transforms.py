@@ -9,6 +9,7 @@ from PIL import Image
 import fmtbench
 from fmtbench import Loader, Pad, Reuse
 from fmtbench import transforms as T
+from fmtbench.transforms.dice import OwnDice
 
 
 @pytest.fixture(scope="module")
@@ -90,15 +91,14 @@ def test_each_transform_by_itself(photos):
 
 
 def test_random_crops_keep_to_their_ranges():
-    crop, rng = T.RandomResizedCrop(8, scale=(0.2, 0.6)), np.random.default_rng(0)
-    top, left, height, width = np.transpose(
-        [crop.view(rng.random(crop.draws), 300, 400).box for _ in range(2000)]
-    )
+    crop = T.RandomResizedCrop(8, scale=(0.2, 0.6)).operation()
+    dice = OwnDice(np.random.default_rng(0))
+    top, left, height, width = np.transpose([crop.box((300, 400), dice) for _ in range(2000)])
     areas, ratios = height * width / 120_000, width / height
     assert (areas.min(), areas.max()) == pytest.approx((0.2, 0.6), abs=0.01)
     assert (ratios.min(), ratios.max()) == pytest.approx((3 / 4, 4 / 3), abs=0.02)
     assert (top.min(), left.min(), (top + height).max(), (left + width).max()) == (0, 0, 300, 400)
-    assert crop.view(rng.random(crop.draws), 2, 1000).box[2:] == (2, 3)
+    assert crop.box((2, 1000), dice)[2:] == (2, 3)
 
 
 def test_normalisation_runs_on_the_batch(photos):

@@ -11,6 +11,7 @@ from PIL import Image
 from fmtbench.bench.job.code import Code
 from fmtbench.core.schema import Resize
 from fmtbench.transforms import RandomResizedCrop
+from fmtbench.transforms.dice import PYTHON
 
 SIDE = 224
 # ImageNet's means and deviations, by the number of channels.
@@ -53,8 +54,7 @@ class Preset:
 
     def _train(self, image: Image.Image) -> Image.Image:
         crop = RandomResizedCrop(self.side)
-        uniforms = [random.random() for _ in range(crop.draws)]
-        top, left, height, width = crop.view(uniforms, image.height, image.width).box
+        top, left, height, width = crop.operation().box((image.height, image.width), PYTHON)
         image = image.crop((left, top, left + width, top + height))
         image = image.resize(crop.size, Image.Resampling.BILINEAR)
         return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else image

@@ -1,71 +1,42 @@
-"""The transform on one sample at a time, as the loaders run it, to time it and to look at it."""
+"""The transform's program on one sample at a time, to time its steps and to look at its results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from fmtbench.bench.job.job import Job, image_name, tensors_in
 from fmtbench.bench.results.file import StepTime
-from fmtbench.compat.recognition import stages_of
-from fmtbench.compat.stages import PILLOW, Pixels, as_object
 from fmtbench.core.randomness import seeded_globals
-from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
-from fmtbench.loading.job import knowing_fields
-from fmtbench.transforms.compose import Compose, Transform, checked
-from fmtbench.transforms.normalize import ToFloat
-
-
-class _Step(NamedTuple):
-    name: str
-    # Whether fmtbench has a fast way to do it.
-    fused: bool
-    call: Callable[[Any, np.random.Generator], Any]
+from fmtbench.transforms.batching import batching
+from fmtbench.transforms.compose import Compose
+from fmtbench.transforms.dice import OwnDice
+from fmtbench.transforms.lazy import pillow_of
+from fmtbench.transforms.libraries.fusing import Fused
+from fmtbench.transforms.sample import SampleState
 
 
 class Steps:
     def __init__(self, job: Job, fields: Fields) -> None:
-        self.image, self._takes_images = str(image_name(fields)), job.takes_images
+        self.image, self._fields = str(image_name(fields)), fields
         transform: Any = job.transform.load() if job.transform else ()
-        if job.takes_images:
-            self._steps = [
-                _Step(" + ".join(map(_name, stage.steps)), bool(stage.forms), stage)
-                for stage in stages_of(transform)
-            ]
-        else:
-            self._steps = [
-                _Step(_name(step), is_builtin(step), self._of_loader(step, fields))
-                for step in Compose(transform).steps
-            ]
+        self._fused = Fused(transform) if job.takes_images else None
+        self._program = Compose(() if self._fused else transform).compile(fields)
 
-    def _of_loader(self, step: Transform, fields: Fields) -> Transform:
-        known = knowing_fields(checked(step), fields)
-
-        def scale(sample: Sample, rng: object) -> Sample:
-            # The Loader scales whole batches, by other and quicker code than for a sample.
-            batch = known({self.image: sample[self.image][None]}, None)
-            return sample | {self.image: batch[self.image][0]}
-
-        return scale if isinstance(step, ToFloat) and not step.fields else known
-
-    def __call__(self, sample: Sample, seed: int, seconds: list[float] | None = None) -> Any:
-        """One seed gives one crop. The time of each step is added to `seconds`."""
-        value: Any = sample | {self.image: sample[self.image].clone()}
-        if self._takes_images:
-            value = Pixels(value[self.image].permute(1, 2, 0).numpy(), PILLOW)
-        rng = np.random.default_rng(seed)
+    def __call__(self, sample: Sample, seed: int) -> Any:
+        """One seed gives one crop."""
+        image, rng = sample[self.image].clone(), np.random.default_rng(seed)
         with seeded_globals(rng):
-            for step in self._steps:
-                start = perf_counter()
-                value = step.call(value, rng)
-                if seconds is not None:
-                    seconds.append(perf_counter() - start)
-        return as_object(value)
+            if self._fused is not None:
+                pixels = image.permute(1, 2, 0).numpy()
+                return self._fused(pillow_of(pixels, self._fused.takes_lazy_images))
+            state = SampleState(sample | {self.image: image}, self._fields, dice := OwnDice(rng))
+            self._program.draw(state, dice)
+            return state.sample(final=True)
 
     def picture(self, sample: Sample, seed: int) -> torch.Tensor | None:
         """The image that is delivered, as C x H x W floats, if the result holds one."""
@@ -80,12 +51,24 @@ class Steps:
         """Each step's mean on one core, by the median of three passes."""
         passes = []
         for _ in range(3):
-            seconds: list[float] = []
-            for seed, sample in enumerate(samples):
-                self(sample, seed, seconds)
-            passes.append(np.reshape(seconds, (len(samples), -1)).mean(0).tolist())
-        means = map(median, zip(*passes, strict=True))
-        return [StepTime(s.name, t, s.fused) for s, t in zip(self._steps, means, strict=True)]
+            with batching() as made:
+                for seed, sample in enumerate(samples):
+                    self(sample, seed)
+            passes.append(made)
+        # Steps that share a pass over the pixels in some samples are timed together in all.
+        groups: list[list[str]] = []
+        for names in (name.split(" + ") for name in made.seconds if name):
+            joined = [group for group in groups if {*group} & {*names}]
+            together = [*dict.fromkeys([*(name for group in joined for name in group), *names])]
+            at = groups.index(joined[0]) if joined else len(groups)
+            groups = [group for group in groups if group not in joined]
+            groups.insert(at, together)
+
+        def seconds(group: list[str]) -> float:
+            each = ((t for n, t in p.seconds.items() if n.split(" + ")[0] in group) for p in passes)
+            return median(map(sum, each)) / len(samples)
+
+        return [StepTime(" + ".join(g), seconds(g), g[0] not in made.reasons) for g in groups]
 
     def ignores_scale(self, sample: Sample, side: int) -> bool:
         """Whether it keeps as much of a large picture as of a small one.
@@ -104,8 +87,3 @@ class Steps:
             return spread(5 * side) > spread(5 * side // 4) / 2
         except Exception:  # It needs the other fields, or larger pictures.
             return False
-
-
-def _name(step: object) -> str:
-    step = getattr(step, "function", step)
-    return str(getattr(step, "__name__", type(step).__name__))

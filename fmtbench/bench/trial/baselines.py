@@ -18,9 +18,10 @@ from fmtbench.core.schema import name_of
 from fmtbench.dataset.base import Dataset
 from fmtbench.images import codec
 from fmtbench.loading.collate import batch_of_columns, batch_of_samples
-from fmtbench.loading.job import knowing_fields
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.transforms.compose import Compose
+from fmtbench.transforms.dice import OwnDice
+from fmtbench.transforms.sample import SampleState
 
 _PILLOW_MODES = {"rgb": "RGB", "gray": "L"}
 # A loader that cannot be cut short has begun later batches when the clock stops. In whole rounds
@@ -51,13 +52,16 @@ class _Items(torch.utils.data.Dataset[Any]):
         self._of_image = self._transform if job.takes_images else None
         if job.preset and self._mode and dataset.fields.keys() <= {"image", "label"}:
             self._of_image = job.preset
+        if self._of_image is None:
+            self._program = Compose(self._transform).compile(dataset.fields)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if self._of_image is None:
             sample, rng = self._dataset[index], np.random.default_rng(index)
-            for step in Compose(self._transform).steps:
-                sample = knowing_fields(step, self._dataset.fields)(sample, rng)
-            return sample | {"index": index}
+            dice = OwnDice(rng)
+            state = SampleState(sample, self._dataset.fields, dice)
+            self._program.draw(state, dice)
+            return state.sample(final=False) | {"index": index}
         columns = self._dataset.read(np.array([index]))
         image = self._of_image(self._opened(columns[self._name][0]))
         return {"image": image, "label": columns.get("label", [-1])[0], "index": index}

@@ -14,9 +14,9 @@ from fmtbench.bench.settings import NO_CACHE, YOURS
 from fmtbench.bench.trial.baselines import BaselineLoader, UsersLoader
 from fmtbench.bench.trial.epoch import TimedLoader
 from fmtbench.bench.trial.spec import TrialSpec
-from fmtbench.compat.folder import ImageFolder, Item, StackedItems
+from fmtbench.compat.folder import ImageFolder, Item
 from fmtbench.compat.loader import DataLoader
-from fmtbench.core.columns import Array, Columns
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.dataset.base import Dataset
 from fmtbench.loading.device import resolve
@@ -42,12 +42,9 @@ class _Loader(Loader):
 class _IndexedFolder(ImageFolder):
     """Each target comes with its index, so that a trial can check what was delivered."""
 
-    def items(self, indices: Array, columns: Columns, decoded: bool = False) -> list[Item]:
-        items = super().items(indices, columns, decoded)
-        pairs = zip(items, indices.tolist(), strict=True)
-        marked: list[Item] = [(image, (target, index)) for (image, target), index in pairs]
-        stacked = items.stacked if isinstance(items, StackedItems) else None
-        return marked if stacked is None else StackedItems(marked, stacked)
+    def items(self, indices: Array, *stored: Any) -> list[Item]:
+        pairs = zip(super().items(indices, *stored), indices.tolist(), strict=True)
+        return [(image, (target, index)) for (image, target), index in pairs]
 
 
 class _DataLoader(DataLoader):

@@ -1,4 +1,4 @@
-"""Making sure that a block shuffle mixes classes that lie together on storage."""
+"""Fitting a block shuffle to how mixed the samples lie on storage."""
 
 from dataclasses import replace
 from itertools import islice
@@ -15,6 +15,8 @@ from fmtbench.loading.order.ranks import ALONE
 # A batch must have this share of the classes that a global shuffle would give it.
 _ENOUGH = 0.8
 _BATCHES_SEEN = 100
+# Of samples that lie shuffled, the ring holds at most one in this many, or this many batches.
+_HELD_SHARE, _HELD_BATCHES = 8, 32
 
 
 def well_mixed(planner: Planner, dataset: Dataset) -> Planner:
@@ -23,10 +25,10 @@ def well_mixed(planner: Planner, dataset: Dataset) -> Planner:
     if planner.shuffle != "block" or planner.reuse is None or not planner.traits.contiguous:
         return planner
     if label is None or label.shape not in ((), (1,)) or np.dtype(label.dtype).kind == "f":
-        return planner
+        return planner if planner.traits.order is None else _with_small_ring(planner)
     _, labels, sizes = np.unique(dataset.labels.ravel(), return_inverse=True, return_counts=True)
     if not _lie_together(labels[planner.traits.indices_at(np.arange(len(labels)))], sizes):
-        return planner
+        return _with_small_ring(planner)
     held = planner.reuse.samples(planner.held_bytes)
     while True:
         found, wanted = _classes_in_a_batch(planner, labels)
@@ -45,6 +47,19 @@ def well_mixed(planner: Planner, dataset: Dataset) -> Planner:
                 "`fmtbench convert`, or hold it all with reuse=fmtbench.Reuse(1, "
                 f"capacity={planner.count}), which takes {size}."
             )
+
+
+def _with_small_ring(planner: Planner) -> Planner:
+    """Half of what the ring holds is decoded only after the last read, while storage is idle."""
+    reuse, size, traits = planner.reuse, planner.batch_size, planner.traits
+    if reuse is None or reuse.times > 1 or reuse.capacity is not None or callable(size):
+        return planner
+    # Shorter blocks would waste requests, and a bucket's are long.
+    blocks = traits.least_blocks * traits.block_bytes / 4 / max(1, traits.stored_bytes)
+    enough = max(planner.count // _HELD_SHARE, _HELD_BATCHES * size, int(blocks))
+    if enough >= min(planner.count, reuse.samples(planner.held_bytes)):
+        return planner
+    return replace(planner, reuse=replace(reuse, capacity=enough))
 
 
 def _lie_together(stored: Array, sizes: Array) -> bool:

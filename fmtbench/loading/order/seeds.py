@@ -13,9 +13,7 @@ class Use(IntEnum):
     SAMPLES = 3
     BATCH = 4
     DEVICE = 5
-    GEOMETRY = 6
     PAIRS = 7
-    DECODE = 8
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,11 @@ def held_bytes(job: Job) -> float:
         return 1
     if dataset.fields and not job.decode_early:
         return dataset.traits.stored_bytes
-    if dataset.fields and job.resize is None and all(f.nbytes for f in dataset.fields.values()):
+    if (
+        dataset.fields
+        and job.maker.resize is None
+        and all(f.nbytes for f in dataset.fields.values())
+    ):
         return sum(field.nbytes for field in dataset.fields.values())
     count = min(len(dataset), _ROUND * _MOST_ROUNDS)
     indices = dataset.traits.indices_at(np.arange(count))

@@ -14,7 +14,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from fmtbench.core.columns import Array, Columns, merge, objects
-from fmtbench.core.samples import is_torchvision_folder
+from fmtbench.core.samples import acts_as, is_torchvision_folder
 from fmtbench.dataset.base import Composite, Dataset, Traits
 from fmtbench.dataset.wrapped import Facade, WrappedDataset, columns_of, items_of
 from fmtbench.images.codec import Framing
@@ -94,16 +94,11 @@ def _held(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _acts_as(dataset: Any, kind: type) -> bool:
-    methods = ("__getitem__", "__getitems__", "__len__")
-    return all(getattr(type(dataset), n, None) is getattr(kind, n, None) for n in methods)
-
-
 def _parts(dataset: Any) -> Iterator[Any]:
     """The datasets within torch's wrappers."""
-    if _acts_as(dataset, Subset):
+    if acts_as(dataset, Subset):
         yield from _parts(dataset.dataset)
-    elif _acts_as(dataset, ConcatDataset):
+    elif acts_as(dataset, ConcatDataset):
         for member in dataset.datasets:
             yield from _parts(member)
     else:
@@ -111,9 +106,9 @@ def _parts(dataset: Any) -> Iterator[Any]:
 
 
 def _located(dataset: Any, index: int) -> tuple[Any, int]:
-    if _acts_as(dataset, Subset):
+    if acts_as(dataset, Subset):
         return _located(dataset.dataset, int(dataset.indices[index]) % len(dataset.dataset))
-    if _acts_as(dataset, ConcatDataset):
+    if acts_as(dataset, ConcatDataset):
         number = bisect_right(dataset.cumulative_sizes, index)
         first = dataset.cumulative_sizes[number - 1] if number else 0
         return _located(dataset.datasets[number], index - first)

@@ -52,7 +52,7 @@ def configure(job: Job, batch_size: int, workers: int | None, executor: str) -> 
         computes = job.fetch_computes or job.finish_computes
         workers = COPY_WORKERS if executor == "thread" and not computes else cores
         workers = max(workers, 1 if dataset.traits.local else REMOTE_WORKERS)
-        each = _BATCHES_EACH * batch_size * job.sample_bytes()
+        each = _BATCHES_EACH * batch_size * job.maker.sample_bytes()
         if executor == "process":
             each += _FORK_BYTES if processes.can_fork() else _SPAWN_BYTES
         room = _MEMORY_SHARE * resources.spare_memory() / ranks

@@ -20,8 +20,11 @@ def _clipped(value: Any, is_whole: Any) -> Any:
 
 @inlined
 def _gray(red: Any, green: Any, blue: Any, pillow: Any, is_whole: Any) -> Any:
-    gray = red * (_f(0.299) if pillow else _f(0.2989)) + green * _f(0.587) + blue * _f(0.114)
-    return np.floor(gray + (_f(0.5) if pillow else _f(0))) if is_whole else gray
+    if pillow:  # Its whole numbers, which float32 holds exactly.
+        gray = red * _f(19595) + green * _f(38470) + blue * _f(7471) + _f(32768)
+        return np.floor(gray * _f(2**-16))
+    gray = red * _f(0.2989) + green * _f(0.587) + blue * _f(0.114)
+    return np.floor(gray) if is_whole else gray
 
 
 @kernel("T:1! f4 f4")
@@ -41,7 +44,7 @@ def mean_gray(image: Any, pillow: Any) -> Any:
         for at in range(len(run) // 3):
             red, green, blue = _f(run[3 * at]), _f(run[3 * at + 1]), _f(run[3 * at + 2])
             partial += _gray(red, green, blue, pillow, is_whole)
-        total += partial
+        total += float(partial)
     return 3 * total / len(image)
 
 

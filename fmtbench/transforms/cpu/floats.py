@@ -6,8 +6,8 @@ import numpy as np
 
 from fmtbench.transforms.cpu.kernel import inlined, kernel
 
-# A run of values that starts on a pixel, for any of 1 to 4 channels, and fills whole vectors.
-RUN = 768
+# Factors are repeated for this many pixels, which fills whole vectors.
+RUN = 256
 
 
 @inlined

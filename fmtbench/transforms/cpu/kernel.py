@@ -17,7 +17,15 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
-inlined: Any = numba.njit(inline="always", **_OPTIONS)
+
+
+def inlined(helper: Callable[..., Any]) -> Any:
+    return numba.njit(inline="always", **_OPTIONS)(helper)
+
+
+def shared(helper: Callable[..., Any]) -> Any:
+    """For a long helper that a kernel calls in several places, and that is compiled once."""
+    return numba.njit(**_OPTIONS)(helper)
 
 
 class Kernel:
@@ -54,10 +62,10 @@ def kernel(arguments: str) -> Callable[[Callable[..., Any]], Kernel]:
 
 def _type(name: str, first: np.dtype[Any]) -> Any:
     dtype, _, dimensions = name.rstrip("!").partition(":")
-    scalar = numba.from_dtype(first if dtype == "T" else np.dtype(dtype))  # type: ignore[no-untyped-call]
+    scalar = numba.from_dtype(first if dtype == "T" else np.dtype(dtype))
     if not dimensions:
         return scalar
-    return types.Array(scalar, int(dimensions), "C", readonly=not name.endswith("!"))  # type: ignore[no-untyped-call]
+    return types.Array(scalar, int(dimensions), "C", readonly=not name.endswith("!"))
 
 
 def whole(array: Any) -> bool:
@@ -65,7 +73,7 @@ def whole(array: Any) -> bool:
     return bool(array.dtype == np.uint8)
 
 
-@overload(whole)  # type: ignore[no-untyped-call, untyped-decorator]
+@overload(whole)
 def _whole(array):  # type: ignore[no-untyped-def]
     answer = array.dtype == types.uint8
     return lambda array: answer
@@ -94,7 +102,7 @@ def mixer(rows: int, lanes: int) -> Any:
             place = builder.add(start, builder.mul(distance, distance.type(row)))
             return builder.bitcast(builder.gep(data, [place]), kind.as_pointer())
 
-        sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows)]  # type: ignore[no-untyped-call]
+        sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows)]
         with cgutils.for_range(builder, taps) as tap:
             weight = builder.load(builder.gep(weights, [builder.add(first, tap.index)]))
             weight = builder.insert_element(floats(None), weight, ir.IntType(32)(0))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, mixer, store
+from fmtbench.transforms.cpu.kernel import inlined, kernel, mixer, shared, store, whole
 
 # The filters, by how many pixels each reaches.
 SUPPORTS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -50,7 +50,7 @@ def _filter(x: Any, support: Any) -> Any:
     return 3 * math.sin(math.pi * x) * math.sin(math.pi * x / 3) / (math.pi * x) ** 2 if x else 1.0
 
 
-@inlined
+@shared
 def _weights(start: Any, length: Any, size: Any, wanted: Any, support: Any, end: Any) -> Any:
     """For each wanted place of the result: its first pixel, and the weights from there on."""
     scale = length / size
@@ -71,12 +71,41 @@ def _weights(start: Any, length: Any, size: Any, wanted: Any, support: Any, end:
     return firsts, weights, most, taps
 
 
-@inlined
-def _mix_line(
-    lines: Any, starts: Any, step: Any, stride: Any, weights: Any, most: Any, taps: Any, out: Any, apart: Any
+@shared
+def _down(
+    flat: Any, at: Any, pitch: Any, count: Any, weights: Any, own: Any, taps: Any, out: Any, to: Any
 ) -> None:
-    for x in range(len(starts)):
-        _mix_pixels(lines, starts[x], step, stride, weights, x * most, taps, out, x * step, apart)
+    """Mixes `count` values of the rows from `at` on."""
+    for run in range(0, count if count >= _RUN else 0, _RUN):
+        x = min(run, count - _RUN)  # The last run overlaps the one before it.
+        _mix_run(flat, at + x, pitch, 16, weights, own, taps, out, to + x, 16)
+    for x in range(count if count < _RUN else 0):
+        out[to + x] = 0
+        for k in range(taps):
+            out[to + x] += weights[own + k] * flat[at + x + k * pitch]
+
+
+@shared
+def _across(lines: Any, starts: Any, step: Any, weights: Any, taps: Any, out: Any) -> None:
+    """Mixes the pixels of several rows, which lie end to end in `lines` and in `out`."""
+    stride, apart, most = len(lines) // _ROWS, len(out) // _ROWS, len(weights) // len(starts)
+    # A number of taps that is a constant lets the compiler unroll their loop.
+    if taps == 2 and step <= 4:
+        for x in range(len(starts)):
+            _mix_pixels(lines, starts[x], step, stride, weights, x * most, 2, out, x * step, apart)
+    elif taps == 3 and step <= 4:
+        for x in range(len(starts)):
+            _mix_pixels(lines, starts[x], step, stride, weights, x * most, 3, out, x * step, apart)
+    elif step <= 4:
+        for x in range(len(starts)):
+            _mix_pixels(
+                lines, starts[x], step, stride, weights, x * most, taps, out, x * step, apart
+            )
+    else:
+        for x in range(len(starts)):
+            for c in range(0, step, 4):
+                at, to = starts[x] + c, x * step + c
+                _mix_pixels(lines, at, step, stride, weights, x * most, taps, out, to, apart)
 
 
 @kernel("T:2 i8 f8 f8 f8 f8 i8 i8 i8:1 i8:1 i8 T:2!")
@@ -97,35 +126,54 @@ def resize(
     """Resizes a box, with antialiasing, and computes only these rows and columns of the result."""
     ys, down, y_most, y_taps = _weights(top, height, new_height, rows, support, len(source))
     wide = source.shape[1] // channels
-    xs, across, x_most, x_taps = _weights(left, width, new_width, columns, support, wide)
-    first, taps = xs.min(), x_taps.max()
+    xs, across, _, x_taps = _weights(left, width, new_width, columns, support, wide)
+    first, taps, length = xs.min(), x_taps.max(), out.shape[1]
     count = (min(xs.max() + taps, wide) - first) * channels
     # With room for the taps that have no weight, and for the fourth float of the last pixel.
-    stride, apart = count + taps * channels + 4, out.shape[1] + 4
+    stride, apart = count + taps * channels + 4, length + 4
     lines, mixed = np.zeros(_ROWS * stride, np.float32), np.empty(_ROWS * apart, np.float32)
-    flat, pitch, starts = source.reshape(-1), source.shape[1], (xs - first) * channels
-    # Down first, since that works on whole rows, and leaves fewer for the slower pass.
-    for y0 in range(0, len(rows), _ROWS):
-        for y in range(y0, min(y0 + _ROWS, len(rows))):
-            at, to, own = ys[y] * pitch + first * channels, (y - y0) * stride, y * y_most
-            for run in range(0, count if count >= _RUN else 0, _RUN):
-                x = min(run, count - _RUN)  # The last run overlaps the one before it.
-                _mix_run(flat, at + x, pitch, 16, down, own, y_taps[y], lines, to + x, 16)
-            for x in range(count if count < _RUN else 0):
-                lines[to + x] = 0
-                for k in range(y_taps[y]):
-                    lines[to + x] += down[own + k] * flat[at + x + k * pitch]
-        # A number of taps that is a constant lets the compiler unroll their loop.
-        if channels > 4 or taps > 4:
-            for x in range(len(starts)):
-                for c in range(0, channels, 4):
-                    at, to, own = starts[x] + c, x * channels + c, x * x_most
-                    _mix_pixels(lines, at, channels, stride, across, own, taps, mixed, to, apart)
-        elif taps == 2:
-            _mix_line(lines, starts, channels, stride, across, x_most, 2, mixed, apart)
-        elif taps == 3:
-            _mix_line(lines, starts, channels, stride, across, x_most, 3, mixed, apart)
-        else:
-            _mix_line(lines, starts, channels, stride, across, x_most, taps, mixed, apart)
-        for y in range(y0, min(y0 + _ROWS, len(rows))):
-            store(mixed[(y - y0) * apart :], out[y], np.float32(0.5))
+    flat, pitch = source.reshape(-1)[first * channels :], source.shape[1]
+    starts, half = (xs - first) * channels, np.float32(0.5)
+    if support == 1 or not whole(source):
+        # Down first, since that works on whole rows, and leaves fewer for the slower pass.
+        for y0 in range(0, len(rows), _ROWS):
+            for y in range(y0, min(y0 + _ROWS, len(rows))):
+                at, to = ys[y] * pitch, (y - y0) * stride
+                _down(flat, at, pitch, count, down, y * y_most, y_taps[y], lines, to)
+            _across(lines, starts, channels, across, taps, mixed)
+            for y in range(y0, min(y0 + _ROWS, len(rows))):
+                store(mixed[(y - y0) * apart :], out[y], half)
+        return
+    # These filters overshoot, and Pillow and torch go across first and clip before they go down.
+    low, high, one = ys.min(), (ys + y_taps).max(), np.ones(1, np.float32)
+    between = np.empty((high - low, length), source.dtype)
+    for y0 in range(low, high, _ROWS):
+        for y in range(y0, min(y0 + _ROWS, high)):
+            _down(
+                flat,
+                y * pitch,
+                pitch,
+                count,
+                one,
+                np.int64(0),
+                np.int64(1),
+                lines,
+                (y - y0) * stride,
+            )
+        _across(lines, starts, channels, across, taps, mixed)
+        for y in range(y0, min(y0 + _ROWS, high)):
+            store(mixed[(y - y0) * apart :], between[y - low], half)
+    levels = between.reshape(-1)
+    for y in range(len(rows)):
+        _down(
+            levels,
+            (ys[y] - low) * length,
+            length,
+            length,
+            down,
+            y * y_most,
+            y_taps[y],
+            mixed,
+            np.int64(0),
+        )
+        store(mixed, out[y], half)

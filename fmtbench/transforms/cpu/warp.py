@@ -55,7 +55,10 @@ def _bordered(source: Any, repeats: Any) -> Any:
     stride, margin = (width + 2 * _MARGIN) * channels, _MARGIN * channels
     floats = np.zeros((height + 2 * _MARGIN) * stride + 4, np.float32)
     for y in range(-_MARGIN if repeats else 0, height + _MARGIN if repeats else height):
-        line, target = source[min(max(y, 0), height - 1)].reshape(-1), floats[(y + _MARGIN) * stride :]
+        line, target = (
+            source[min(max(y, 0), height - 1)].reshape(-1),
+            floats[(y + _MARGIN) * stride :],
+        )
         inner = target[margin:]
         for at in range(len(line)):
             inner[at] = line[at]
@@ -75,9 +78,7 @@ def _taps(d: Any, cubic: Any) -> Any:
 
 
 @kernel("T:3 f8:1 bool bool bool f4:1 T:3!")
-def smooth(
-    source: Any, m: Any, cubic: Any, pillow: Any, fades: Any, fill: Any, out: Any
-) -> None:
+def smooth(source: Any, m: Any, cubic: Any, pillow: Any, fades: Any, fill: Any, out: Any) -> None:
     """Pillow's edge is sharp. torch's blends with black, and if it `fades`, then with `fill`."""
     height, width, channels = source.shape
     floats, stride = _bordered(source, pillow)
@@ -99,7 +100,9 @@ def smooth(
             for c in range(0, channels, 4):
                 at = top * stride + left * channels + c
                 if cubic:
-                    _mix_4(floats, at - stride - channels, channels, stride, across, 0, 4, rows, 0, 4)
+                    _mix_4(
+                        floats, at - stride - channels, channels, stride, across, 0, 4, rows, 0, 4
+                    )
                     _mix_1(rows, 0, 4, 0, down, 0, 4, line, to + c, 0)
                 else:
                     _mix_2(floats, at, channels, stride, across, 0, 2, rows, 0, 4)

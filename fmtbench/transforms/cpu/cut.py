@@ -1,0 +1,128 @@
+"""A run of crops, flips and paddings around one resize, done in a single pass over the pixels."""
+
+import numpy as np
+
+from fmtbench.core.columns import Array
+from fmtbench.images.geometry import reduction_for
+from fmtbench.transforms.actions import Action, Colour, Crop, Flip, Pad, Resize, Size
+from fmtbench.transforms.cpu import resample
+
+Indices = range | Array
+
+
+class Cut:
+    """It holds, for each row and column of the result, which one it is of the resized box."""
+
+    def __init__(self, size: Size, of_mask: bool) -> None:
+        self.steps: list[str] = []
+        self._size, self._of_mask = size, of_mask
+        self._axes: list[Indices] = [range(size[0]), range(size[1])]
+        # If it blends pixels: the box to resize, its new size, and the filter's support.
+        self._resize: tuple[Crop, Size, int] | None = None
+        # Of the places whose index is -1.
+        self._fill: Colour | None = None
+
+    @property
+    def shape(self) -> Size:
+        return len(self._axes[0]), len(self._axes[1])
+
+    def takes(self, step: str, action: Action) -> bool:
+        """Whether the action has become part of this pass."""
+        rows, columns = self._axes
+        if type(action) is Crop:
+            top, left, height, width = action
+            self._axes = [rows[top : top + height], columns[left : left + width]]
+        elif type(action) is Flip:
+            self._axes[action.axis] = self._axes[action.axis][::-1]
+        elif type(action) is Pad and self._fill is None:
+            self._pad(action)
+        elif type(action) is not Resize or not self._resized(action):
+            return False
+        self.steps.append(step)
+        return True
+
+    def _pad(self, pad: Pad) -> None:
+        options = {"constant_values": -1} if pad.mode == "constant" else {}
+        each = zip(self._axes, pad.margins, strict=True)
+        self._axes = [np.pad(_array(axis), ends, pad.mode, **options) for axis, ends in each]  # type: ignore[call-overload]
+        if options:
+            self._fill = (pad.fill.mask,) if self._of_mask else pad.fill.image or (0,)
+
+    def _resized(self, resize: Resize) -> bool:
+        name, (rows, columns) = resize.mask_filter if self._of_mask else resize.filter, self._axes
+        if name not in resample.SUPPORTS:
+            each = zip(self._axes, resize.size, strict=True)
+            self._axes = [_array(axis)[_nearest(name, len(axis), new)] for axis, new in each]
+        elif self._resize is None and type(rows) is range and type(columns) is range:
+            box = Crop(min(rows[0], rows[-1]), min(columns[0], columns[-1]), *self.shape)
+            self._resize = box, resize.size, resample.SUPPORTS[name]
+            self._axes = [
+                range(resize.size[0])[:: rows.step],
+                range(resize.size[1])[:: columns.step],
+            ]
+        else:
+            return False
+        return True
+
+    def needs(self) -> tuple[int, int]:
+        """How many of the source's rows, and by how much a decoder may shrink them."""
+        if self._resize is None:
+            rows = self._axes[0]
+            return 1 + int(max(rows[0], rows[-1]) if isinstance(rows, range) else rows.max()), 1
+        box, size, _ = self._resize
+        return box.top + box.height, reduction_for(box[2:], size)
+
+    def within(self) -> Crop:
+        """The part of the source that it reads. It then counts from the corner of that part."""
+        if self._resize is None:
+            return Crop(0, 0, *self._size)
+        box, size, support = self._resize
+        self._resize = Crop(0, 0, box.height, box.width), size, support
+        return box
+
+    @property
+    def blends(self) -> bool:
+        return self._resize is not None
+
+    def __call__(self, source: Array, reduction: int, out: Array | None) -> Array:
+        """`source` is H x W x C and contiguous, and if it blends, of uint8 or float32."""
+        rows, columns = map(_array, self._axes)
+        channels, flat = source.shape[2], source.reshape(len(source), -1)
+        if out is None:
+            out = np.empty((len(rows), len(columns), channels), source.dtype)
+        target = out.reshape(len(rows), -1)
+        fill = np.empty(channels, source.dtype)
+        fill[:] = self._fill or 0
+        if self._resize is None:
+            as_bytes = (
+                flat.view(np.uint8),
+                rows,
+                columns,
+                fill.view(np.uint8),
+                target.view(np.uint8),
+            )
+            resample.pick(*as_bytes)
+            return out
+        box, size, support = self._resize
+        shrunk = (side / reduction for side in box)
+        resample.resize(flat, channels, *shrunk, *size, rows, columns, support, target)
+        if self._fill is not None:
+            out[rows < 0] = out[:, columns < 0] = fill
+        return out
+
+
+def _array(indices: Indices) -> Array:
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop, indices.step)
+    return np.ascontiguousarray(indices)
+
+
+def _nearest(name: str, old: int, new: int) -> Array:
+    """With each library's own arithmetic, since a tie may round either way."""
+    if name == "nearest-pillow":
+        places = np.cumsum(np.r_[0.5, np.ones(new - 1)] * (old / new))
+    else:
+        centres = np.arange(new, dtype=np.float32) + np.float32(name == "nearest-exact") / 2
+        places = centres * (np.float32(old) / np.float32(new))
+    indices: Array = np.minimum(places.astype(np.int64), old - 1)
+    return indices

@@ -1,0 +1,204 @@
+"""Carrying out a picture's actions."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fmtbench.core.columns import Array
+from fmtbench.images.encoded import Encoded
+from fmtbench.transforms.actions import Action, Blur, Erase, Scale, Size, Tone, Warp
+from fmtbench.transforms.batching import DECODING, output, tensor_of, timed
+from fmtbench.transforms.cpu import filters, floats, warp
+from fmtbench.transforms.cpu.cut import Cut
+from fmtbench.transforms.cpu.tones import toned
+from fmtbench.transforms.picture import Picture
+
+Pass = tuple[str, Cut | Action]
+
+
+def white_of(dtype: np.dtype[Any]) -> int:
+    return 255 if dtype == np.uint8 else 65535 if dtype == np.uint16 else 1
+
+
+def _passes(actions: Sequence[tuple[str, Action]], size: Size, of_mask: bool) -> list[Pass]:
+    passes: list[Pass] = []
+    cut = None
+    for step, action in actions:
+        if cut is not None and cut.takes(step, action):
+            continue
+        if type(action) in (Tone, Blur, Erase) and of_mask:
+            continue
+        size = cut.shape if cut else size
+        cut = None if type(action) in (Tone, Blur, Erase, Warp) else Cut(size, of_mask)
+        passes.append((step, cut or action))
+        if cut is not None:
+            cut.takes(step, action)
+    return passes
+
+
+def _needs(picture: Picture, passes: list[Pass]) -> tuple[int, int]:
+    first = passes[0][1] if passes else None
+    return first.needs() if isinstance(first, Cut) else (picture.whole[0], 1)
+
+
+def announce(picture: Picture) -> None:
+    """Before any of several views is rendered, so that one decoding serves them all."""
+    if isinstance(picture.source, Encoded):
+        picture.source.expect(*_needs(picture, _passes(picture.actions, picture.whole, False)))
+
+
+def pixels(picture: Picture, out: Array | None = None) -> Array:
+    """H x W x C, before any floats. It may be the source itself, unless `out` is given."""
+    source, reduction = picture.source, 1
+    passes = _passes(picture.actions, picture.whole, False)
+    if isinstance(source, Encoded):
+        source, reduction = timed(DECODING, None, source.pixels, *_needs(picture, passes))
+    elif isinstance(source, Image.Image):
+        if passes and isinstance(cut := passes[0][1], Cut) and cut.blends:
+            top, left, height, width = cut.within()
+            source = source.crop((left, top, left + width, top + height))
+        source = np.atleast_3d(np.asarray(source))
+    return _through(passes, source, reduction, False, out)
+
+
+def masks(picture: Picture) -> list[Array]:
+    """New arrays, of H x W x C."""
+    passes = _passes(picture.actions, picture.whole, True) if picture.masks else []
+    return [
+        _through(passes, mask, 1, True, None) if passes else mask.copy() for mask in picture.masks
+    ]
+
+
+def _through(
+    passes: list[Pass], image: Array, reduction: int, of_mask: bool, out: Array | None
+) -> Array:
+    image = source = np.ascontiguousarray(image)
+    for number, (step, work) in enumerate(passes, 1):
+        if isinstance(work, Cut):
+            name, target = (
+                " + ".join(dict.fromkeys(work.steps)),
+                out if number == len(passes) else None,
+            )
+            image = timed(name, None, _cut, work, image, reduction, target)
+        elif isinstance(work, Warp):
+            image = timed(step, None, _warped, image, work, of_mask)
+        else:
+            image = timed(step, None, _changed, image.copy() if image is source else image, work)
+        reduction = 1
+    if out is None or image is out:
+        return image
+    out[...] = image
+    return out
+
+
+def _floated(image: Array) -> Array:
+    """Kernels that compute take uint8 or float32."""
+    return image if image.dtype == np.uint8 else image.astype(np.float32, copy=False)
+
+
+def _restored(image: Array, dtype: np.dtype[Any]) -> Array:
+    if image.dtype != dtype and dtype.kind != "f":
+        image = np.rint(image)
+        # Bicubic overshoots.
+        image = image if dtype.kind == "b" else image.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return image.astype(dtype, copy=False)
+
+
+def _cut(cut: Cut, image: Array, reduction: int, out: Array | None) -> Array:
+    if image.dtype == np.uint8 or not cut.blends:
+        return cut(image, reduction, out)
+    return _restored(cut(_floated(image), reduction, None), image.dtype)
+
+
+def _warped(image: Array, action: Warp, of_mask: bool) -> Array:
+    matrix, pillow = np.array(action.matrix, np.float64), action.pillow and not of_mask
+    fill = np.empty(image.shape[2], image.dtype)
+    fill[:] = action.fill.mask if of_mask else action.fill.image or 0
+    if of_mask or action.filter.startswith("nearest"):
+        out = np.empty_like(image)
+        warp.nearest(image.view(np.uint8), matrix, pillow, fill.view(np.uint8), out.view(np.uint8))
+        return out
+    out, fades = np.empty_like(source := _floated(image)), not pillow and bool(action.fill.image)
+    warp.smooth(source, matrix, action.filter == "bicubic", pillow, fades, fill.astype("f4"), out)
+    return _restored(out, image.dtype)
+
+
+def _changed(image: Array, action: Tone | Blur | Erase) -> Array:
+    """It may work in place."""
+    if isinstance(action, Erase):
+        _erase(image.transpose(2, 0, 1), action)
+        return image
+    source, white = _floated(image), white_of(image.dtype)
+    if isinstance(action, Blur):
+        out, rows = np.empty_like(source), (len(image), -1)
+        filters.blur(
+            source.reshape(rows), image.shape[2], *action.radii, action.sigma, out.reshape(rows)
+        )
+        return _restored(out, image.dtype)
+    if image.dtype == np.uint8:
+        return toned(image, action)
+    return _restored(toned(source / np.float32(white), action) * white, image.dtype)
+
+
+def _erase(planes: Any, erase: Erase) -> None:
+    top, left, height, width = erase.box
+    values = torch.from_numpy(erase.values) if torch.is_tensor(planes) else erase.values
+    planes[:, top : top + height, left : left + width] = values
+
+
+def tensor(picture: Picture, channels_last: bool, final: bool) -> torch.Tensor:
+    """C x H x W. With `final`, it goes into the batch that is being made, if there is one."""
+    (height, width), channels, scale = picture.size, picture.channels, picture.scale
+    shape = (height, width, channels) if channels_last else (channels, height, width)
+    dtype = scale.dtype if scale else getattr(torch, picture.dtype.name)
+    out = output(shape, dtype, final)
+    result = tensor_of(out, dtype)
+    result = result.permute(2, 0, 1) if channels_last else result
+    if scale is not None:
+        timed(
+            picture.scaled_by,
+            None,
+            scale_into,
+            pixels(picture)[None],
+            scale,
+            out[None],
+            channels_last,
+        )
+        for erase in picture.erased:
+            _erase(result, erase)
+    elif channels_last or channels == 1:
+        pixels(picture, out.reshape(height, width, channels))
+    elif channels == 3 and dtype == torch.uint8:
+        floats.planes(pixels(picture).reshape(-1), out.reshape(3, -1))
+    else:
+        out[...] = pixels(picture).transpose(2, 0, 1)
+    return result
+
+
+def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> None:
+    """From N x H x W x C. `out` has that shape too, or N x C x H x W."""
+    count, channels = len(images), images.shape[3]
+    factors, offsets = _affine(scale.mean, scale.std, white_of(images.dtype), channels)
+    source, single = _floated(images), scale.dtype == torch.float32
+    target = out if single else np.empty(out.shape, np.float32)
+    if channels_last or channels == 1:
+        floats.interleaved(source.reshape(-1), factors, offsets, not scale.mean, target.reshape(-1))
+    else:
+        planes = target.reshape(count, channels, -1)
+        floats.planar(source.reshape(count, -1), factors, offsets, not scale.mean, planes)
+    if not single:
+        tensor_of(out, scale.dtype).copy_(torch.from_numpy(target))
+
+
+@lru_cache(64)
+def _affine(
+    mean: tuple[float, ...], std: tuple[float, ...], white: int, channels: int
+) -> tuple[Array, Array]:
+    """Each repeated over a run of pixels. With no mean, the factor is one to divide by."""
+    both = np.empty((2, floats.RUN, channels), np.float32)
+    both[0], both[1] = (1 / (white * np.array(std)), -np.array(mean) / std) if mean else (white, 0)
+    return both[0].reshape(-1), both[1].reshape(-1)

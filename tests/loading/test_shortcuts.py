@@ -1,0 +1,57 @@
+"""Quicker ways through the pipeline give the batches that the usual way does."""
+
+import numpy as np
+import pytest
+import torch
+
+import fmtbench
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.loading import pipeline
+from fmtbench.loading.reuse.ring import Ring
+from fmtbench.storage import pagecache
+from fmtbench.transforms import Normalize, RandomResizedCrop
+
+
+@pytest.fixture
+def through_the_ring():
+    """Here each test decides."""
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_block_shuffle_of_data_in_memory_needs_no_ring(tmp_path, monkeypatch, workers):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(0, 256, (side, 20, 3), np.uint8) for side in rng.integers(9, 30, 300)]
+    fmtbench.convert(images, tmp_path, formats="hdf5", encoding="raw")
+    dataset = fmtbench.open(tmp_path / "hdf5")
+    options = {"shuffle": "block", "transform": RandomResizedCrop(8), "workers": workers, "seed": 0}
+    pagecache.load(pagecache.files_under(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.delattr(Ring, "begin")
+        direct = list(fmtbench.Loader(dataset, 16, **options))
+    monkeypatch.setattr(ConvertedDataset, "in_memory", lambda _: False)
+    torch.testing.assert_close(direct, list(fmtbench.Loader(dataset, 16, **options)))
+
+
+def test_files_that_are_not_cached_are_not_in_memory(tmp_path):
+    fmtbench.convert(np.zeros((50, 64, 64, 3), np.uint8), tmp_path, formats="hdf5", encoding="raw")
+    dataset = fmtbench.open(tmp_path / "hdf5")
+    if pagecache.evict(pagecache.files_under(tmp_path)) > 0.5:
+        pytest.skip("this folder's files cannot be evicted")
+    assert not dataset.in_memory()
+
+
+@pytest.mark.parametrize("scaling", [None, Normalize(0.5, 0.25, torch.bfloat16)])
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_small_batches_that_share_a_call(many, tmp_path, monkeypatch, executor, scaling):
+    fmtbench.convert(many / "photos", tmp_path, formats="hdf5", size=8, encoding="jpeg")
+    options = {"workers": 1, "executor": executor, "batch_transform": scaling, "seed": 0}
+    loader, called = fmtbench.Loader(fmtbench.open(tmp_path / "hdf5"), 3, **options), set()
+    start = pipeline.Pipeline._start
+    monkeypatch.setattr(
+        pipeline.Pipeline, "_start", lambda self, call: called.add(call.method) or start(self, call)
+    )
+    shared = list(loader)
+    assert called == {"gather"}
+    monkeypatch.setattr(pipeline, "GROUP_BATCHES", 1)
+    loader.set_epoch(0)
+    torch.testing.assert_close(shared, list(loader), rtol=0, atol=0)

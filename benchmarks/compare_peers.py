@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -33,10 +34,10 @@ from fmtbench.storage import pagecache
 
 HOME = GENERATED / "peers"
 # The environment of each, within --environments, and the workloads that it is given.
-UINT8 = ("W1", "W2", "W3", "W4")
+UINT8 = ("W1", "W2", "W3", "W4", "R4")
 PEERS = {
-    "ffcv": ("ffcv", (*UINT8, "W5")),
-    "turboloader": ("turboloader", ("W1f", "W2f", "W4f", "W5f")),
+    "ffcv": ("ffcv", (*UINT8, "W5", "R5")),
+    "turboloader": ("turboloader", ("W1f", "W2f", "W4f", "W5f", "R4f", "R5f")),
     "litdata": ("streaming", UINT8),
     "mosaic": ("streaming", UINT8),
     "lance": ("streaming", UINT8),
@@ -49,10 +50,12 @@ WORK = {
     "W3": ("photographs", False, "resize"),
     "W4": ("photographs", False, "crop"),
     "W5": ("squares", True, "crop"),
+    "R4": ("real", False, "crop"),
+    "R5": ("real-squares", True, "crop"),
     "shapes": ("shapes", True, "crop"),
 }
 SCENARIOS = [
-    *(f"{workload} warm" for workload in (*UINT8, "W5", *PEERS["turboloader"][1])),
+    *(f"{workload} warm" for workload in (*PEERS["ffcv"][1], *PEERS["turboloader"][1])),
     "W1 ssd",
     *(f"{workload} {profile}" for workload in ("W1", "W2") for profile in ("nfs-1g", "ebs-gp3")),
     "W1 convert",
@@ -176,9 +179,8 @@ def loading(name, ask, images, where, root):
         return len(delivered) / found["seconds"]
 
     for order, shuffle in described["orders"].items():
-        if where == "warm" and shuffle == "partial" and len(described["orders"]) > 1:
-            continue
-        if "16 MB" in order and images.raw:
+        only_global = len(described["orders"]) > 1 and "several shapes" not in name
+        if where == "warm" and shuffle == "partial" and only_global:
             continue
         # The search also leaves compiling and the like out of what is timed.
         settings = max(described["settings"], key=partial(briefly, order))
@@ -315,7 +317,7 @@ def main():
     HOME.mkdir(parents=True, exist_ok=True)
     given.out.mkdir(parents=True, exist_ok=True)
     file = given.out / "results.json"
-    results = {"scenarios": {}, "machines": {}}
+    results = {"scenarios": {}, "machines": {}, "versions": {}}
     if given.only and file.exists():
         results = json.loads(file.read_text())
     with ExitStack() as stack, open(HOME / "peers.log", "w") as log:
@@ -326,13 +328,12 @@ def main():
             python = given.environments / environment / "bin/python"
             contenders[name] = (stack.enter_context(served(python, name, log)), {})
         machine = describe_machine(torch.device("cpu"))
-        results["versions"] = {
-            n.split()[0]: ask("describe")["version"] for n, (ask, _) in contenders.items()
-        }
+        for name in PEERS.keys() & contenders.keys():
+            results["versions"][name] = contenders[name][0]("describe")["version"]
         for scenario in given.only or SCENARIOS:
             rounds = 5 if scenario.split()[1] in ("warm", "ssd") else 2
             results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
-            results["machines"][scenario] = machine
+            results["machines"][scenario] = machine | {"fmtbench": version("fmtbench")}
             print(
                 scenario,
                 {name: round(median(each["rates"])) for name, each in found.items()},

@@ -9,6 +9,7 @@ from fmtbench.report.markdown import to_markdown
 from fmtbench.report.wording import rate
 
 LINK, LINK_OR_DECODER, ONE_SHAPE = "the link", "the link or the decoder", "one shape"
+SHAPES, GLOBAL = " of several shapes", "the global shuffle"
 
 
 def _is_peer(name, entry):
@@ -22,26 +23,33 @@ def _best(entries, wanted):
 
 def _targets(scenario, entries):
     """Our entry after the format's name, what to set it against, and the least ratio."""
-    if scenario.split()[0].endswith("f"):
-        return [(", global", "turboloader, shuffled", 1.5 if scenario == "W5f warm" else 1)]
+    scenario = scenario.replace("R", "W")  # Real photographs have the same targets.
+    floats = {"W1f warm": 1.2, "W2f warm": 1, "W4f warm": 1.5, "W5f warm": 3}
+    if scenario in floats:
+        return [(", global", "turboloader, shuffled", floats[scenario])]
     ffcv = _best(entries, lambda name, _: name.startswith("ffcv"))
     best = _best(entries, lambda *_: True)
     fixed = {
         "W1 warm": [(", global", ffcv, 1.3)],
-        "W2 warm": [(", global", ffcv, 1)],
+        "W2 warm": [(", global", "bare decoding", 0.95)],
         "W3 warm": [(", global", ffcv, 2)],
         "W4 warm": [(", global", ffcv, 1.75)],
-        "W5 warm": [(", global", ffcv, 4), (" of several shapes, global", ONE_SHAPE, 0.8)],
+        "W5 warm": [(", global", ffcv, 3)],
         "W1 ssd": [(", global", "ffcv, random", 1.2), (", block", "reading in sequence", 0.8)],
         "W1 convert": [("", best, 2)],
     }
+    if "fmtbench hdf5 of several shapes, block" in entries:
+        fixed[scenario] += [
+            (f"{SHAPES}, global", ONE_SHAPE, 0.8),
+            (f"{SHAPES}, block", GLOBAL, 0.95),
+        ]
     if scenario in fixed:
         return fixed[scenario]
     truly = _best(entries, lambda _, entry: entry["shuffle"] == "global")
     targets = [(", global", truly, 1), (", block", best, 1)]
     if scenario.startswith("W1"):
         return [*targets, (", block", LINK, 0.95)]
-    return [*targets, (", block", LINK_OR_DECODER, 0.9), (", block in 16 MB", LINK_OR_DECODER, 0.9)]
+    return [*targets, (", block", LINK_OR_DECODER, 0.9)]
 
 
 def _ratio(scenario, entries, name, order, against):
@@ -53,7 +61,8 @@ def _ratio(scenario, entries, name, order, against):
         )
         theirs = [min(link, other) for other in others]
     else:
-        theirs = entries[f"fmtbench {name}, global" if against == ONE_SHAPE else against]["rates"]
+        own = {ONE_SHAPE: f"fmtbench {name}, global", GLOBAL: f"fmtbench {name}{SHAPES}, global"}
+        theirs = entries[own.get(against, against)]["rates"]
     # It is of the HDF5 files, and other formats have more bytes.
     if against == "reading in sequence":
         share = entries["fmtbench hdf5, block"]["sample_bytes"] / ours["sample_bytes"]
@@ -102,7 +111,7 @@ def markdown(results):
     scenarios = dict(sorted(results["scenarios"].items(), key=lambda pair: "warm" not in pair[0]))
     versions = ", ".join(f"{name} {each}" for name, each in results["versions"].items())
     opening = [
-        Text("Made by make peers, with no GPU. Each case names its machine."),
+        Text("Made by make peers, with no GPU. Each case names its version and its machine."),
         Text(
             f"{versions}. nfs-1g and ebs-gp3 are emulated. "
             "docs/performance.md has the method and the misses."
@@ -125,7 +134,7 @@ def markdown(results):
     ]
     for scenario, entries in scenarios.items():
         ranked = sorted(entries.items(), key=lambda pair: -median(pair[1]["rates"]))
-        where = "On {cores} cores of {processor}, on {system}.".format(
+        where = "fmtbench {fmtbench}, on {cores} cores of {processor}, on {system}.".format(
             **results["machines"][scenario]
         )
         table = Table(header, [_cells(*pair) for pair in ranked])

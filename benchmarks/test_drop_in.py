@@ -1,20 +1,22 @@
-"""Two names changed in a torchvision script. It needs the environment that `make interop` makes."""
+"""Two names changed in a torchvision script."""
 
 from functools import partial
 from time import perf_counter
 
 import numpy as np
 import pytest
+import timm
 import torch
+import torchvision
 from torch.utils import data
+from torchvision import transforms as T
+from torchvision.transforms import v2
 from workloads import GENERATED, real_photographs, source
 
 import fmtbench
 from fmtbench.core.resources import usable_cores
 from fmtbench.storage import pagecache
 
-torchvision, timm = map(pytest.importorskip, ("torchvision", "timm"))
-T, v2 = torchvision.transforms, pytest.importorskip("torchvision.transforms.v2")
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 FLOATS = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]

@@ -9,6 +9,7 @@ from time import perf_counter
 
 import numpy as np
 from photographs import photographs
+from PIL import Image
 
 import fmtbench
 from fmtbench.sources.synthetic import Recipe, generate
@@ -30,25 +31,45 @@ def _recipe(count, **rest):
     return Recipe(count=count // DIVISOR, **rest)
 
 
-def source(name):
+def made_once(name, make):
     folder, unfinished = GENERATED / name, GENERATED / f"{name}.unfinished"
     if not folder.exists():
         shutil.rmtree(unfinished, ignore_errors=True)
-        recipes = tomllib.loads((DATASETS / "recipes.toml").read_text())[name]
-        if isinstance(recipes, dict):
-            generate(_recipe(**recipes), unfinished)
-        for number, recipe in enumerate(recipes if isinstance(recipes, list) else ()):
-            generate(_recipe(**recipe), unfinished / str(number))
+        make(unfinished)
         unfinished.rename(folder)
     return folder
 
 
+def source(name):
+    def make(folder):
+        recipes = tomllib.loads((DATASETS / "recipes.toml").read_text())[name]
+        if isinstance(recipes, dict):
+            generate(_recipe(**recipes), folder)
+        for number, recipe in enumerate(recipes if isinstance(recipes, list) else ()):
+            generate(_recipe(**recipe), folder / str(number))
+
+    real = {"real": real_photographs, "real-squares": real_squares}
+    return real[name]() if name in real else made_once(name, make)
+
+
 def real_photographs():
-    folder, unfinished = GENERATED / "real", GENERATED / "real.unfinished"
-    if not folder.exists():
-        shutil.rmtree(unfinished, ignore_errors=True)
-        photographs(unfinished, 3072).rename(folder)
-    return folder
+    return made_once("real", lambda folder: photographs(folder, 3072))
+
+
+def from_real(name, suffix, change):
+    """A folder with what `change` makes of each real photograph."""
+
+    def make(folder):
+        for path in real_photographs().glob("*/*.jpg"):
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            target = folder / path.parent.name / (path.stem + suffix)
+            change(Image.open(path)).save(target, quality=96, subsampling=0)
+
+    return made_once(name, make)
+
+
+def real_squares():
+    return from_real("real-squares", ".jpg", lambda image: image.resize((256, 256)))
 
 
 def converted(workload, name):

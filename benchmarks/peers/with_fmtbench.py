@@ -2,7 +2,7 @@ import fmtbench
 from fmtbench.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
 
 PACKAGE = "fmtbench"
-ORDERS = {"global": "global", "block": "partial", "block in 16 MB": "partial"}
+ORDERS = {"global": "global", "block": "partial"}
 # The defaults, with no search.
 SETTINGS = [{}]
 
@@ -19,8 +19,6 @@ def loader(path, work, order):
     options = {"resize": {"size": 224}, "crop": {"transform": augment}}.get(work["geometry"], {})
     if work["floats"]:
         options["batch_transform"] = Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    if order == "block in 16 MB":
-        order, options["reuse"] = "block", fmtbench.Reuse(1, "16MB")
     batches = fmtbench.Loader(
         fmtbench.open(next(path.iterdir())), shuffle=order, device="cpu", **options
     )

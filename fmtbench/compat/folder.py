@@ -15,6 +15,7 @@ from fmtbench.core.schema import MODES
 from fmtbench.dataset import opening
 from fmtbench.dataset.base import Dataset, wrapped_indices
 from fmtbench.dataset.wrapped import Facade
+from fmtbench.images.encoded import one_by_one
 from fmtbench.sources.options import SourceOptions
 from fmtbench.transforms import batching
 from fmtbench.transforms.lazy import pillow_of
@@ -136,7 +137,7 @@ class ImageFolder(Facade, torch.utils.data.Dataset[Item]):
             return [call_on_pair(on_both, *pair) for pair in batching.samples(pairs)]
         fused = self._fused(self.transform) if fuse and self.transform else None
         transform, items = fused or self.transform or (lambda image: image), []
-        each = zip(values[self._image], self._targets_of(values), strict=True)
+        each = zip(one_by_one(values[self._image]), self._targets_of(values), strict=True)
         for pixels, target in batching.samples(each):
             image = transform(pillow_of(pixels, lazily=bool(fused and fused.takes_lazy_images)))
             items.append(

@@ -1,7 +1,7 @@
 """`fmtbench.DataLoader`."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -301,8 +301,10 @@ def _planned_pass(
 
 def _drawing_from(rng: np.random.Generator | None, batches: Iterator[Any]) -> Iterator[Any]:
     """With `rng`, it seeds the caller's generators for as long as each batch is being made."""
-    while True:
-        with nullcontext() if rng is None else seeded_globals(rng):
+    if rng is None:
+        yield from batches
+    while rng is not None:
+        with seeded_globals(rng):
             batch = [*islice(batches, 1)]
         if not batch:
             return

@@ -70,6 +70,7 @@ class ItemMaker(Maker):
     resize = None
 
     def __post_init__(self) -> None:
+        self.reads_for_itself = type(self.dataset) is Unread
         self._fused  # noqa: B018  Kernels load before any fork.
 
     @cached_property
@@ -108,7 +109,10 @@ class ItemMaker(Maker):
             return self.collate(self._items(request, batching))
         unread = type(self.dataset) is Unread
         batching.reserve(len(request.indices[0] if unread else request.indices))
-        batch = _collated(self._items(request, batching), batching)
+        items = self._items(request, batching)
+        if not batching.has_rows:
+            return default_collate(items)
+        batch = _collated(items, batching)
         # The dataset has kept an image, which the caller must not be able to change.
         return map_tensors(torch.clone, batch) if batching.retained else batch
 

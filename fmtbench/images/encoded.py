@@ -1,7 +1,9 @@
 """A JPEG that is decoded only once it is known how much of it is wanted."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from fmtbench.core.columns import Array
 from fmtbench.images.geometry import Part
@@ -39,3 +41,8 @@ class Encoded:
 
     def whole(self) -> Array:
         return self.pixels(self.shape[0], 1)[0]
+
+
+def one_by_one(column: Iterable[Any]) -> Iterator[Any]:
+    """The column keeps no pixels, so each decoding reuses the memory of the one before."""
+    return (copy.copy(value) if type(value) is Encoded else value for value in column)

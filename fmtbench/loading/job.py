@@ -19,7 +19,7 @@ from fmtbench.loading.collate import divided, unshared
 from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.reuse.cache import CachedReads
 from fmtbench.loading.reuse.ring import Layout, Rows
-from fmtbench.transforms.batching import Batching, batching
+from fmtbench.transforms.batching import Batching
 
 
 class Done(NamedTuple):
@@ -56,6 +56,8 @@ class Maker(ABC):
     computes = by_sample = True
     # Whether it only reads the images that it is given, so that they may be views.
     borrows = True
+    # Whether it takes no columns, since it asks the user's dataset for each item.
+    reads_for_itself = False
 
     @abstractmethod
     def batch(self, request: Request, batching: Batching) -> Any: ...
@@ -171,12 +173,17 @@ class Job:
     def load(self, keys: Any, seeds: Seeds, number: int) -> Done:
         """A batch from storage, for when no ring lies between the two."""
 
+        if self.maker.reads_for_itself:
+            return self.maker.guarded(
+                partial(self._batch, self.maker.indices_of(keys), {}, seeds, number)
+            )
+
         def work() -> Done:
             indices = self.maker.indices_of(keys)
             fetched = self.fetch(indices, seeds, number, self.maker.borrows)
             made = self._batch(indices, fetched.value, seeds, number)
             seconds = fetched.decode_seconds + made.decode_seconds
-            return fetched._replace(value=made.value, decode_seconds=seconds, unfused=made.unfused)
+            return Done(made.value, fetched.storage_seconds, seconds, *fetched[3:5], made.unfused)
 
         return self.maker.guarded(work)
 
@@ -229,8 +236,8 @@ class Job:
 
     def _batch(self, indices: Array, columns: Columns, seeds: Seeds, number: int) -> Done:
         start = perf_counter()
-        with batching() as made:
+        with Batching() as made:
             request = Request(indices, columns, self.decode_early, seeds, number)
             batch = self.maker.batch(request, made)
-        unfused = {each: made.seconds[each[0]] for each in made.reasons.items()}
-        return Done(batch, decode_seconds=perf_counter() - start, unfused=unfused)
+        unfused = {e: made.seconds[e[0]] for e in made.reasons.items()} if made.reasons else None
+        return Done(batch, 0.0, perf_counter() - start, 0, 0, unfused)

@@ -17,6 +17,7 @@ from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset, Sample, samples_of
+from fmtbench.images.encoded import one_by_one
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.loading.collate import batch_of_columns, batch_of_samples, in_layout, unequal_shapes
 from fmtbench.loading.job import Maker, Request
@@ -169,8 +170,9 @@ class SampleMaker(Maker):
         dice, program = OwnDice(request.seeds.rng(Use.SAMPLES, request.number)), self.program
         batching.reserve(count if self.collate is None else 0)
         samples, checked, last = [], False, self.memory_format == torch.channels_last
+        pixels = {name: one_by_one(columns[name]) for name in images}
         for row in batching.samples(range(count)):
-            values = {name: Picture(columns[name][row], TENSOR) for name in images}
+            values = {name: Picture(next(pixels[name]), TENSOR) for name in images}
             first = next(iter(values.values()), None)
             if others:
                 # In the order of the fields, and still knowing which of them are boxes.

@@ -213,7 +213,7 @@ class Pipeline:
 
         for call in calls:
             if call.inline:
-                yield from until(0)
+                yield from until(0) if under_way else ()
                 yield from _each(self._run_here(call), call.several)
             else:
                 under_way.append((self._start(call), call.several))

@@ -4,9 +4,8 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -38,6 +37,13 @@ class Batching:
         self.seconds = defaultdict[str, float](float)
         self.reasons: dict[str, str] = {}
         self.total = 0.0
+
+    def __enter__(self) -> Self:
+        self._before, _local.batching = current(), self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _local.batching = self._before
 
     def reserve(self, count: int) -> None:
         """For a batch of this many samples. Without this, it only keeps the time."""
@@ -85,18 +91,13 @@ class Batching:
         return None
 
     @property
+    def has_rows(self) -> bool:
+        return bool(self._blocks)
+
+    @property
     def retained(self) -> bool:
         """Whether anything still holds a row, which the batch must then not share."""
         return any(row() is not None for row in self._lent)
-
-
-@contextmanager
-def batching() -> Iterator[Batching]:
-    before, _local.batching = current(), Batching()
-    try:
-        yield _local.batching
-    finally:
-        _local.batching = before
 
 
 def current() -> Batching | None:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from torchvision.transforms import v2
 import fmtbench
 from fmtbench import transforms as own
 from fmtbench.images import jpeg
-from fmtbench.transforms.batching import batching
+from fmtbench.transforms.batching import Batching
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def small():
 
 
 def fused_steps(function, *inputs):
-    with batching() as made:
+    with Batching() as made:
         result = function(*inputs)
     return result, " + ".join(made.seconds.keys() - made.reasons.keys())
 
@@ -405,3 +406,21 @@ def test_a_lazy_image_gives_what_a_real_one_does(tmp_path, name):
         torch.manual_seed(0)
         results.append(np.asarray(step(read(path))).astype(int))
     np.testing.assert_allclose(*results, atol=1, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
+def test_a_batch_keeps_no_decoded_photograph_once_it_is_cut(folder, monkeypatch, kind):
+    decoded, most, decode = [], [], jpeg.decode_top
+
+    def watched(*given):
+        most.append(sum(each() is not None for each in decoded))
+        decoded.append(weakref.ref(pixels := decode(*given)))
+        return pixels
+
+    dataset = fmtbench.open(folder)
+    loader = fmtbench.DataLoader(fmtbench.ImageFolder(dataset, small()), 8)
+    if kind == "Loader":
+        loader = fmtbench.Loader(dataset, 8, transform=own.RandomResizedCrop(16), workers=0)
+    monkeypatch.setattr(jpeg, "decode_top", watched)
+    list(loader)
+    assert len(most) == 8 and max(most) <= 1

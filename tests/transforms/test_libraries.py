@@ -20,7 +20,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 import fmtbench
-from fmtbench.transforms.batching import batching
+from fmtbench.transforms.batching import Batching
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 SIZES = [(75, 100), (97, 61)]
@@ -40,7 +40,7 @@ def compared(transform, inputs, seeds, unfused=()):
     fused = fmtbench.fuse(transform)
     for seed in range(seeds):
         given = inputs(seed)
-        with batching() as made:
+        with Batching() as made:
             ours, our_draws = seeded(fused, seed, *given)
         theirs, their_draws = seeded(transform, seed, *given)
         assert our_draws == their_draws

@@ -12,7 +12,7 @@ from fmtbench.bench.results.file import StepTime
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
-from fmtbench.transforms.batching import batching
+from fmtbench.transforms.batching import Batching
 from fmtbench.transforms.compose import Compose
 from fmtbench.transforms.dice import OwnDice
 from fmtbench.transforms.lazy import pillow_of
@@ -51,7 +51,7 @@ class Steps:
         """Each step's mean on one core, by the median of three passes."""
         passes = []
         for _ in range(3):
-            with batching() as made:
+            with Batching() as made:
                 for seed, sample in enumerate(samples):
                     self(sample, seed)
             passes.append(made)

@@ -9,6 +9,7 @@ import torch
 from fmtbench.core.columns import Columns
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.schema import Fields, name_of
+from fmtbench.images.encoded import one_by_one
 from fmtbench.transforms.libraries.fusing import Fused
 from fmtbench.transforms.libraries.subject import object_of
 from fmtbench.transforms.picture import TV_IMAGE, Picture
@@ -23,7 +24,7 @@ def pairs_of(
     except ImportError as error:
         raise UnsupportedError("transforms= takes tv_tensors. Install torchvision.") from error
     mask, boxes, classes = (name_of(kind, fields) for kind in ("mask", "boxes", "labels"))
-    for row, pixels in enumerate(columns[image]):
+    for row, pixels in enumerate(one_by_one(columns[image])):
         picture, target = Picture(pixels, TV_IMAGE), labels[row]
         if mask:
             ids = torch.from_numpy(columns[mask][row].copy())

@@ -340,7 +340,7 @@ def main():
                 flush=True,
             )
             file.write_text(json.dumps(results, indent=1) + "\n")
-    if not given.contender:  # The targets need them all.
+    if {"hdf5", "ffcv", "turboloader"} <= {*chosen}:  # The targets need these.
         (given.out / "report.md").write_text(peer_table.markdown(results))
 
 

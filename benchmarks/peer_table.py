@@ -53,7 +53,8 @@ def _targets(scenario, entries):
 
 
 def _ratio(scenario, entries, name, order, against):
-    ours = entries[f"fmtbench {name}{order}"]
+    if (ours := entries.get(f"fmtbench {name}{order}")) is None:
+        return None
     if against in (LINK, LINK_OR_DECODER):
         link = PROFILES[scenario.split()[1]].bandwidth / ours["sample_bytes"]
         others = (
@@ -74,7 +75,7 @@ def _verdicts(scenarios):
     for scenario, entries in scenarios.items():
         for order, against, least in _targets(scenario, entries):
             ratios = [_ratio(scenario, entries, name, order, against) for name in FORMATS]
-            missed = sum(ratio < least for ratio in ratios)
+            missed = sum(ratio < least for ratio in ratios if ratio is not None)
             verdict = f"missed in {missed}" if missed else "met"
             yield [
                 scenario + order,
@@ -118,7 +119,9 @@ def markdown(results):
         ),
     ]
     verdicts = Table(["case", "against", "target", *FORMATS, "verdict"], [*_verdicts(scenarios)])
-    key = Text("fmtbench's rate over the other's, as the median over alternating rounds.")
+    key = Text(
+        "fmtbench's rate over the other's, the median of alternating rounds. A dash was not run."
+    )
     sections = [Section("Targets", [key, verdicts])]
     header = [
         "loader",

@@ -87,7 +87,7 @@ def convert(
 
 
 def _summary(result: "Conversion", appended: bool) -> list[str]:
-    from fmtbench.sources.reading import classes_line, left_out_line, tally
+    from fmtbench.sources.summary import classes_line, left_out_line, tally
 
     classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
     samples = counted(result.count, "sample")

@@ -28,8 +28,8 @@ from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats import EVERY_FORMAT, with_option
-from fmtbench.sources.base import Source
-from fmtbench.sources.labels import positions
+from fmtbench.sources.samples.base import Source
+from fmtbench.sources.samples.labels import positions
 
 PRESENT = "sample that is there already"
 # The settings that may differ from one conversion to the next.

@@ -25,12 +25,13 @@ from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.formats import FORMATS
 from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
-from fmtbench.sources.base import Source, has_more_targets
 from fmtbench.sources.classes import Classes, class_names
-from fmtbench.sources.objects import ObjectSource
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
-from fmtbench.sources.reading import classes_line
+from fmtbench.sources.python.objects import ObjectSource
 from fmtbench.sources.resolve import tables_of
+from fmtbench.sources.samples.base import Source
+from fmtbench.sources.samples.fields import has_more_targets
+from fmtbench.sources.summary import classes_line
 from fmtbench.storage.unpacked import unpacking_briefly
 
 

@@ -14,7 +14,7 @@ from fmtbench.dataset.stored import StoredDataset
 from fmtbench.dataset.subset import Subset
 from fmtbench.images.orientation import UPRIGHT
 from fmtbench.loading.reuse.cache import Cache, CachedReads
-from fmtbench.sources.objects import ObjectSource
+from fmtbench.sources.python.objects import ObjectSource
 from fmtbench.storage.stores import store_at
 
 _READ_AT_ONCE = 64

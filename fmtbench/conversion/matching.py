@@ -16,7 +16,7 @@ from fmtbench.core.errors import Error, SourceError
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.text import counted
 from fmtbench.dataset.converted import ConvertedDataset
-from fmtbench.sources.base import Source
+from fmtbench.sources.samples.base import Source
 
 # Stands for the digest of a sample that cannot be read, or that an earlier release stored.
 _UNKNOWN = 0

@@ -24,7 +24,8 @@ from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
 from fmtbench.formats.splits import is_held_out
-from fmtbench.sources.base import Source, fields_of, require_pictures
+from fmtbench.sources.samples.base import Source
+from fmtbench.sources.samples.fields import fields_of, require_pictures
 
 SHARD_BYTES = 256 << 20
 # Bounds a worker's bookkeeping, and the work that an interruption loses.

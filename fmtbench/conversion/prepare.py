@@ -13,7 +13,7 @@ from fmtbench.images import codec
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.images.headers import colour_type
-from fmtbench.sources.base import Source
+from fmtbench.sources.samples.base import Source
 
 _JPEG_SIDE = 65_500
 

@@ -30,7 +30,7 @@ from fmtbench.core.manifest import (
     write_atomically,
 )
 from fmtbench.core.urls import Place
-from fmtbench.sources.walk import is_litter
+from fmtbench.sources.files.walk import is_litter
 
 # Shards that were finished for another version of the manifest are of no use.
 _PLAN = f"plan-{VERSION}.json"

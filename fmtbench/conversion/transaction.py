@@ -21,7 +21,7 @@ from fmtbench.conversion.staging import Staging
 from fmtbench.core.errors import DatasetError, SourceError
 from fmtbench.core.schema import Field
 from fmtbench.core.urls import Place
-from fmtbench.sources.base import Source
+from fmtbench.sources.samples.base import Source
 from fmtbench.storage.stores import store_at
 
 # After a bad sample, less work than this is not worth leaving a hidden folder behind for.

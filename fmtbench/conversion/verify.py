@@ -18,7 +18,7 @@ from fmtbench.core.schema import Resize
 from fmtbench.core.urls import Place
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.images import codec
-from fmtbench.sources.base import Source
+from fmtbench.sources.samples.base import Source
 from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.bucket import NoSuchObjectError
 from fmtbench.storage.stores import store_at

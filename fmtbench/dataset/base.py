@@ -20,7 +20,7 @@ from fmtbench.core.resources import Closing
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields, name_of
 from fmtbench.images.codec import Framing
-from fmtbench.sources.headings import Headings
+from fmtbench.sources.samples.headings import Headings
 from fmtbench.storage.base import Store
 
 Sample = dict[str, Any]

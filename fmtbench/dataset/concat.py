@@ -28,8 +28,8 @@ from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion, unless_ascending
 from fmtbench.dataset.wrapped import WrappedDataset, as_dataset
 from fmtbench.images import codec
-from fmtbench.sources.headings import require_alike
-from fmtbench.sources.labels import positions, union
+from fmtbench.sources.samples.headings import require_alike
+from fmtbench.sources.samples.labels import positions, union
 
 # Beside a member that streams, the others are read in runs of this many samples.
 _RUN_SAMPLES = 1024

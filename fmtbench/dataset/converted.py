@@ -22,7 +22,7 @@ from fmtbench.dataset.stored import StoredDataset
 from fmtbench.formats.direct import DirectReader
 from fmtbench.formats.discovery.catalog import Catalog
 from fmtbench.formats.discovery.readers import ForeignDirectReader, ForeignLibraryReader
-from fmtbench.sources.headings import Headings
+from fmtbench.sources.samples.headings import Headings
 from fmtbench.storage.base import Store
 from fmtbench.storage.pagecache import cached_share
 from fmtbench.storage.stores import store_at

@@ -14,11 +14,11 @@ from fmtbench.formats import READERS
 from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
 from fmtbench.images.orientation import UPRIGHT
-from fmtbench.sources.base import fields_of
 from fmtbench.sources.classes import Classes
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
-from fmtbench.sources.pillow import as_torchvision_reads
 from fmtbench.sources.resolve import tables_of
+from fmtbench.sources.samples.fields import fields_of
+from fmtbench.sources.samples.pillow import as_torchvision_reads
 
 
 def open(

@@ -25,9 +25,9 @@ from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.encoded import Encoded
 from fmtbench.images.geometry import TooLargeError
-from fmtbench.sources.headings import Headings
 from fmtbench.sources.roles import unmoved
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.headings import Headings
+from fmtbench.sources.samples.table import Table
 from fmtbench.storage.base import Store
 from fmtbench.storage.stores import store_at
 from fmtbench.storage.unpacked import as_given

@@ -15,7 +15,7 @@ from fmtbench.formats.scanning import KEY, Refusal
 from fmtbench.formats.splits import split_of
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult, as_file
 from fmtbench.images import codec
-from fmtbench.sources.walk import named_as_file
+from fmtbench.sources.files.walk import named_as_file
 from fmtbench.storage.files import MAX_FILE_BYTES
 
 Arrays = Mapping[str, Any]

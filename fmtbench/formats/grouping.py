@@ -13,8 +13,8 @@ from itertools import chain
 
 from fmtbench.formats import splits
 from fmtbench.formats.scanning import Refusal
+from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.roles import ROLES, suggests
-from fmtbench.sources.walk import named_as_file
 
 EVERY = "*"
 # Each cuts a name into what comes before its key, the key, and what follows.

@@ -18,7 +18,7 @@ from fmtbench.core.units import show_bytes
 from fmtbench.dataset.converted import ContainerDataset, ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.report.document import Cell, Heading, Part, Table, Text, number
-from fmtbench.sources.reading import left_out_line
+from fmtbench.sources.summary import left_out_line
 
 SHEET_SAMPLES = 96
 _TILE, _CAPTION, _GAP = 128, 14, 6

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.manifest import Manifest, datasets_under
-from fmtbench.sources.folder import scan_folder
-from fmtbench.sources.labels import canonical, union
-from fmtbench.sources.lines import read_lines
+from fmtbench.sources.files.lines import read_lines
+from fmtbench.sources.folders.scan import scan_folder
+from fmtbench.sources.samples.labels import canonical, union
 
 Classes = str | os.PathLike[str] | Sequence[str]
 

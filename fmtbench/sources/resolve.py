@@ -12,21 +12,21 @@ import numpy as np
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
-from fmtbench.sources import layouts
 from fmtbench.sources.annotations.find import annotated_splits, read_folder
-from fmtbench.sources.archives import located
-from fmtbench.sources.bands import add_npz_members
-from fmtbench.sources.boxes import Boxes
 from fmtbench.sources.classes import class_names
-from fmtbench.sources.folder import count_unread, splits_in
-from fmtbench.sources.labels import are_numerals, union
+from fmtbench.sources.files.archives import located
+from fmtbench.sources.files.walk import Walk, named_as_file, naming_unreadable
+from fmtbench.sources.folders import layouts
+from fmtbench.sources.folders.masks import with_masks
+from fmtbench.sources.folders.scan import count_unread, splits_in
 from fmtbench.sources.lists.table import read_list
-from fmtbench.sources.masks import with_masks
 from fmtbench.sources.options import PathLike
 from fmtbench.sources.options import SourceOptions as SourceOptions
-from fmtbench.sources.reading import sample_line
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, named_as_file, naming_unreadable
+from fmtbench.sources.samples.bands import add_npz_members
+from fmtbench.sources.samples.boxes import Boxes
+from fmtbench.sources.samples.labels import are_numerals, union
+from fmtbench.sources.samples.table import Table
+from fmtbench.sources.summary import sample_line
 from fmtbench.storage.unpacked import as_given, named_as_given
 
 

@@ -21,7 +21,7 @@ from fmtbench.bench.trial import client, stages
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.core import buffers, forks
 from fmtbench.loading.device import Copier
-from fmtbench.sources.folder import scan_folder
+from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.storage import engine
 
 

@@ -19,7 +19,7 @@ from fmtbench.bench.trial.loaders import loader_for
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.dataset.converted import ConvertedDataset
 from fmtbench.loading.loader import Loader
-from fmtbench.sources.folder import scan_folder
+from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.storage import pagecache
 
 

@@ -355,7 +355,7 @@ def test_hard_links_in_a_shard(tmp_path):
 
 @pytest.mark.parametrize("other", ["cls", "json"])
 def test_members_that_lie_apart(tmp_path, monkeypatch, other):
-    monkeypatch.setattr("fmtbench.sources.archives._SNIFFED", 4)
+    monkeypatch.setattr("fmtbench.sources.files.archives._SNIFFED", 4)
     labels = DIGITS if other == "cls" else [b'{"label": %d}' % label for label in LABELS]
     members = numbered("d/%d.png", PNGS) | dict(reversed(numbered(f"d/%d.{other}", labels).items()))
     assert_the_samples(fmtbench.open(tar_of(tmp_path / "a.tar", members)))

@@ -104,7 +104,7 @@ def test_errors_name_the_archive_and_not_the_copy(folder, tmp_path):
 
 
 def test_a_tar_of_files_alone_keeps_a_class_that_comes_late(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("fmtbench.sources.archives._SNIFFED", 2)
+    monkeypatch.setattr("fmtbench.sources.files.archives._SNIFFED", 2)
     with tarfile.open(tmp_path / "all.tar", "w") as archive:
         for name in ("ant/0000.png", "ant/0003.jpg", "bee/0001.jpg"):
             archive.add(folder / name, name)

@@ -1,6 +1,6 @@
 import pytest
 
-from fmtbench.sources.lines import read_lines
+from fmtbench.sources.files.lines import read_lines
 
 WIDE = ["utf-16-le", "utf-16-be"]
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fmtbench
-from fmtbench.sources.lines import MAX_LINE
+from fmtbench.sources.files.lines import MAX_LINE
 
 KEYS = ["a.jpg", "sub dir/b 2.png", "狗.jpg"]
 CAFFE = "a.jpg 0 1.5 2\nsub dir/b 2.png 1 1700.25 -4\n狗.jpg 2 0.125 6\n"

@@ -198,7 +198,7 @@ def test_an_array_of_objects_is_never_unpickled(tmp_path):
 
 
 def test_one_odd_size_that_the_first_look_missed(tmp_path, monkeypatch):
-    monkeypatch.setattr("fmtbench.sources.base.PEEKED", 2)
+    monkeypatch.setattr("fmtbench.sources.samples.fields.PEEKED", 2)
     root = make_photos(tmp_path / "in", 12)
     save(root / "bee" / "odd.png", picture(0, 5, 7))
     fmtbench.convert(root, tmp_path / "out", encoding="raw", shards=4)

@@ -24,7 +24,7 @@ from fmtbench.bench.trial.client import run_trial
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import Profile
-from fmtbench.sources.folder import scan_folder
+from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.storage import pagecache
 from fmtbench.storage.probe import probe
 from fmtbench.storage.unpacked import unpacked, unpacking_briefly

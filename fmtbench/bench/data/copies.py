@@ -17,7 +17,7 @@ from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats import load
 from fmtbench.formats.discovery.catalog import Catalog
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.table import Table
 from fmtbench.storage.pagecache import files_under
 
 

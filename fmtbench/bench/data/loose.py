@@ -9,7 +9,7 @@ from fmtbench.bench.data.copies import Copy
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Fields
 from fmtbench.core.strings import Strings
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.table import Table
 
 
 def copy_files(table: Table, root: Path, keep_names: bool) -> Table:

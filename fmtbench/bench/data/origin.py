@@ -30,11 +30,11 @@ from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import ForeignFiles, identify
 from fmtbench.images.geometry import fitted
 from fmtbench.sources import synthetic
-from fmtbench.sources.base import fields_of
-from fmtbench.sources.folder import scan_folder
-from fmtbench.sources.reading import classes_line, left_out_line
+from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.fields import fields_of
+from fmtbench.sources.samples.table import Table
+from fmtbench.sources.summary import classes_line, left_out_line
 from fmtbench.storage.stores import store_at
 
 SAMPLE = synthetic.Recipe(count=5120, height=96, width=128)

@@ -29,8 +29,8 @@ from fmtbench.core.schema import BANDS, Fields, Resize
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
 from fmtbench.images.geometry import fitted
-from fmtbench.sources.base import fields_of
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.fields import fields_of
+from fmtbench.sources.samples.table import Table
 
 # Unless --limit says otherwise, a larger source is sampled.
 MOST_SAMPLES = 40_000

@@ -33,9 +33,9 @@ from fmtbench.formats.grouping import EVERY
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY, Refusal, Scanner
 from fmtbench.formats.survey import NUMBERS, Column, ScanResult, joined
-from fmtbench.sources.boxes import Boxes
-from fmtbench.sources.reading import sample_line
 from fmtbench.sources.roles import names_coordinates
+from fmtbench.sources.samples.boxes import Boxes
+from fmtbench.sources.summary import sample_line
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from fmtbench.core.columns import Array, offsets_of
 from fmtbench.formats.scanning import Refusal
 from fmtbench.formats.survey import NUMBERS, PICTURES, Column, classified
 from fmtbench.images.headers import size_of
-from fmtbench.sources.boxes import Boxes, corners_of
 from fmtbench.sources.roles import box_headings, suggests
+from fmtbench.sources.samples.boxes import Boxes, corners_of
 
 # In --fields, these ask for boxes: as two corners, or as a corner and a size.
 BOX_FIELDS = ("boxes", "xywh")

@@ -22,10 +22,10 @@ from fmtbench.formats.discovery.assembly import Catalog as Catalog
 from fmtbench.formats.discovery.assembly import assembled
 from fmtbench.formats.discovery.find import ForeignFiles
 from fmtbench.formats.discovery.recognise import reading
-from fmtbench.sources.boxes import Boxes
 from fmtbench.sources.classes import class_names
-from fmtbench.sources.labels import renumbered
 from fmtbench.sources.options import SourceOptions
+from fmtbench.sources.samples.boxes import Boxes
+from fmtbench.sources.samples.labels import renumbered
 from fmtbench.storage.files import unreadable
 
 # A change to what a scan finds must raise this, so that earlier catalogs are made again.

@@ -25,10 +25,16 @@ from fmtbench.formats.discovery.recognise import (
 from fmtbench.formats.grouping import natural
 from fmtbench.formats.splits import ORDER, splits_of
 from fmtbench.sources.annotations.find import SUFFIXES
-from fmtbench.sources.archives import is_packed_folder
-from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.files.archives import is_packed_folder
+from fmtbench.sources.files.lines import at_line, read_lines
+from fmtbench.sources.files.walk import (
+    Walk,
+    holds_an_image,
+    is_litter,
+    named_as_file,
+    naming_unreadable,
+)
 from fmtbench.sources.options import PathLike
-from fmtbench.sources.walk import Walk, holds_an_image, is_litter, named_as_file, naming_unreadable
 from fmtbench.storage.stores import store_at
 
 MOST_FILES = 100_000

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fmtbench.formats.survey import NUMBERS, TEXT, Column
-from fmtbench.sources.labels import numbered
+from fmtbench.sources.samples.labels import numbered
 
 
 def as_numbers(column: Column) -> Column:

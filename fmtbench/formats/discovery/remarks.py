@@ -10,8 +10,8 @@ from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.formats.splits import split_of, splits_of
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult
-from fmtbench.sources.labels import numbered
-from fmtbench.sources.reading import some_of
+from fmtbench.sources.samples.labels import numbered
+from fmtbench.sources.summary import some_of
 
 # The column of labels that come from the folders in the samples' keys.
 FOLDERS = "__folder__"

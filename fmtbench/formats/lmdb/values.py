@@ -15,7 +15,7 @@ from fmtbench.formats.pickle.unpickle import load_foreign, numbers_in
 from fmtbench.formats.scanning import Record
 from fmtbench.formats.survey import TEXT, as_file, classified
 from fmtbench.images import codec
-from fmtbench.sources.walk import named_as_file
+from fmtbench.sources.files.walk import named_as_file
 
 # The bytes of a small int32 or int64, as numpy and struct write them. No text has such zeros.
 _BARE_NUMBER = re.compile(rb"(?s).{3}\0(\0{4})?")

@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 from fmtbench.formats.compression import compression_of, open_stream
 from fmtbench.formats.scanning import Refusal, read_exactly
 from fmtbench.formats.survey import Piece
-from fmtbench.sources.walk import is_litter
+from fmtbench.sources.files.walk import is_litter
 from fmtbench.storage.archives import StrictHeader, another_follows, is_tar_header, says_nothing
 from fmtbench.storage.files import MAX_FILE_BYTES
 

@@ -17,7 +17,7 @@ from fmtbench.formats.scanning import Record, RecordScanner, Refusal, Wanted
 from fmtbench.formats.survey import Piece, ScanResult
 from fmtbench.formats.webdataset.members import Shard, is_sample
 from fmtbench.formats.webdataset.read import with_webdataset
-from fmtbench.sources.walk import IMAGE_SUFFIXES
+from fmtbench.sources.files.walk import IMAGE_SUFFIXES
 
 _MOST_UNZIPPED = 256 << 20
 

@@ -11,12 +11,12 @@ import numpy as np
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.annotations import voc
-from fmtbench.sources.labels import numbered
-from fmtbench.sources.lines import first_bytes, read_lines
+from fmtbench.sources.files.lines import first_bytes, read_lines
 from fmtbench.sources.lists.numbers import only_numbers
 from fmtbench.sources.lists.table import read_list
 from fmtbench.sources.options import SourceOptions
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.labels import numbered
+from fmtbench.sources.samples.table import Table
 
 
 def _partners(table: Table, suffix: str) -> tuple[list[str], set[str]] | None:

@@ -12,9 +12,9 @@ import numpy as np
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
-from fmtbench.sources.collector import Collector
-from fmtbench.sources.lines import first_bytes, read_document, text_of
-from fmtbench.sources.table import Table
+from fmtbench.sources.files.lines import first_bytes, read_document, text_of
+from fmtbench.sources.samples.collector import Collector
+from fmtbench.sources.samples.table import Table
 
 MOST_BYTES = 2 << 30
 _SECTION = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')

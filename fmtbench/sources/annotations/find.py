@@ -5,12 +5,12 @@ from itertools import islice
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError, UsageError
-from fmtbench.sources import layouts
 from fmtbench.sources.annotations import beside, coco, voc, yolo
-from fmtbench.sources.folder import count_unread, scan_folder
+from fmtbench.sources.files.walk import is_litter
+from fmtbench.sources.folders import layouts
+from fmtbench.sources.folders.scan import count_unread, scan_folder
 from fmtbench.sources.options import SourceOptions
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import is_litter
+from fmtbench.sources.samples.table import Table
 
 SUFFIXES = (".json", ".yaml", ".yml")
 # With more than this, a folder has a JSON file for each image, and not one for all.

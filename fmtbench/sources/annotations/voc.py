@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.collector import Collector
-from fmtbench.sources.lines import first_bytes, read_document, read_lines, text_of
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, is_litter
+from fmtbench.sources.files.lines import first_bytes, read_document, read_lines, text_of
+from fmtbench.sources.files.walk import Walk, is_litter
+from fmtbench.sources.samples.collector import Collector
+from fmtbench.sources.samples.table import Table
 
 MOST_BYTES = 4 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

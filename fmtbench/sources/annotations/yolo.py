@@ -11,11 +11,11 @@ import yaml
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.boxes import UPRIGHT_SHARES
-from fmtbench.sources.collector import Collector
-from fmtbench.sources.lines import read_document, read_lines, text_of
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, is_litter
+from fmtbench.sources.files.lines import read_document, read_lines, text_of
+from fmtbench.sources.files.walk import Walk, is_litter
+from fmtbench.sources.samples.boxes import UPRIGHT_SHARES
+from fmtbench.sources.samples.collector import Collector
+from fmtbench.sources.samples.table import Table
 
 MOST_BYTES = 1 << 20
 # Tools round, and Ultralytics allows this too. A number well past it is in pixels.

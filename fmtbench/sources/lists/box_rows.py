@@ -7,15 +7,15 @@ from unicodedata import normalize
 import numpy as np
 
 from fmtbench.core.errors import UsageError
-from fmtbench.sources.boxes import SHARES, Boxes, corners_of
-from fmtbench.sources.collector import Collector
 from fmtbench.sources.lists import numbers
 from fmtbench.sources.lists.columns import BOX_TYPES, Assignment, Wanted, assign
 from fmtbench.sources.lists.grid import Column, Grid
 from fmtbench.sources.lists.labels import check_names
 from fmtbench.sources.lists.numbers import CellError, mostly_numeric
 from fmtbench.sources.roles import box_headings, suggests
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.boxes import SHARES, Boxes, corners_of
+from fmtbench.sources.samples.collector import Collector
+from fmtbench.sources.samples.table import Table
 
 # Labels that are numbers keep their values, so there is a class for each number up to the largest.
 _MOST_NUMBERED = 100_000

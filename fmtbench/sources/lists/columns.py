@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from fmtbench.core.errors import UsageError, require_choice
+from fmtbench.sources.files.walk import is_array
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.grid import Column, Grid
 from fmtbench.sources.lists.labels import choose_label, headed_label
 from fmtbench.sources.lists.numbers import CellError, looks_numeric, mostly_numeric
 from fmtbench.sources.roles import suggests
-from fmtbench.sources.walk import is_array
 
 FILE_KINDS = ("image", "mask", "array")
 # Four columns, as two corners or as a corner and a size.

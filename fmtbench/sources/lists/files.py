@@ -10,7 +10,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from fmtbench.core.errors import SourceError
-from fmtbench.sources.walk import Walk, named_as_file, stem_of
+from fmtbench.sources.files.walk import Walk, named_as_file, stem_of
 
 _FOLDERS_BESIDE, _FOLDERS_BELOW = 64, 5000
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings, StringsBuilder
-from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.files.lines import at_line, read_lines
+from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.lists.files import Files, places
 from fmtbench.sources.lists.header import header_in, header_of
 from fmtbench.sources.lists.numbers import only_numbers
 from fmtbench.sources.lists.rows import SPACES, Line, Splitter, tidy
 from fmtbench.sources.roles import suggests
-from fmtbench.sources.walk import named_as_file
 
 # In order of preference, where two fit a file equally well.
 DELIMITERS = ("\t", ";", ",", "|", SPACES)

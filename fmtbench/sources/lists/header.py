@@ -5,12 +5,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from fmtbench.sources.lines import at_line
+from fmtbench.sources.files.lines import at_line
+from fmtbench.sources.files.walk import named_as_file, stem_of
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.numbers import looks_numeric
 from fmtbench.sources.lists.rows import SPACES, Line, Splitter
 from fmtbench.sources.roles import suggests
-from fmtbench.sources.walk import named_as_file, stem_of
 
 
 class Header(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings, StringsBuilder
-from fmtbench.sources.lines import at_line, read_lines
+from fmtbench.sources.files.lines import at_line, read_lines
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.grid import Column, Grid
 from fmtbench.sources.roles import suggests

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from fmtbench.sources.lines import MAX_LINE, at_line
+from fmtbench.sources.files.lines import MAX_LINE, at_line
+from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.numbers import looks_numeric
-from fmtbench.sources.walk import named_as_file
 
 SPACES = " "
 Line = tuple[int, str]

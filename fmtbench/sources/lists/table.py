@@ -9,8 +9,7 @@ import numpy as np
 
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.labels import numbered
-from fmtbench.sources.lines import at_line
+from fmtbench.sources.files.lines import at_line
 from fmtbench.sources.lists import numbers
 from fmtbench.sources.lists.box_rows import add_row_boxes, box_table, headed_box
 from fmtbench.sources.lists.columns import (
@@ -25,8 +24,9 @@ from fmtbench.sources.lists.grid import Column, Grid, read_grid
 from fmtbench.sources.lists.json_lines import read_json_lines
 from fmtbench.sources.lists.labels import doubt_of
 from fmtbench.sources.lists.numbers import CellError
-from fmtbench.sources.reading import some_of
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.labels import numbered
+from fmtbench.sources.samples.table import Table
+from fmtbench.sources.summary import some_of
 
 
 def read_list(

@@ -13,9 +13,9 @@ import numpy as np
 from fmtbench.core.columns import offsets_of
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
-from fmtbench.sources.boxes import UNSTATED, Boxes
-from fmtbench.sources.labels import positions
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.boxes import UNSTATED, Boxes
+from fmtbench.sources.samples.labels import positions
+from fmtbench.sources.samples.table import Table
 
 _LARGEST = 1e9
 

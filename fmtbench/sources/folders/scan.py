@@ -12,8 +12,8 @@ import numpy as np
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import CONTAINER_SUFFIXES, Walk, is_array, is_empty
+from fmtbench.sources.files.walk import CONTAINER_SUFFIXES, Walk, is_array, is_empty
+from fmtbench.sources.samples.table import Table
 
 _SPLIT = re.compile(
     r"(train(ing|val)?|val(id|idation)?|dev|eval|test(ing)?)([_-]?(set|\d+))?", re.I

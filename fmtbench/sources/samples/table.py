@@ -23,11 +23,11 @@ from fmtbench.core.text import counted
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.headers import peek, stored_size
 from fmtbench.images.orientation import UPRIGHT, OrientationError
-from fmtbench.sources.base import Source
-from fmtbench.sources.boxes import Boxes
-from fmtbench.sources.headings import Headings, matched, other_columns
-from fmtbench.sources.labels import are_numerals, numbered, positions, renumbered
-from fmtbench.sources.lines import text_of
+from fmtbench.sources.files.lines import text_of
+from fmtbench.sources.samples.base import Source
+from fmtbench.sources.samples.boxes import Boxes
+from fmtbench.sources.samples.headings import Headings, matched, other_columns
+from fmtbench.sources.samples.labels import are_numerals, numbered, positions, renumbered
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
 from fmtbench.storage.unpacked import as_given

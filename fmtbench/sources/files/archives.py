@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 
-from fmtbench.sources.walk import is_litter, named_as_file
+from fmtbench.sources.files.walk import is_litter, named_as_file
 from fmtbench.storage.archives import MAX_MEMBERS, SUFFIXES, Member, is_tar, members_of
 from fmtbench.storage.unpacked import unpacked
 

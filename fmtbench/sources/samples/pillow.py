@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from fmtbench.core.columns import spread
 from fmtbench.core.schema import PILLOW, Fields
-from fmtbench.sources.bands import probes_of
-from fmtbench.sources.base import PEEKED, field_of, fields_of, image_name, usual_mode
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.bands import probes_of
+from fmtbench.sources.samples.base import image_name
+from fmtbench.sources.samples.fields import PEEKED, field_of, fields_of, usual_mode
+from fmtbench.sources.samples.table import Table
 
 
 def as_torchvision_reads(table: Table) -> tuple[Table, Fields]:

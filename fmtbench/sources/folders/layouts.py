@@ -8,9 +8,9 @@ from unicodedata import normalize
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.text import counted
-from fmtbench.sources.labels import positions
-from fmtbench.sources.reading import some_of
-from fmtbench.sources.table import Table
+from fmtbench.sources.samples.labels import positions
+from fmtbench.sources.samples.table import Table
+from fmtbench.sources.summary import some_of
 
 _IMAGES = r"((jpe?g|png|raw|all|train|val|test)[ _-]?)?(images?|imgs?)|jpe?g|leftimg8bit"
 _DERIVED = r"annotations?|masks|labels|gt(fine)?|ground[ _-]?truths?|segmentation\w*|trimaps"

@@ -17,8 +17,8 @@ from fmtbench.images.geometry import fitted
 from fmtbench.images.orientation import OrientationError
 
 if TYPE_CHECKING:
-    from fmtbench.sources.base import Source
-    from fmtbench.sources.table import Table
+    from fmtbench.sources.samples.base import Source
+    from fmtbench.sources.samples.table import Table
 
 # These files are read whole, so fewer are looked at than of pictures.
 _PROBED = 9

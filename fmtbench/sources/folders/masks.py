@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
-from fmtbench.sources.table import Table
-from fmtbench.sources.walk import Walk, stem_of
+from fmtbench.sources.files.walk import Walk, stem_of
+from fmtbench.sources.samples.table import Table
 
 
 def with_masks(table: Table, folder: Path) -> Table:

@@ -29,13 +29,20 @@ from fmtbench.images.codec import encode, open_image, png_of
 from fmtbench.images.headers import stored_size
 from fmtbench.images.masks import pillow_ids
 from fmtbench.images.orientation import undoing, upright
-from fmtbench.sources.base import Source, image_name
-from fmtbench.sources.boxes import UNSTATED, Boxes
-from fmtbench.sources.encoded import file_of, undecoded
-from fmtbench.sources.headings import Headings, headings_of, require_alike
-from fmtbench.sources.labels import positions
+from fmtbench.sources.python.encoded import file_of, undecoded
+from fmtbench.sources.python.values import (
+    are_boxes,
+    array_of,
+    holds_ids,
+    kind_of,
+    pixels_of,
+    turn_of,
+)
 from fmtbench.sources.roles import names_a_mask
-from fmtbench.sources.values import are_boxes, array_of, holds_ids, kind_of, pixels_of, turn_of
+from fmtbench.sources.samples.base import Source, image_name
+from fmtbench.sources.samples.boxes import UNSTATED, Boxes
+from fmtbench.sources.samples.headings import Headings, headings_of, require_alike
+from fmtbench.sources.samples.labels import positions
 
 _PEEKED = 16
 

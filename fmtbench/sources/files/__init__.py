@@ -1,0 +1,1 @@
+"""Reaching a source's files: folders, archives and text."""

@@ -1,0 +1,1 @@
+"""Any map-style Python dataset as a source."""

@@ -1,0 +1,1 @@
+"""What every source gives: its samples, their fields, classes and boxes."""

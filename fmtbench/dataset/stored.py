@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from fmtbench.dataset.framing import with_boxes
 from fmtbench.formats.base import Reader
 from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
-from fmtbench.images.encoded import Encoded
+from fmtbench.images.encoded import Encoded, File
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.sources.roles import unmoved
 from fmtbench.sources.samples.headings import Headings
@@ -34,6 +34,8 @@ from fmtbench.storage.unpacked import as_given
 
 # Of a folder's files, this many tell what storage it is on.
 SAMPLED_FILES = 64
+# Stands for the cause in an error that is worded before it is known. No path holds it.
+_CAUSE = "\0"
 
 
 class StoredDataset(Dataset):
@@ -114,7 +116,16 @@ class StoredDataset(Dataset):
         if size is None or field.mode not in MODES:
             return self._decoded(field, index, data, None, None)
         shape = (*size, MODES[field.mode][1])
-        return Encoded(shape, lambda part: self._decoded(field, index, data, lambda *_: part, None))
+        return Encoded(
+            shape,
+            lambda part: self._decoded(field, index, data, lambda *_: part, None),
+            partial(self._file, field, index, data),
+        )
+
+    def _file(self, field: Field, index: int, data: bytes) -> File | None:
+        if not codec.is_plain_jpeg(data, field):
+            return None
+        return File(data, partial(_decoded_or, self._undecodable(field.name, index, _CAUSE), field))
 
     def _decode(
         self, field: Field, indices: Array, column: Array, framings: Sequence[codec.Framing] | None
@@ -170,6 +181,14 @@ class StoredDataset(Dataset):
 
     def __repr__(self) -> str:
         return f"<{self.format} dataset of {len(self):,} samples at {self.path}>"
+
+
+def _decoded_or(error: Error, field: Field, data: bytes) -> Array:
+    """For where the dataset is not at hand, so its error has been worded beforehand."""
+    try:
+        return codec.decode(data, field)
+    except codec.DecodeError as failure:
+        raise type(error)(str(error).replace(_CAUSE, str(failure))) from failure
 
 
 class _FolderReader(Reader):

@@ -219,6 +219,13 @@ def jpeg_size(data: bytes, field: Field) -> tuple[int, int] | None:
     return upright_size(found[0], found[1], turn) if found else None
 
 
+def is_plain_jpeg(data: bytes, field: Field) -> bool:
+    """Whether a file for which `jpeg_size` has an answer needs nothing but decoding to RGB."""
+    if field.mode != "rgb" or not jpeg.is_whole_baseline(data):
+        return False
+    return field.rule == PILLOW or not jpeg.has_exif(data) or orientation_of(open_image(data)) == 1
+
+
 def _decode_jpeg(
     data: bytes, field: Field, framing: Framing | None, out: Array | None
 ) -> Array | None:

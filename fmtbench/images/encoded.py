@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fmtbench.core.columns import Array
 from fmtbench.images.geometry import Part
@@ -14,11 +14,24 @@ class Uses:
     count: int = 0
 
 
+class File(NamedTuple):
+    """For a GPU's decoder. `decode` pickles, and has the last word on a file that it refuses."""
+
+    data: bytes
+    decode: Callable[[bytes], Array]
+
+
 class Encoded:
     """It keeps what it has decoded, so that several views of it cost one decoding."""
 
-    def __init__(self, shape: tuple[int, int, int], decode: Callable[[Part], Array]) -> None:
-        self.shape, self._decode = shape, decode
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        decode: Callable[[Part], Array],
+        file: Callable[[], File | None] = lambda: None,
+    ) -> None:
+        """`file` gives None unless a plain decoding to RGB gives its pixels."""
+        self.shape, self._decode, self.file = shape, decode, file
         # The least that any decoding must give, since more views may be wanted later.
         self.rows, self.reduction = 0, 8
         self.uses = Uses()

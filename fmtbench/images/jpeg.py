@@ -30,6 +30,11 @@ def has_exif(data: bytes) -> bool:
     return any(marker == _EXIF for marker, _, _ in _segments(data))
 
 
+def is_whole_baseline(data: bytes) -> bool:
+    """The only kind that a GPU's own engine takes. It may not notice a file that is cut short."""
+    return data[-2:] == b"\xff\xd9" and any(mark == _BASELINE for mark, _, _ in _segments(data))
+
+
 def size_and_colours(data: bytes) -> tuple[int, int, str] | None:
     """None is for a file that is left to Pillow."""
     try:

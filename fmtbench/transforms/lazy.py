@@ -12,7 +12,7 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.images import jpeg
-from fmtbench.images.encoded import Encoded
+from fmtbench.images.encoded import Encoded, File
 from fmtbench.images.geometry import Part
 from fmtbench.transforms.batching import DECODING, timed
 
@@ -102,7 +102,8 @@ def imread(path: str | os.PathLike[str]) -> Image.Image:
     if found is None or found[0] * found[1] > (Image.MAX_IMAGE_PIXELS or np.inf):
         with Image.open(path) as image:
             return image.convert("RGB")
-    source = Encoded((found[0], found[1], 3), partial(_decoded, data, found[:2]))
+    decode = partial(_decoded, data, found[:2])
+    source = Encoded((found[0], found[1], 3), decode, partial(_file, data))
     return LazyImage(source, lambda: Image.open(io.BytesIO(data)).info)
 
 
@@ -110,4 +111,12 @@ def _decoded(data: bytes, size: tuple[int, int], part: Part) -> Array:
     with suppress(ValueError):  # Pillow has the last word on a damaged file.
         if (pixels := jpeg.decode_top(data, size, part.box[2], part.reduction)) is not None:
             return pixels
+    return _by_pillow(data)
+
+
+def _by_pillow(data: bytes) -> Array:
     return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def _file(data: bytes) -> File | None:
+    return File(data, _by_pillow) if jpeg.is_whole_baseline(data) else None

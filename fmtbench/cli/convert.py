@@ -10,7 +10,7 @@ from fmtbench.cli import options
 from fmtbench.cli.options import listed
 from fmtbench.core.text import counted, printable
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import EVERY_FORMAT
+from fmtbench.formats import EVERY_FORMAT, FOLDER
 
 if TYPE_CHECKING:
     from fmtbench.conversion.transaction import Conversion
@@ -23,7 +23,11 @@ def convert(
     ],
     out: Annotated[str, Argument(help="A folder or s3:// URL. It gets a folder for each format.")],
     format: Annotated[
-        list[str] | None, listed(f"Of {', '.join(EVERY_FORMAT)}. Default: the first five.")
+        list[str] | None,
+        listed(
+            f"Of {', '.join(EVERY_FORMAT)}, or folder for a copy that your own Dataset reads. "
+            "Default: the first five."
+        ),
     ] = None,
     size: options.Size = None,
     fit: options.Fit = "stretch",
@@ -46,6 +50,12 @@ def convert(
     fields: options.Fields = None,
     drawn_on: options.DrawnOn = None,
     pickle_protocol: options.PickleProtocol = None,
+    as_is: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATTERN", help="Files that the format folder copies unchanged. Repeatable."
+        ),
+    ] = None,
     keep_order: Annotated[
         bool,
         Option(
@@ -71,7 +81,7 @@ def convert(
       fmtbench convert photos data --format hdf5,lmdb --size 64
     """
     # Each flag is the function's argument of the same name.
-    arguments: dict[str, Any] = locals() | {"formats": format or None}
+    arguments: dict[str, Any] = locals() | {"formats": format or None, "as_is": as_is or ()}
     del arguments["format"]
     from fmtbench.cli.progress import Progress
     from fmtbench.conversion.convert import convert
@@ -92,9 +102,13 @@ def _summary(result: "Conversion", appended: bool) -> list[str]:
     classes = counted(len(result.classes), "class", "classes") if result.classes else "no classes"
     samples = counted(result.count, "sample")
     lines = [f"Converted {samples} ({classes}) in {show_seconds(result.seconds)}."]
+    if [*result.datasets] == [FOLDER]:
+        lines = [f"Copied {counted(result.count, 'image')} in {show_seconds(result.seconds)}."]
     width = max(len(str(path)) for path in result.datasets.values())
     for name, path in result.datasets.items():
         lines.append(f"  {path!s:{width}}  {show_bytes(result.sizes[name]):>9}")
+    moved = {old: new for old, new in result.copied.items() if new != result.datasets[FOLDER]}
+    lines += [f"In place of {old}, use {new}." for old, new in moved.items()]
     lines += classes_line(result.classes) if appended else []
     if result.recoloured:
         lines.append(f"Brought to one colour mode: {tally(result.recoloured)}.")

@@ -31,17 +31,24 @@ def verify(
     Example:
       fmtbench verify data --source photos
     """
+    from fmtbench.conversion.folder.convert import damage_in_copy, differences_of_copy
     from fmtbench.conversion.verify import damage_in, differences
+    from fmtbench.core.manifest import COPY, is_copy
     from fmtbench.core.schema import name_of
-    from fmtbench.core.urls import place_of
+    from fmtbench.core.urls import Place, place_of
     from fmtbench.dataset.converted import ConvertedDataset
     from fmtbench.sources.resolve import SourceOptions, tables_of
     from fmtbench.storage.stores import store_at
 
     failed, place = 0, place_of(dataset)
-    for folder in store_at(place).datasets() or [place]:
-        problems = damage_in(folder)
-        if source and not problems:
+    nearby = (place, place / COPY) if isinstance(place, Path) else ()
+    copies: list[Place] = [each for each in nearby if is_copy(each)]
+    for folder in [*copies, *store_at(place).datasets(place not in copies)] or [place]:
+        problems = damage_in_copy(Path(folder)) if folder in copies else damage_in(folder)
+        if source and not problems and folder in copies:
+            options = SourceOptions(None, columns, masks, root, charset)
+            problems = differences_of_copy(Path(folder), source, options)
+        elif source and not problems:
             stored = ConvertedDataset(folder)
             classes, plain = stored.classes or None, name_of("boxes", stored.fields) is None
             options = SourceOptions(classes, columns, masks, root, charset, None, drawn_on)

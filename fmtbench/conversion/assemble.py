@@ -28,14 +28,14 @@ def recorded(settings: Settings, stamp: str) -> dict[str, Any]:
     return {k: v for k, v in asdict(settings).items() if k not in omitted} | {"source": stamp}
 
 
-def write_skipped(folder: Path, skipped: list[tuple[str, str]]) -> list[File]:
+def write_skipped(folder: Path, skipped: list[tuple[str, str]], name: str = SKIPPED) -> list[File]:
     """Returns the notes of a manifest, which are none if nothing was skipped."""
     if not skipped:
         return []
     text, rows = io.StringIO(newline=""), [("key", "reason"), *skipped]
     csv.writer(text, "excel-tab").writerows(map(spreadsheet_text, row) for row in rows)
-    write_atomically(folder / SKIPPED, text.getvalue().encode())
-    return [File.of(folder, SKIPPED)]
+    write_atomically(folder / name, text.getvalue().encode())
+    return [File.of(folder, name)]
 
 
 class Assembly:

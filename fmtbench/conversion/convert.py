@@ -12,6 +12,7 @@ from typing import Any
 from fmtbench.conversion.append import append_to, datasets_to_extend, held
 from fmtbench.conversion.dataset_source import ConvertedSource, stored_whole
 from fmtbench.conversion.execute import Progress, dask_executor
+from fmtbench.conversion.folder.convert import make_copy
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.transaction import Conversion, Transaction
 from fmtbench.conversion.uploading import staging_for
@@ -22,7 +23,7 @@ from fmtbench.core.schema import ASKED, FITS, LOSSLESS, Fields, Resize, Size
 from fmtbench.core.text import names_in
 from fmtbench.core.urls import Place, place_of
 from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
-from fmtbench.formats import FORMATS
+from fmtbench.formats import FOLDER, FORMATS
 from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.classes import Classes, class_names
@@ -65,6 +66,7 @@ def convert(
     scheduler: str | None = None,
     drawn_on: str | None = None,
     say: Callable[[str], None] | None = None,
+    as_is: str | Iterable[str] = (),
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
 
@@ -73,12 +75,13 @@ def convert(
             tar may stand for a folder. Or else a converted dataset, another tool's dataset, or
             any map-style dataset of arrays, numbers and text.
         out: A folder, or a bucket's URL.
-        formats: Which to write. The default is hdf5, lmdb, pickle, webdataset and zarr.
+        formats: Which to write. The default is hdf5, lmdb, pickle, webdataset and zarr. "folder"
+            is a copy of the source's own files, under their own names.
         size: Resize pictures to a number, or to `(height, width)`. Boxes follow.
         fit: For a picture of other proportions: "stretch" it, "crop" it, "pad" it with zeros, or
             set only its "shorter" side.
         encoding: "raw" pixels, the "original" file, "jpeg" or "png". The default is "raw" with
-            `size`, and otherwise "original".
+            `size`, and otherwise "original". In a folder, each file keeps its own by default.
         quality: Of the encoding "jpeg", from 1 to 100. The default is 90.
         mode: "rgb", "gray", "gray16", or "bands" for each file's own channels and dtype. The
             default is "rgb", or for deeper images, the one that keeps their depth.
@@ -104,6 +107,7 @@ def convert(
         drawn_on: Whether masks and boxes were drawn on the "stored" pixels of an image that has
             an orientation, or on the "upright" picture. It is needed where sizes cannot tell.
         say: Called with each line on how the source was read, before any sample is converted.
+        as_is: Patterns for the files that the format folder copies unchanged, whatever they hold.
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))
@@ -114,6 +118,7 @@ def convert(
     given |= {"quality": quality, "pickle_protocol": pickle_protocol}
     if append and overwrite:
         raise UsageError("--append keeps a dataset, and --overwrite replaces it. Give one of them.")
+    of_files = encoding or ("original" if quality is None else "jpeg")
     encoding = encoding or ("jpeg" if quality is not None else "raw" if resize else "original")
     settings = Settings(
         FORMATS if formats is None else names_in(formats),
@@ -134,6 +139,20 @@ def convert(
 
     cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
     with cluster as executor, unpacking_briefly():
+        run = Transaction(
+            staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
+        )
+        copy, patterns = Conversion(), (as_is,) if isinstance(as_is, str) else (*as_is,)
+        _check_folder(settings.formats, patterns, append, mode)
+        if FOLDER in settings.formats:
+            own = replace(settings, formats=(FOLDER,), encoding=of_files, pickle_protocol=None)
+            copy = make_copy(source, run, own, options, patterns, progress)
+            if say is not None:
+                for line in copy.notes:
+                    say(line)
+            if not (others := tuple(name for name in settings.formats if name != FOLDER)):
+                return copy
+            settings = replace(settings, formats=others)
         splits, notes = _splits(source, options, mode, room)
         for each in splits.values() if on_error == "fail" else ():
             each.require_sound()
@@ -148,9 +167,6 @@ def convert(
             classes = [] if append else next(iter(splits.values())).classes
             for line in (*notes, *classes_line(classes)):
                 say(line)
-        run = Transaction(
-            staging, on_error == "skip", resume, overwrite, executor or max(1, workers)
-        )
         named = () if formats is None else settings.formats
         if append and (found := datasets_to_extend(staging, [*splits], named)):
             earlier = [each for manifests in found.values() for each in manifests.values()]
@@ -167,7 +183,25 @@ def convert(
                 result = append_to(current, run, splits, settings, given, progress)
         else:
             result = run.convert(splits, settings, progress)
-    return replace(result, notes=notes)
+    return replace(
+        result,
+        datasets=copy.datasets | result.datasets,
+        sizes=copy.sizes | result.sizes,
+        seconds=copy.seconds + result.seconds,
+        notes=[*copy.notes, *notes],
+        copied=copy.copied,
+    )
+
+
+def _check_folder(
+    formats: tuple[str, ...], as_is: tuple[str, ...], append: bool, mode: str | None
+) -> None:
+    if as_is and FOLDER not in formats:
+        raise UsageError("--as-is needs folder among the formats.")
+    if append and FOLDER in formats:
+        raise UsageError("The format folder cannot be appended to. Pass --overwrite instead.")
+    if mode and FOLDER in formats:
+        raise UsageError("In the format folder, each image keeps its colours. Leave out --mode.")
 
 
 def _splits(

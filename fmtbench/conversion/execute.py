@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from fmtbench.conversion.plan import Plan
-from fmtbench.conversion.shard import Finished, Shard
+from fmtbench.conversion.shard import Finished
 from fmtbench.core import processes
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import Error, StorageError, UsageError, WorkerError, blame_machine, cause
@@ -24,7 +25,18 @@ Progress = Callable[[int, int], None]
 _GRACE_SECONDS = 5
 
 
-def write_shard(shard: Shard, progress: Callable[[int], None] = lambda count: None) -> Finished:
+class Task(Protocol):
+    @property
+    def plan(self) -> Plan: ...
+
+    def write(self, progress: Callable[[int], None]) -> Finished: ...
+
+
+# From a plan, the number of a shard, and how many threads it may use.
+MakeTask = Callable[[Plan, int, int], Task]
+
+
+def write_shard(shard: Task, progress: Callable[[int], None] = lambda count: None) -> Finished:
     """The task, wherever it runs."""
     try:
         return shard.write(progress)
@@ -53,7 +65,7 @@ class _Job:
     """Local workers are threads or forks, so they share `done` and need no plan to be pickled."""
 
     tasks: list[tuple[Plan, int]]
-    skip_errors: bool
+    make: MakeTask
     threads: int = 1
     done: Array = field(init=False)
     stopped: bool = False
@@ -61,8 +73,8 @@ class _Job:
     def __post_init__(self) -> None:
         self.done = np.frombuffer(mmap.mmap(-1, 8 * len(self.tasks)), np.int64)
 
-    def shard(self, task: int) -> Shard:
-        return Shard(*self.tasks[task], self.skip_errors, self.threads)
+    def shard(self, task: int) -> Task:
+        return self.make(*self.tasks[task], self.threads)
 
     def write(self, task: int) -> Finished:
         def progress(count: int) -> None:
@@ -103,7 +115,7 @@ def _elsewhere(job: _Job, executor: Executor) -> Iterator[_Runner]:
 
 
 def execute(
-    plans: Sequence[Plan], workers: int | Executor, skip_errors: bool, progress: Progress
+    plans: Sequence[Plan], workers: int | Executor, make: MakeTask, progress: Progress
 ) -> None:
     tasks = [(plan, number) for plan in plans for number in plan.unfinished()]
     total = sum(len(plan.source) for plan in plans)
@@ -111,7 +123,7 @@ def execute(
     progress(earlier, total)
     if not tasks:
         return
-    job = _Job(tasks, skip_errors)
+    job = _Job(tasks, make)
     waiting, running = list(reversed(range(len(tasks)))), dict[Future[Finished], int]()
     runner = _elsewhere(job, workers) if isinstance(workers, Executor) else _locally(job, workers)
     with runner as (start, room):

@@ -5,7 +5,7 @@ from typing import Any
 
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.schema import ASKED, BANDS, ENCODINGS, EVERY_MODE, Field, Resize
-from fmtbench.formats import EVERY_FORMAT, load, with_option
+from fmtbench.formats import EVERY_FORMAT, FOLDER, load, with_option
 
 
 def check_protocol(protocol: int | None, formats: tuple[str, ...]) -> None:
@@ -43,7 +43,7 @@ class Settings:
         if not self.formats:
             raise UsageError(f"Name at least one format of: {', '.join(EVERY_FORMAT)}.")
         for name in self.formats:
-            require_choice("format", name, EVERY_FORMAT)
+            require_choice("format", name, (*EVERY_FORMAT, FOLDER))
         require_choice("encoding", self.encoding, ENCODINGS)
         require_choice("mode", self.mode or "rgb", EVERY_MODE)
         require_whole("seed", self.seed, 0)

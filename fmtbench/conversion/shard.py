@@ -22,6 +22,7 @@ from fmtbench.core.columns import Array, Columns, checksum, objects
 from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import File
+from fmtbench.core.urls import Place
 from fmtbench.formats.base import Writer
 from fmtbench.storage.pagecache import files_under
 from fmtbench.storage.stores import store_at
@@ -33,6 +34,17 @@ CHUNK_BYTES = 16 << 20
 
 # A shard's receipt, and the folder in which its files wait, unless they have been uploaded.
 Finished = tuple[bytes, str | None]
+
+
+def new_attempt(staged: Path, out: Place) -> Path:
+    if not staged.is_dir():
+        raise StorageError(
+            f"A worker cannot see {out}. Write to a bucket, or to storage that every worker has "
+            "mounted at the same path."
+        )
+    attempt = staged / f"{ATTEMPT}{uuid.uuid4().hex}"
+    attempt.mkdir()
+    return attempt
 
 
 class Shard:
@@ -57,13 +69,7 @@ class Shard:
                     files = [os.path.relpath(file, own) for file in files_under(own)]
                     store_at(plan.out / name).put_files(own, files)
             return receipt, None
-        if not plan.staged.is_dir():
-            raise StorageError(
-                f"A worker cannot see {plan.out}. Write to a bucket, or to storage that every "
-                "worker has mounted at the same path."
-            )
-        attempt = plan.staged / f"{ATTEMPT}{uuid.uuid4().hex}"
-        attempt.mkdir()
+        attempt = new_attempt(plan.staged, plan.out)
         return self._write(attempt, progress), attempt.name
 
     def _write(self, folder: Path, progress: Callable[[int], None]) -> bytes:

@@ -22,6 +22,9 @@ from fmtbench.core import libc
 from fmtbench.core.errors import DatasetError, StorageError, cause
 from fmtbench.core.index import INDEX
 from fmtbench.core.manifest import (
+    COPY,
+    COPY_RECORD,
+    COPY_SKIPPED,
     MANIFEST,
     VERSION,
     Manifest,
@@ -107,6 +110,14 @@ class Staging:
             target = self._home / aside.parent.name.removeprefix("split-") / aside.stem
             if not target.exists() and aside.with_suffix("").exists():
                 aside.rename(target)
+        self._record_copy()
+
+    def _record_copy(self) -> None:
+        """A copy's record lies beside it, and so cannot be moved in the same step."""
+        staged = self.folder / "split-"
+        for name in (name for name in (COPY_SKIPPED, COPY_RECORD) if (staged / name).exists()):
+            if self.is_published(staged / COPY, self._home / COPY):
+                (staged / name).replace(self.folder / ".." / name)
 
     def has_work(self) -> bool:
         return os.path.exists(self.folder / _PLAN) and any(self.folder.glob("split-*/*.npz"))
@@ -209,6 +220,7 @@ class Staging:
             if target.exists():
                 target.rename(staged.with_suffix(".old"))
             staged.rename(target)
+        self._record_copy()
         _sync(target.parent)
 
     def extend(self, staged: Path, target: Place) -> None:

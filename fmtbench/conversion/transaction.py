@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 
 from fmtbench.conversion.assemble import Assembly, recorded
-from fmtbench.conversion.execute import Progress, execute, write_failed
+from fmtbench.conversion.execute import Progress, Task, execute, write_failed
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.prepare import BadSampleError, ShapeVariesError
 from fmtbench.conversion.settings import Settings
+from fmtbench.conversion.shard import Shard
 from fmtbench.conversion.staging import Staging
 from fmtbench.core.errors import DatasetError, SourceError
 from fmtbench.core.schema import Field
@@ -44,6 +45,7 @@ class Conversion:
         notes: What there is to know of the source, such as values that were not carried over.
         sizes: The bytes of each dataset.
         skipped_list: One of the files that list skipped samples.
+        copied: For the format folder: by each path that was given, its place in the copy.
     """
 
     datasets: dict[str, Place] = field(default_factory=dict)
@@ -57,6 +59,7 @@ class Conversion:
     notes: list[str] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)
     skipped_list: Place | None = None
+    copied: dict[str, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -73,10 +76,8 @@ class Transaction:
         start, staging = time.monotonic(), self.staging
         with staging.locked([staging.out / s / n for s in splits for n in settings.formats]):
             self._stamps = {name: source.stamp() for name, source in splits.items()}
-            if self.resume and not staging.has_conversion():
-                self.resume = False
-                if not self.overwrite and (finished := self._finished(settings)):
-                    return finished
+            if self.resume and (finished := self._resumed(settings)):
+                return finished
             plans = self._begin(splits, settings)
             try:
                 result = self._publish(self._write(plans, progress))
@@ -93,6 +94,15 @@ class Transaction:
                 raise write_failed(staging.out, error) from error
             staging.keep = False
         return replace(result, seconds=time.monotonic() - start)
+
+    def _resumed(self, settings: Settings) -> Conversion | None:
+        """The result, if nothing is left to do."""
+        if not self.staging.has_conversion():
+            self.resume = False
+            return None if self.overwrite else self._finished(settings)
+        # A copy is made before the other formats, so the unfinished work may be theirs.
+        theirs = {*settings.formats}.isdisjoint(self.staging.read_plan()["asked"]["formats"])
+        return self._finished(settings) if theirs else None
 
     def _finished(self, settings: Settings) -> Conversion | None:
         """What there is to resume when the interruption came after the last step."""
@@ -111,7 +121,7 @@ class Transaction:
 
     def _begin(self, splits: Mapping[str, Source], settings: Settings) -> list[Plan]:
         staging = self.staging
-        plans = [Plan.of(source, settings, name, staging) for name, source in splits.items()]
+        plans = [self._plan(source, settings, name) for name, source in splits.items()]
         self._asked = self._request(settings)
         if self.resume:
             plans = self._as_recorded(plans)
@@ -123,12 +133,22 @@ class Transaction:
         for plan in plans:
             for name in settings.formats:
                 if not (self.resume and staging.is_published(plan.staged / name, plan.out / name)):
-                    staging.check(plan.out / name, self.overwrite)
+                    self._check(plan.out / name)
         if not self.resume:
             staging.clear()  # Which frees the numbers of what was given up.
             plans = [replace(plan, first=staging.first_shard(plan.targets)) for plan in plans]
             self._start_afresh(plans)
         return plans
+
+    def _plan(self, source: Source, settings: Settings, split: str) -> Plan:
+        return Plan.of(source, settings, split, self.staging)
+
+    def _shard(self, plan: Plan, number: int, threads: int) -> Task:
+        return Shard(plan, number, self.skip_errors, threads)
+
+    def _check(self, target: Place) -> None:
+        """Refuses if what is there may not be replaced."""
+        self.staging.check(target, self.overwrite)
 
     def _request(self, settings: Settings) -> dict[str, Any]:
         """As the plan's file gives it back."""
@@ -166,7 +186,7 @@ class Transaction:
             self._check_space(plans)
             self._claim(plans)
             try:
-                execute(plans, self.workers, self.skip_errors, progress)
+                execute(plans, self.workers, self._shard, progress)
                 return plans
             except ShapeVariesError as error:
                 plans = self._with_varying(plans, *error.args)
@@ -224,7 +244,7 @@ class Transaction:
 
     def _prepare(self, staged: Path, target: Place) -> None:
         """The last step for each format before any is moved."""
-        self.staging.check(target, self.overwrite)  # Again, because hours may have passed.
+        self._check(target)  # Again, because hours may have passed.
 
     def _move(self, staged: Path, target: Place) -> None:
         self.staging.publish(staged, target)

@@ -24,6 +24,7 @@ from fmtbench.storage.bucket import NoSuchObjectError
 from fmtbench.storage.stores import store_at
 
 _READ_AT_ONCE = 64
+_MISSING = "is missing"
 
 
 def damage_in(folder: Place) -> list[str]:
@@ -34,22 +35,29 @@ def damage_in(folder: Place) -> list[str]:
     except DatasetError as error:
         return [str(error)]
 
+    found = {} if is_intact(store.read(MANIFEST)) else {MANIFEST: "has been changed"}
+    found |= damaged_files(store, manifest.files)
+    # The list of skipped files is a note to people, which they may delete.
+    found |= {n: why for n, why in damaged_files(store, manifest.notes).items() if why != _MISSING}
+    if found and store.manifest() != manifest:
+        return damage_in(folder)  # A writer replaced it meanwhile, which is no damage.
+    return [f"{folder / name} {problem}" for name, problem in found.items()]
+
+
+def damaged_files(store: Store, files: Sequence[File]) -> dict[str, str]:
+    """What is wrong with each of these that is not as it was written."""
+
     def damage(file: File) -> str | None:
         try:
             return _difference(store, file)
         except (FileNotFoundError, NoSuchObjectError):
-            # The list of skipped files is a note to people, which they may delete.
-            return None if file in manifest.notes else "is missing"
+            return _MISSING
         except OSError as error:
             return f"cannot be read: {cause(error)}"
 
-    files = manifest.files + manifest.notes
-    found = {MANIFEST: None if is_intact(store.read(MANIFEST)) else "has been changed"}
     with ThreadPoolExecutor(store.transfers or usable_cores()) as pool:
-        found |= zip((file.name for file in files), pool.map(damage, files), strict=True)
-    if any(found.values()) and store.manifest() != manifest:
-        return damage_in(folder)  # A writer replaced it meanwhile, which is no damage.
-    return [f"{folder / name} {problem}" for name, problem in found.items() if problem]
+        found = zip(files, pool.map(damage, files), strict=True)
+        return {file.name: problem for file, problem in found if problem}
 
 
 def _difference(store: Store, file: File) -> str | None:

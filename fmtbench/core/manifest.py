@@ -15,6 +15,9 @@ from fmtbench.core.schema import Fields
 
 MANIFEST = "fmtbench.json"
 VERSION = 3
+# The folder of the format that keeps a source's own files, and the files that lie beside it.
+COPY = "folder"
+COPY_RECORD, COPY_SKIPPED = "fmtbench-folder.json", "fmtbench-folder-skipped.tsv"
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     unfinished.replace(path)
 
 
-def _signed(data: dict[str, Any]) -> bytes:
+def signed(data: dict[str, Any]) -> bytes:
     """The bytes of a manifest, which end with a digest of the rest."""
     digest = hashlib.sha256(json.dumps(data).encode()).hexdigest()
     return json.dumps(data | {"sha256": digest}, indent=1).encode()
@@ -104,7 +107,7 @@ class Manifest:
     def to_bytes(self) -> bytes:
         data: dict[str, Any] = {"version": VERSION} | asdict(self)
         data["fields"] = [*map(asdict, self.fields.values())]
-        return _signed(data)
+        return signed(data)
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / MANIFEST, self.to_bytes())
@@ -139,9 +142,7 @@ class Manifest:
         for name in (
             entry.name for entries in (self.parts, self.files, self.notes) for entry in entries
         ):
-            steps = PurePosixPath(name).parts
-            if not steps or name.startswith("/") or ".." in steps or set(name) & set("\\:\0"):
-                raise ValueError(f"the path {name!r} is not inside the dataset")
+            require_inside(name, forbidden="\\:\0")
         if (
             not (self.fields and self.files)
             or self.payload < 1
@@ -152,9 +153,15 @@ class Manifest:
             raise ValueError(f"its parts do not add up to {self.count} samples")
 
 
+def require_inside(name: str, forbidden: str = "\0") -> None:
+    steps = PurePosixPath(name).parts
+    if not steps or name.startswith("/") or ".." in steps or {*name} & {*forbidden}:
+        raise ValueError(f"the path {name!r} is not inside the dataset")
+
+
 def is_intact(written: bytes) -> bool:
     """Whether a manifest that reads is also, byte for byte, as it was written."""
-    return written == _signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
+    return written == signed({k: v for k, v in json.loads(written).items() if k != "sha256"})
 
 
 def damaged(path: Path | str, reason: str) -> DatasetError:
@@ -165,6 +172,12 @@ def damaged(path: Path | str, reason: str) -> DatasetError:
 
 def is_dataset(folder: Path) -> bool:
     return os.path.isfile(folder / MANIFEST)
+
+
+def is_copy(folder: Path) -> bool:
+    """Whether `convert` made it in the format `folder`. It is read as any other folder is."""
+    real = Path(os.path.realpath(folder))
+    return real.name == COPY and os.path.isdir(real) and os.path.isfile(real.parent / COPY_RECORD)
 
 
 def datasets_under(folder: Path, levels: int = 2) -> list[Path]:

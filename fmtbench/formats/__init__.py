@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 FORMATS = ("hdf5", "lmdb", "pickle", "webdataset", "zarr")
 EVERY_FORMAT = (*FORMATS, "tfrecord", "mindrecord", "caffe", "parquet")
 READERS = ("direct", "library")
-# What unconverted files are called in results.
+# What loose files are called: unconverted ones, and the copy that `convert` makes of them.
 FOLDER = "folder"
 # The process in which each framework started its threads.
 _started_in: dict[str, int] = {}

@@ -84,10 +84,10 @@ def _decode(
     except UsageError:  # A library is missing, which is no fault of the file.
         raise
     except Exception as error:  # Decoders raise nearly anything on damaged input.
-        raise _failure(data, error) from error
+        raise failure(data, error) from error
 
 
-def _failure(data: bytes, error: Exception) -> DecodeError:
+def failure(data: bytes, error: Exception) -> DecodeError:
     if not isinstance(error, UnidentifiedImageError):
         return DecodeError(cause(error))
     if data.startswith(arrays.TIFF):
@@ -144,7 +144,7 @@ def layout_of(data: bytes, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     except UsageError:
         raise
     except Exception as error:
-        raise _failure(data, error) from error
+        raise failure(data, error) from error
 
 
 def adopt(

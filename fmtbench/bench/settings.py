@@ -82,6 +82,8 @@ class RunSettings:
     step: str | None = None
     qualities: tuple[int, ...] = ()
     min_psnr: float | None = None
+    # Whether the user gave one of those two or a size, so that changed pixels may be the advice.
+    accepts_loss: bool = False
     # Whether trials go where the decision is open, and not `repeats` of them to every case.
     adaptive: bool = False
 
@@ -144,7 +146,8 @@ class RunSettings:
         named = len(self.sizes) == 1 and any(self.sizes) and len(self.qualities) < 2
         usual = MIN_PSNR if settings.transform and not named else 0.0
         least = usual if self.min_psnr is None else self.min_psnr
-        return replace(settings, fit=settings.fitting, min_psnr=least)
+        accepts = any(self.sizes) or bool(self.qualities) or self.min_psnr is not None
+        return replace(settings, fit=settings.fitting, min_psnr=least, accepts_loss=accepts)
 
     @property
     def usual_batch_size(self) -> int:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from dataclasses import dataclass
 
 from fmtbench.emulator.profiles import Profile
@@ -40,9 +41,12 @@ class Counters:
     # Summed over requests: the wait that the profile asked for, and what came on top of it.
     intended_seconds: float = 0.0
     late_seconds: float = 0.0
+    # The server's own.
+    cpu_seconds: float = 0.0
 
     def answer(self) -> bool:
         """A server prints these for each newline of input, and ends on anything else."""
         if asked := os.read(sys.stdin.fileno(), 1) == b"\n":
+            self.cpu_seconds = time.process_time()
             print(json.dumps(vars(self)), flush=True)
         return asked

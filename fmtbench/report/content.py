@@ -32,7 +32,7 @@ from fmtbench.report.document import (
     number,
 )
 from fmtbench.report.options import options, transform_steps, worst_crops
-from fmtbench.report.recipe import recipes
+from fmtbench.report.recipe import offered_recipes, recipes, validation_recipes
 from fmtbench.report.wording import (
     CASE_COLUMNS,
     READERS,
@@ -55,6 +55,8 @@ def report_of(results: Results) -> Document:
     sections = [
         decision(results),
         recipes(results),
+        offered_recipes(results),
+        validation_recipes(results),
         _failures(results),
         options(results),
         worst_crops(results),

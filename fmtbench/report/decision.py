@@ -7,16 +7,17 @@ from fmtbench.bench.results.advice import (
     advise,
     feeding,
     payback_epochs,
+    undecided_storages,
 )
 from fmtbench.bench.results.ceilings import ceilings_of
-from fmtbench.bench.results.file import Results
-from fmtbench.bench.results.summary import Row
+from fmtbench.bench.results.coverage import unanswered
+from fmtbench.bench.results.file import Results, StorageInfo
+from fmtbench.bench.results.summary import Row, rows_of
 from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
-from fmtbench.formats import FOLDER
 from fmtbench.report.document import Card, Part, Section, Text
-from fmtbench.report.wording import rate, storage_name, times
+from fmtbench.report.wording import rate, storage_name, times, way_name
 
 _ENCODINGS = {
     "raw": "raw pixels",
@@ -36,19 +37,52 @@ _LIMITS = {
 
 
 def decision(results: Results) -> Section:
-    parts: list[Part] = []
-    for advice in advise(results):
-        facts = {
-            "Gain": _gain(advice),
-            "Step": _step(advice, results),
-            "Cost": _cost(advice, results),
-            "Why": _why(advice, results),
-            "Limit": _limit(advice.choice, results) if advice.choice is advice.best else "",
-            "Doubt": _doubts(advice),
-        }
-        given = [(name, text) for name, text in facts.items() if text]
-        parts.append(Card(storage_name(advice.storage), _verdict(advice, results), given))
-    return Section("What to use", parts or [Text("No case could be measured.")], brief=True)
+    found, lacking = {a.storage.name: a for a in advise(results)}, undecided_storages(results)
+    cards: list[Part] = []
+    for storage in results.storages:
+        if storage in lacking:
+            cards.append(_too_little(storage, found.get(storage.name), results))
+        elif advice := found.get(storage.name):
+            facts = {
+                "Gain": _gain(advice),
+                "Step": _step(advice, results),
+                "Cost": _cost(advice, results),
+                "Why": _why(advice, results),
+                "Limit": _limit(advice.choice, results) if advice.choice is advice.best else "",
+                "Doubt": _doubts(advice),
+            }
+            offer = _offer(advice, results)
+            cards.append(
+                Card(storage_name(storage), _verdict(advice, results), _given(facts), offer)
+            )
+    return Section("What to use", cards or [Text("No case could be measured.")], brief=True)
+
+
+def _given(facts: dict[str, str]) -> list[tuple[str, str]]:
+    return [(name, text) for name, text in facts.items() if text]
+
+
+def _too_little(storage: StorageInfo, advice: Advice | None, results: Results) -> Card:
+    cases = [case for case in unanswered(results.all_cases) if case.storage == storage.name]
+    missing = "; ".join(dict.fromkeys(map(way_name, rows_of(results, cases))))
+    facts = {
+        "Missing": f"{missing}.",
+        "So far": f"{way_name(advice.best)}. {_gain(advice)}" if advice else "",
+        "Next": "Finish the run with --resume, and a larger --budget if you gave one.",
+    }
+    return Card(storage_name(storage), "Too little was measured to advise.", _given(facts))
+
+
+def _offer(advice: Advice, results: Results) -> Card | None:
+    if (offer := advice.offer) is None:
+        return None
+    gain = _gain(offer)
+    if advice.choice is not advice.baseline:
+        gain += (
+            f" That is {times(offer.choice.fresh.median / advice.choice.fresh.median)} the above."
+        )
+    facts = {"Gain": gain, "Step": _step(offer, results), "Cost": _cost(offer, results)}
+    return Card("Offer, if the pixels may change", _verdict(offer, results), _given(facts))
 
 
 def _verdict(advice: Advice, results: Results) -> str:
@@ -58,7 +92,7 @@ def _verdict(advice: Advice, results: Results) -> str:
     if advice.choice is advice.baseline:
         return "Do not convert, and keep your loader: change nothing."
     if not advice.converts:
-        compared = any(row.case.format != FOLDER for row in advice.rows)
+        compared = any(not row.case.is_source for row in advice.rows)
         return "Do not convert. " * compared + "Read the folder with fmtbench's loader."
     if copy.path is not None:
         return f"Use {case.format} with the {case.reader} reader and {case.shuffle} shuffle."
@@ -128,7 +162,7 @@ def _cost(advice: Advice, results: Results) -> str:
 def _loss(advice: Advice) -> str:
     choice = advice.choice
     if choice.lossless:
-        return "The pixels that are delivered do not change."
+        return "The pixels do not change."
     text = "It changes the pixels" + (
         f": {choice.fidelity.psnr:.1f} dB PSNR, and {choice.fidelity.worst_psnr:.1f} in the worst "
         "crop (higher is closer)."
@@ -136,7 +170,9 @@ def _loss(advice: Advice) -> str:
         else ", by an amount that was not measured."
     )
     exact = [row for row in advice.options if row.lossless]
-    if exact and advice.baseline:
+    # An offer stands beside the best with no loss. A run may have tried no such conversion.
+    tried = any(not row.case.is_source for row in exact) and not advice.unanswered
+    if tried and advice.baseline and any(row.lossless for row in advice.eligible):
         best = max(row.fresh.median for row in exact) / advice.baseline.fresh.median
         text += f" With no loss, the best gain is about {times(best)}."
     return text
@@ -148,17 +184,17 @@ def _why(advice: Advice, results: Results) -> str:
         gain = times(best.fresh.median / choice.fresh.median)
         return f"Loading could be {gain} as fast, but the step would hardly gain by it."
     if not advice.converts:
-        stored = [row for row in advice.eligible if row.case.format != FOLDER]
+        stored = [row for row in advice.eligible if not row.case.is_source]
         aside = ""
-        if advice.rows[0] not in advice.eligible:
-            aside = "A faster conversion loses too much or shuffles poorly: see The choices."
+        if advice.rows[0] not in advice.eligible and not advice.offer:
+            aside = "A faster conversion changes the pixels or shuffles poorly: see The choices."
         if not stored:
             return aside
         gain = times(stored[0].fresh.median / choice.fresh.median)
+        kind, worth = ("keeps", WORTH_CHANGING) if stored[0].lossless else ("changes", WORTH_A_LOSS)
         return (
-            f"The best acceptable conversion is {gain} as fast as this. To be worth a second copy "
-            f"it should be {times(WORTH_CHANGING)}, or {times(WORTH_A_LOSS)} if it changes the "
-            f"pixels. {aside}"
+            f"The best conversion that {kind} the pixels is {gain} as fast as this. To be worth a "
+            f"second copy it should be {times(worth)}. {aside}"
         ).strip()
     if choice.copy.path is not None:
         return ""
@@ -190,4 +226,5 @@ def _doubts(advice: Advice) -> str:
     flags = advice.choice.flags
     harm = " That can harm training, so shuffle globally."
     text = f"This case is flagged: {', '.join(flags)}." + harm * advice.choice.poorly_shuffled
-    return text if flags else ""
+    rest = "Not all was measured, so another choice may be faster." * (not advice.complete)
+    return f"{text * bool(flags)} {rest}".strip()

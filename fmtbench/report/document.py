@@ -54,16 +54,19 @@ class Heading:
 
 @dataclass(frozen=True)
 class Card:
-    """A verdict, and named facts that support it. A page sets cards side by side."""
+    """A verdict, and named facts that support it."""
 
     title: str
     verdict: str
     facts: Sequence[tuple[str, str]]
+    # Another way, which is shown beside this one.
+    offer: "Card | None" = None
 
     @property
     def parts(self) -> "list[Part]":
         facts = (Text(f"{name}: {text}") for name, text in self.facts)
-        return [Heading(self.title), Text(self.verdict, "lead"), *facts]
+        own: list[Part] = [Heading(self.title), Text(self.verdict, "lead"), *facts]
+        return own + (self.offer.parts if self.offer else [])
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ def shown_rows(advice: Advice) -> list[Row]:
 
 def _cells(row: Row, advice: Advice, results: Results) -> list[Cell]:
     baseline, fidelity = advice.baseline, None if row.lossless else row.fidelity
-    marks = ["advised"] * (row is advice.choice) + ["baseline"] * (row is baseline) + row.flags
+    offer, advised = advice.offer, row is advice.choice and not advice.unanswered
+    marks = ["advised"] * advised + ["offer"] * bool(offer and row is offer.choice)
+    marks += ["baseline"] * (row is baseline) + row.flags
     return [
         way_name(row),
         number(row.fresh.median, rate),
@@ -97,11 +99,12 @@ def _ties(advice: Advice) -> str:
 
 
 def _passed_over(advice: Advice, results: Results) -> str:
-    if (faster := advice.rows[0]) is advice.eligible[0]:
+    faster, least = advice.rows[0], results.settings.get("min_psnr")
+    if faster is advice.eligible[0] or (advice.offer and faster in advice.offer.eligible):
         return ""
-    least = results.settings.get("min_psnr")
     found = "not known" if faster.psnr is None else f"{faster.psnr:.1f} dB"
     why = f"its PSNR is {found}, and --min-psnr asks for {least or 0:g}"
+    why = why if (faster.psnr or 0) < (least or 0) else "it changes the pixels for little gain"
     return (
         f"{copy_name(faster)} with {faster.case.shuffle} shuffle reached "
         f"{rate(faster.fresh.median)} samples/s, but "

@@ -31,7 +31,8 @@ def to_csv(runs: Mapping[str, Results]) -> str:
 
 def _cases(results: Results) -> list[CaseResult]:
     """Under a transform the extras are the search for what to store. Otherwise they are asides."""
-    advised = {id(advice.choice.case) for advice in advise(results)}
+    both = (each for advice in advise(results) for each in (advice, advice.offer) if each)
+    advised = {id(each.choice.case) for each in both}
     extras = [case for case in results.extras if results.job.transform or id(case) in advised]
     return results.cases + extras
 

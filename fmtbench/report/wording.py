@@ -6,7 +6,6 @@ from fmtbench.bench.results.file import Results, StorageInfo, Variant
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Group, Row
 from fmtbench.bench.settings import NO_CACHE, YOURS
-from fmtbench.formats import FOLDER
 from fmtbench.report.document import Number
 
 # Library readers come first, since it is they that tell formats apart.
@@ -54,7 +53,7 @@ def copy_name(row: Row) -> str:
 
 def way_name(row: Row) -> str:
     case = row.case
-    if case.format == FOLDER and case.reader != YOURS:
+    if case.is_source and case.reader != YOURS:
         return "folder, " + ("torch's DataLoader" if row.is_baseline else "fmtbench's loader")
     how = [case.reader] * (case.reader == "library") + [case.shuffle] * (case.reader != YOURS)
     return ", ".join([copy_name(row), *how])

@@ -86,7 +86,7 @@ def followed(cli, source, out):
 
 
 def test_sizes_and_qualities_are_searched_under_a_preset(cli, varied, tmp_path):
-    flags = "--transform train:24 --size 12,40,original --quality 30,90 --reuse 1"
+    flags = "--transform train:24 --size 12,40 --quality 30,90 --reuse 1 --limit 32"
     result = cli("run", varied, *QUICK.split(), *flags.split(), "--out", tmp_path)
     assert result.status == 0, result.out + result.err
     rows = {(r["encoding"], r["stored_size"], r["quality"]): r for r in rows_in(tmp_path)}

@@ -16,8 +16,10 @@ from helpers import command, is_gone, our_mounts, run_python, snapshot, wait_unt
 import fmtbench
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.schedule.scheduler import Scheduler
+from fmtbench.bench.schedule.search import Search
 from fmtbench.bench.storage.spec import parse_storage
 from fmtbench.bench.trial.launcher import in_fresh_process
+from fmtbench.bench.trial.spec import Setup
 from fmtbench.core.units import parse_bytes
 from fmtbench.emulator.disk import Emulated
 from fmtbench.formats import FORMATS
@@ -47,12 +49,23 @@ def rows_in(out):
         return list(csv.DictReader(file))
 
 
+def test_by_default_every_format_meets_both_readers_storages_and_amounts_of_reuse(cli, photos):
+    *table, estimate = cli("run", photos, "--size", 16, "--dry-run").out.split("Estimate: ")
+    planned = {
+        tuple(words[:1] + words[2:4] + words[6:7])
+        for words in map(str.split, table[0].splitlines())
+    }
+    ways = itertools.product(("folder", *FORMATS), ("direct", "library"), ("network", "ssd"), "14")
+    assert (planned >= {*ways}, estimate.startswith("48 cases")) == (True, True)
+
+
 @pytest.mark.mount
-def test_the_whole_job(cli, photos, tmp_path):
+def test_the_whole_job(cli, photos, tmp_path, monkeypatch):
+    # The search has tests of its own, and would be two thirds of the trials.
+    monkeypatch.setattr(Search, "run", lambda search: search._try(Setup(1)))
     before, out = snapshot(photos), tmp_path / "out"
-    result = cli("run", photos, "--size", 16, "--reuse", "1,4", *QUICK, "--out", out)
+    result = cli("run", photos, "--size", 16, "--format", "folder,hdf5", *QUICK, "--out", out)
     assert result.status == 0, result.out + result.err
-    assert result.out.startswith("Estimate: 48 cases")
     assert sorted(os.listdir(out)) == [
         "advice.json",
         "report.html",
@@ -61,13 +74,13 @@ def test_the_whole_job(cli, photos, tmp_path):
         "results.json",
     ]
     # Any further row is an advised case from outside the grid.
-    rows = rows_in(out)[:48]
+    rows = rows_in(out)[:16]
     assert list(rows[0])[:14] == COLUMNS.split()
     assert sorted(
         (r["format"], r["reader"], r["storage"], r["emulated"], r["reuse"]) for r in rows
     ) == [
         (name, reader, *storage, reuse)
-        for name in ("folder", *FORMATS)
+        for name in ("folder", "hdf5")
         for reader in ("direct", "library")
         for storage in (("network", "true"), ("ssd", "false"))
         for reuse in "14"
@@ -261,6 +274,8 @@ def test_a_dry_run_makes_nothing_and_a_budget_cuts_the_work(cli, tmp_path, monke
 def test_a_spent_budget_stops_the_run(cli, photos, tmp_path):
     result = cli("run", photos, *ONE_CASE, "--storage", "ssd", "--budget", "1ms", "--out", tmp_path)
     assert (result.status, {row["status"] for row in rows_in(tmp_path)}) == (1, {"not run"})
+    assert "Too little was measured to advise" in result.out
+    assert json.loads((tmp_path / "advice.json").read_text())["ssd"]["complete"] is False
 
 
 @pytest.mark.mount

@@ -1,14 +1,18 @@
 """Each check of a trial, shown to fire."""
 
 import os
+import subprocess
 import time
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from fmtbench.bench.data.source import SourceData
-from fmtbench.bench.schedule import clients
+from fmtbench.bench.results.summary import CROWDED, crowding
+from fmtbench.bench.schedule import clients, scheduler
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial import client, quality
@@ -18,6 +22,7 @@ from fmtbench.bench.trial.launcher import TrialError, in_fresh_process
 from fmtbench.bench.trial.loaders import loader_for
 from fmtbench.bench.trial.spec import Case, Setup, Sizing, TrialSpec
 from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.formats import FORMATS, READERS
 from fmtbench.loading.loader import Loader
 from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.storage import pagecache
@@ -181,3 +186,52 @@ def test_shuffle_quality_against_a_true_shuffle():
         quality.neighbours(shuffled, 10_000),
     ) == pytest.approx((1, 0), abs=0.01)
     assert quality.reuse_distance(stored[:7] * 3, times=3) == 7
+
+
+@pytest.mark.parametrize(
+    ("failure", "passes"),
+    [
+        ("failed: Cannot read a shard: the server did not answer in time", True),
+        ("hung: no result after 60 s", True),
+        ("failed check: not warm: only 90% of the data stayed cached", True),
+        ("failed check: sample 3 was not delivered as the source has it", False),
+    ],
+)
+def test_bad_luck_gets_a_second_try_and_wrong_data_none(spec, monkeypatch, failure, passes):
+    monkeypatch.setattr(scheduler, "attempt", Mock(side_effect=[TrialError(failure), "a trial"]))
+    running = scheduler.Scheduler(RunSettings(), spec.job, None, spec.sizing, {}, spec.local)
+    with nullcontext() if passes else pytest.raises(TrialError, match="sample 3"):
+        assert running.attempt(spec) == "a trial"
+    assert running.mishaps == [failure] * passes
+
+
+def test_a_trial_notices_another_program_on_its_core(spec):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    rival = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+
+    def step(batch):
+        end = time.thread_time() + 0.02
+        while time.thread_time() < end:
+            pass
+
+    try:
+        with spec.case.copy.open(spec.data, "direct", {}) as dataset:
+            epoch = time_epoch(loader_for(spec, dataset, None), step, lambda: None)
+    finally:
+        os.sched_setaffinity(0, cores)
+        rival.kill()
+        rival.wait()
+    assert crowding([epoch], cores=1) > CROWDED
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_every_format_passes_a_trial_and_its_checks(photos, spec, tmp_path, reader):
+    settings = RunSettings(readers=("direct",), encodings=("raw",), size="16")
+    data = SourceData(scan_folder(photos), settings).build(tmp_path / "data", print)
+    for copy in data.copies:
+        case = replace(spec.case, copy=copy, reader=reader)
+        each = replace(spec, case=case, data=data.folder, setup=Setup(0, "thread"))
+        assert client.run_trial(each)[0].delivered == 96
+        client.verify(each)
+    assert [copy.format for copy in data.copies] == ["folder", *FORMATS]

@@ -329,22 +329,10 @@ def test_preload_reads_once_and_frees_the_order(many, monkeypatch):
         Loader(dataset, preload=True, transform=lambda sample, rng: sample)
 
 
-def test_run_measures_each_cache(cli, photos, tmp_path):
-    arguments = (
-        "--format",
-        "hdf5",
-        "--reader",
-        "direct",
-        "--reuse",
-        1,
-        "--repeats",
-        1,
-        "--size",
-        32,
-    )
-    result = cli(
-        "run", photos, *arguments, "--cache", "none,ram,ram:50%,disk,preload", "--out", tmp_path
-    )
+def test_run_measures_each_cache(cli, converted, tmp_path):
+    flags = "--format hdf5 --reader direct --reuse 1 --shuffle global --storage ssd --repeats 1"
+    caches = ("--cache", "none,ram,ram:50%,disk,preload")
+    result = cli("run", converted("raw"), *flags.split(), *caches, "--out", tmp_path)
     assert result.status == 0, result.out
     cases = json.loads((tmp_path / "results.json").read_text())["cases"]
     last = [case for case in cases if case["status"] == "ok"][-5:]

@@ -1,7 +1,10 @@
 """The advice and the choice of trials, on made-up rates."""
 
+import ast
 import json
+import os
 import random
+import subprocess
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,26 +13,35 @@ from types import SimpleNamespace
 import pytest
 from test_report import made_up, trials
 
+from fmtbench.bench.data.plan import plan_copies
 from fmtbench.bench.job.job import Job
 from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.file import (
     NOT_RUN,
+    CaseResult,
     Fidelity,
     JobInfo,
+    Results,
     StepTime,
     Utilisation,
     Variant,
     VariantInfo,
 )
+from fmtbench.bench.schedule.cases import plan_cases
 from fmtbench.bench.schedule.leaders import undecided
 from fmtbench.bench.schedule.scheduler import Scheduler
 from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.storage.spec import Storage
 from fmtbench.formats import FORMATS
+from fmtbench.report.content import report_of
+from fmtbench.report.html import to_html
+from fmtbench.report.markdown import to_markdown
+from fmtbench.report.recipe import to_json
 
 FOLDER = {("folder", "library"): 300, ("folder", "direct"): 600}
 
 
-def simulated(rates, noise, seed, seconds=60):
+def simulated(rates, noise, seed, seconds=60, **limits):
     """A run in which a trial gives a case's true rate, with noise."""
     results, rng = made_up(rates), random.Random(seed)
     results.settings["seconds"] = seconds
@@ -41,7 +53,7 @@ def simulated(rates, noise, seed, seconds=60):
             rate = rates[result.format, result.reader] * rng.lognormvariate(0, noise)
             return trials(rate, result.reuse)[1]
 
-    scheduler = Simulation(RunSettings(adaptive=True), Job(), None, None, {}, Path())
+    scheduler = Simulation(RunSettings(adaptive=True), Job(), None, None, {}, Path(), **limits)
     cases = [(SimpleNamespace(), case) for case in results.cases]
     scheduler.run(cases, lambda *_: None, lambda: None, lambda: undecided(results, 3))
     return results
@@ -66,6 +78,12 @@ def test_a_case_with_long_trials_gets_fewer():
     assert (advice.choice.fresh.count, advice.baseline.fresh.count) == (5, 3)
 
 
+def test_a_run_that_is_past_its_estimate_gives_up_a_close_contest():
+    rates = FOLDER | {(name, "direct"): 2000 for name in FORMATS}
+    run = simulated(rates, 0.1, 0, expected_end=0)
+    assert (max(len(case.trials) for case in run.cases), advise(run)[0].complete) == (3, True)
+
+
 def test_a_format_that_is_really_faster_beats_the_preference():
     rates = FOLDER | {(name, "direct"): 2500 if name == "zarr" else 2000 for name in FORMATS}
     assert {advise(simulated(rates, 0.04, seed))[0].choice.case.format for seed in range(20)} == {
@@ -81,11 +99,11 @@ def test_a_noisy_shuffle_at_half_the_speed_is_not_advised():
     assert advise(results)[0].choice.case.shuffle == "global"
 
 
-def with_variants(*variants):
+def with_variants(*variants, accepts_loss=True):
     """Each is a size, a rate and a PSNR."""
     results = made_up(FOLDER | {("hdf5", "direct"): 700})
     results.job = JobInfo("aug.py:mine", lines={"transform": "transform = 0"}, takes_images=True)
-    results.settings |= {"min_psnr": 30, "fit": "shorter"}
+    results.settings |= {"min_psnr": 30, "fit": "shorter", "accepts_loss": accepts_loss}
     results.data = replace(results.data, size=None)
     steps = [StepTime("Crop", 0.0002, True), StepTime("Blur", 0.0007, False)]
     for size, rate, psnr in variants:
@@ -98,18 +116,110 @@ def with_variants(*variants):
 
 def reported(cli, results, out):
     results.write(out / "results.json")
-    text = cli("report", out, "--out", out).out
-    return text, json.loads((out / "advice.json").read_text())["ssd"]
+    return cli("report", out).out, json.loads(to_json(Results.read(out)))["ssd"]
 
 
 def test_the_fastest_size_that_is_faithful_enough(cli, tmp_path):
-    text, advice = reported(cli, with_variants(("160", 3000, 27), ("256", 2000, 35)), tmp_path)
+    results = with_variants(("160", 3000, 27), ("256", 2000, 35))
+    text, advice = reported(cli, results, tmp_path)
+    assert advice["with_loss"]["convert"] == advice["convert"]
+    assert "With no loss, the best gain is about 2.3x" in text
     flags = "--format hdf5 --encoding jpeg --quality 75 --size 256 --fit shorter"
     assert (advice["convert"], advice["speedup"]) == (flags.split(), pytest.approx(2000 / 300))
     assert "35.0 dB PSNR, and 30.0 in the worst crop" in text
     assert "reached 3,000 samples/s, but its PSNR is 27.0 dB, and --min-psnr asks for 30" in text
     assert "the transform. Its slowest step is Blur, at 0.70 of its 0.90 ms" in text
-    assert (tmp_path / "report.html").read_text().count('src="data:image/png;base64,AA=="') == 2
+    assert to_html(report_of(results)).count('src="data:image/png;base64,AA=="') == 2
+
+
+def test_a_loss_is_only_offered_unless_the_user_accepted_one(cli, tmp_path):
+    results = with_variants(("160", 3000, 27), ("256", 2000, 35), accepts_loss=False)
+    text, advice = reported(cli, results, tmp_path)
+    offer = advice.pop("with_loss")
+    assert offer.keys() == advice.keys()
+    assert (advice["lossless"], advice["psnr"], advice["complete"]) == (True, None, True)
+    assert "--size" not in advice["convert"]
+    assert (offer["lossless"], offer["psnr"], "256" in offer["convert"]) == (False, 35, True)
+    assert [advice["speedup"], offer["speedup"]] == pytest.approx([700 / 300, 2000 / 300])
+    first, second = text.partition("What to use")[2].split("Offer, if the pixels may change")
+    assert "The pixels do not change" in first
+    assert all(words in second for words in ("6.7x as fast", "2.9x the above", "35.0 dB PSNR"))
+    assert "fmtbench convert photos smaller --format hdf5 --encoding jpeg" in text
+
+
+@pytest.mark.parametrize(
+    ("stored", "lossless"),
+    [({}, True), ({"min_psnr": 33}, False), ({"size": "256"}, False), ({"qualities": [75]}, False)],
+)
+def test_earlier_results_accept_a_loss_by_the_flags_that_they_had(stored, lossless):
+    results = with_variants(("256", 2000, 35))
+    del results.settings["accepts_loss"]
+    results.settings |= stored
+    assert advise(results)[0].choice.lossless == lossless
+
+
+@pytest.mark.parametrize("status", [NOT_RUN, "crashed: its process ended"])
+@pytest.mark.parametrize("measured", [0, 1, 2, 3])
+def test_too_little_is_never_taken_for_advice(cli, tmp_path, status, measured):
+    results = with_variants(("256", 2000, 35))
+    for case in sorted(results.all_cases, key=lambda case: case.reuse)[measured:]:
+        case.status, case.trials = status, []
+    text, advice = reported(cli, results, tmp_path)
+    assert "Too little was measured to advise" in text
+    assert not any(words in text for words in ("Do not convert", "Convert to", "make_loader"))
+    assert (advice["complete"], advice["speedup"] is None) == (False, measured < 2)
+
+
+def test_advice_from_what_decides_says_that_the_rest_is_missing(cli, tmp_path):
+    results = made_up(FOLDER | {("hdf5", "direct"): 2000, ("lmdb", "direct"): 1})
+    for case in results.cases[-2:]:
+        case.status, case.trials = NOT_RUN, []
+    text, advice = reported(cli, results, tmp_path)
+    assert ("Convert to hdf5" in text, "another choice may be faster" in text) == (True, True)
+    assert advice["complete"] is False
+
+
+def test_no_best_lossless_gain_is_stated_where_no_such_conversion_ran(cli, tmp_path):
+    results = with_variants(("256", 2000, 35))
+    del results.cases[4:]
+    assert "With no loss" not in reported(cli, results, tmp_path)[0]
+
+
+def test_a_short_run_measures_what_decides_on_every_storage_and_repeats_it():
+    settings = RunSettings(transform="train", adaptive=True, budget=90).settled(True)
+    copies, order = plan_copies(settings, ("256", None), "jpeg"), []
+    cases = plan_cases(settings, [Storage("ssd"), Storage("network")], copies)
+    cases = [(case, CaseResult(**case.describe())) for case in cases]
+
+    class Simulation(Scheduler):
+        def _next_trial(self, case, result):
+            order.append(result)
+            return trials(1000)[1]
+
+    scheduler = Simulation(settings, Job(), None, None, {}, Path())
+    scheduler.run(cases, lambda *_: None, lambda: None, lambda: order[:1] * (len(order) < 20))
+    deciding = [("folder", "original", "library"), ("folder", "original", "direct")]
+    deciding += [("hdf5", encoding, "direct") for encoding in ("original", "jpeg", "raw")]
+    assert [(c.storage, c.format, c.encoding, c.reader, c.reuse) for c in order[:10]] == [
+        (storage, *way, 1) for storage in ("ssd", "network") for way in deciding
+    ]
+    assert order[10] is order[11] is order[0]
+    assert [case.reuse for case in order] == sorted(case.reuse for case in order)
+
+
+@pytest.mark.parametrize("source", ["-photos", "a\tb", "it's $HOME!\n\x1b%s\\n\udcff.", "data/x"])
+def test_the_pasted_command_and_code_name_the_very_source(tmp_path, source):
+    results = made_up(FOLDER | {("hdf5", "direct"): 2000})
+    results.settings |= {"source": source, "source_options": {"masks": f"-{source}"}}
+    pasted = to_markdown(report_of(results)).split("```sh\n")[1].split("\n```")[0]
+    script = f"fmtbench() {{ printf '%s\\0' \"$@\"; }}; {pasted}"
+    words = os.fsdecode(subprocess.check_output(["sh", "-c", script])).split("\0")
+    assert (Path(words[1]), words[1][0] != "-", words[-2]) == (Path(source), True, f"-{source}")
+    assert words[2] not in Path(source).parts
+    results = made_up(FOLDER)
+    results.settings["source"] = source
+    code = to_markdown(report_of(results)).split("```python\n")[1].split("\n```")[0]
+    assert ast.parse(code).body[-1].value.args[0].value == source
 
 
 def test_a_loss_must_gain_more_than_a_copy(cli, tmp_path):

@@ -256,6 +256,7 @@ def test_a_poor_shuffle_is_never_preferred_silently(cli, tmp_path):
 def test_the_advice_weighs_another_encoding_and_projects_to_the_whole(cli, tmp_path):
     results = made_up(RATES)
     results.data = replace(results.data, source_count=1_000_000)
+    results.settings["accepts_loss"] = True
     results.copies.append(replace(results.copies[1], encoding="jpeg", bytes_on_disk=2 * 10**7))
     results.extras.append(replace(results.cases[4], encoding="jpeg", trials=trials(30_000)))
     results.write(tmp_path / "results.json")
@@ -285,3 +286,21 @@ def test_the_bottleneck_is_named(limits, decode_rate, cpu_seconds, bottleneck):
     case.decode_rate = decode_rate
     case.trials = [replace(trial, cpu_seconds=cpu_seconds) for trial in case.trials]
     assert ceilings_of(rows_of(results, [case])[0], results).bottleneck == bottleneck
+
+
+def test_a_busy_machine_is_named_and_hides_no_bottleneck(cli, tmp_path):
+    def shown(queued, others):
+        results = made_up({("folder", "library"): 1000})
+        results.cases[0].decode_rate = 9000
+        # Of the 20 s that two cores have in a trial.
+        times = {"cpu_seconds": 5, "queued_seconds": queued, "others_seconds": others}
+        for case in results.cases:
+            case.trials = [replace(each, executor="process", **times) for each in case.trials]
+        results.write(tmp_path / "results.json")
+        return cli("report", tmp_path).out
+
+    busy = shown(15, 15)
+    assert ("other programs took 75%" in busy, "bottleneck is then the CPU" in busy) == (True, True)
+    # Others used cores that it did not want, or its own workers kept each other waiting.
+    assert "the wait for each request" in shown(0, 15)
+    assert "busy" not in shown(0, 15) + shown(15, 0)

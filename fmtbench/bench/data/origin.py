@@ -50,7 +50,7 @@ class Origin(ABC):
     settings: RunSettings
     fields: Fields
     outline: Outline
-    split = ""
+    split = validation_split = ""
     # How its source was read, for the user to check.
     reading: Sequence[str] = ()
 
@@ -95,12 +95,18 @@ def _main_split(names: list[str]) -> str:
     return min(names, key=lambda name: not name.lower().startswith("train"))
 
 
+def _validation_split(names: list[str]) -> str:
+    """A test split is none, since nothing should be tuned on it."""
+    return next((name for name in sorted(names) if name.lower().startswith(("val", "dev"))), "")
+
+
 class _Files(Origin):
     def __init__(self, path: Path, settings: RunSettings) -> None:
         if settings.baseline and path.is_file():
             raise UsageError(f"--baseline is given a folder, and {path} is a file. Leave it out.")
         tables = tables_of([path], SourceOptions(**settings.source_options))
         self.name, self.split = str(settings.source), _main_split([*tables])
+        self.validation_split = _validation_split([*tables])
         self._table = table = tables[self.split]
         self.reading = [*table.notes, *classes_line(table.classes), *left_out_line(table.left_out)]
         # A size spares it a look at the files.
@@ -180,10 +186,16 @@ class _Existing(Origin):
     """It is measured as it is, in the folder that its copies start from."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, copies: list[Copy], settings: RunSettings
+        self,
+        folder: Path,
+        manifest: Manifest,
+        copies: list[Copy],
+        settings: RunSettings,
+        validation: str,
     ) -> None:
         self.name, self._folder = str(settings.source), folder
         self.outline = Outline(manifest.count, copies, 0)
+        self.validation_split = validation if all(copy.validation_path for copy in copies) else ""
         notes = [*catalog.notes, *catalog.reading] if (catalog := copies[0].catalog) else []
         self.reading = [*notes, *classes_line(manifest.classes)]
         self._settle(settings, manifest.fields)
@@ -207,12 +219,14 @@ class _Existing(Origin):
 def _converted(paths: list[Path], settings: RunSettings) -> Origin:
     split = _main_split([path.parent.name for path in paths])
     found = chosen_datasets([path for path in paths if path.parent.name == split], settings)
-    copies = []
+    copies, validation = [], _validation_split([path.parent.name for path in paths])
     for path, manifest in found.items():
         real = Path(os.path.abspath(path))
         ConvertedDataset(real)  # So that a damaged one is named before the run.
-        copies.append(replace(stored_copy(manifest, real.parent, real.name), path=str(path)))
-    return _Existing(real.parent, manifest, copies, settings)
+        copy, other = stored_copy(manifest, real.parent, real.name), path.parent.parent / validation
+        paired = str(other / path.name) if validation and other / path.name in paths else None
+        copies.append(replace(copy, path=str(path), validation_path=paired))
+    return _Existing(real.parent, manifest, copies, settings, validation)
 
 
 def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
@@ -226,4 +240,6 @@ def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
         )
     path = splits[split].pattern if split else settings.source
     copy = replace(stored_copy(catalog.manifest, catalog.root, ""), catalog=catalog, path=path)
-    return _Existing(catalog.root, catalog.manifest, [copy], settings)
+    if validation := _validation_split([*splits]):
+        copy.validation_path = splits[validation].pattern
+    return _Existing(catalog.root, catalog.manifest, [copy], settings, validation)

@@ -63,6 +63,9 @@ def plan_copies(
     """`small_encoding` is the one most like the source's, or None if it has no images."""
     formats = [name for name in settings.formats or FORMATS if name != FOLDER]
     variants = _variants(settings, sizes, small_encoding) if formats else []
+    if settings.transform and not (settings.accepts_loss or settings.encodings):
+        # What is measured in every format is what may be advised.
+        variants.sort(key=lambda variant: variant != AS_IT_IS)
     firsts = {variant.encoding: variant for variant in reversed(variants)}
     main = [variant for variant in variants if variant in firsts.values()]
     main = main if settings.encodings else main[:1]

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -66,6 +66,9 @@ class Code:
             f"--{role} names the module {top}, which is neither installed nor in this folder. "
             "Install it, or give FILE.py:NAME."
         )
+
+    def followed_by(self, lines: str) -> "Code":
+        return replace(self, lines=self.lines + lines)
 
     def load(self) -> Any:
         with self.blamed():

@@ -1,7 +1,7 @@
 """What a run knows of the job, from its flags and from a first try of the user's code."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,21 @@ class Job:
     preset: Preset | None = None
     # Whether the transform is a function of a Pillow image, and not a list of the Loader's steps.
     takes_images: bool = False
-    # Whether a batch is (images, labels), and not the Loader's dict.
+    # The user's function of a Pillow image, where `transform` is a step of the Loader around it.
+    function: Code | None = None
+    # Like `transform`, with no chance in it. None where none could be made of it.
+    validation: Code | None = None
+    # Whether the transform is a list whose last step scales to floats, which a GPU does better.
+    scales_last: bool = False
+    # Whether the advised loader's batch is (images, labels), and not the Loader's dict.
     pairs: bool = False
+    # The two fields that the user's step takes, if it does not take that dict.
+    step_takes: tuple[str, ...] = ()
     # The longer side of what the transform delivers. None where it depends on the size of what
     # it is given, as a crop in pixels does, so that images must be stored as large as they are.
     side: int | None = None
+    # For one core to transform a decoded sample.
+    sample_seconds: float | None = None
     # Of the user's loader, and of their step.
     batch_size: int | None = None
     step_seconds: float | None = None
@@ -44,17 +54,24 @@ class Job:
         if (preset := Preset.named(label, *fields[image].channels)) is None:
             return cls(Code.named("transform", label), baseline, step)
         pairs = fields.keys() == {"image", "label"}
-        return cls(preset.code(label), baseline, step, preset, pairs=pairs, side=preset.side)
+        return cls(
+            *(preset.code(label), baseline, step, preset),
+            validation=replace(preset, name="eval").code(label),
+            scales_last=True,
+            pairs=pairs,
+            step_takes=("image", "label") * pairs,
+            side=preset.side,
+        )
 
     @property
     def users_code(self) -> list[Code]:
         return [code for code in (self.transform, self.baseline, self.step) if code and code.home]
 
     def as_users_batch(self, batch: dict[str, Any]) -> Any:
-        """From the dict that a trial's loader gives, what the advised loader would give."""
+        """From the dict that a trial's loader gives, what the user's step takes."""
         if "theirs" in batch:
             return batch["theirs"]
-        return [batch["image"], batch["label"]] if self.pairs else batch
+        return [batch[name] for name in self.step_takes] or batch
 
     def describe(self) -> JobInfo:
         codes = [code for code in (self.transform, self.baseline, self.step) if code]
@@ -62,8 +79,10 @@ class Job:
         if self.preset and self.pairs:
             module = Preset.__module__
             lines["pillow"] = f"from {module} import Preset\ntransform = {self.preset!r}"
-        labels = {code.role: code.label for code in codes}
-        return JobInfo(**labels, lines=lines, takes_images=self.takes_images, pairs=self.pairs)
+        lines |= {"validation": self.validation.lines} if self.validation else {}
+        labels: dict[str, Any] = {code.role: code.label for code in codes}
+        forms = {name: getattr(self, name) for name in ("takes_images", "pairs", "scales_last")}
+        return JobInfo(**labels, lines=lines, **forms)
 
 
 def image_name(fields: Fields) -> str | None:

@@ -10,7 +10,7 @@ import torch
 from fmtbench.bench.job.job import Job, image_name, tensors_in
 from fmtbench.bench.results.file import StepTime
 from fmtbench.core.randomness import seeded_globals
-from fmtbench.core.schema import Fields
+from fmtbench.core.schema import Field, Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.transforms.batching import Batching
 from fmtbench.transforms.compose import Compose
@@ -80,10 +80,18 @@ class Steps:
         def spread(size: int) -> float:
             line = torch.linspace(32, 112, size)
             ramp = (line + line[:, None]).byte().expand(len(sample[self.image]), -1, -1)
-            pictures = (self.picture({self.image: ramp}, seed) for seed in range(9))
+            blank = {name: _blank(sample[name], f, size) for name, f in self._fields.items()}
+            pictures = (self.picture(blank | {self.image: ramp}, seed) for seed in range(9))
             return median(0 if each is None else float(each[0].std()) for each in pictures)
 
         try:
             return spread(5 * side) > spread(5 * side // 4) / 2
-        except Exception:  # It needs the other fields, or larger pictures.
+        except Exception:  # It needs some objects, or larger pictures.
             return False
+
+
+def _blank(value: Any, field: Field, side: int) -> Any:
+    """What goes with a square picture that shows nothing."""
+    if field.picture:
+        return value.new_zeros((*value.shape[:-2], side, side))
+    return value[:0] if field.listed else value

@@ -56,7 +56,8 @@ def ceilings_of(row: Row, results: Results) -> Ceilings:
     stages["transform"] = transform
     known = {name: rate for name, rate in stages.items() if rate}
     lowest = min(known, key=known.__getitem__, default="")
-    busy_cores = row.typical(lambda trial: trial.cpu_seconds / trial.seconds) or 0
+    # A loader that waits for a core is held back by the CPU as much as one that has it.
+    busy_cores = row.typical(lambda t: (t.cpu_seconds + t.queued_seconds) / t.seconds) or 0
     if lowest and row.fresh.median >= BUSY * known[lowest]:
         bottleneck = lowest
     elif busy_cores >= BUSY * min(

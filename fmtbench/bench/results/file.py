@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from fmtbench.bench.settings import BASELINE, MIN_PSNR, ORIGINAL, YOURS
 from fmtbench.core.errors import Error, parse_failure
+from fmtbench.formats import FOLDER
 
 RESULTS = "results.json"
 VERSION = 2
@@ -56,6 +58,9 @@ class Trial:
     client_rates: list[float] = field(default_factory=list)
     # How many devices the clients of one machine delivered to.
     devices: int = 1
+    # The time that the loader's threads waited for a core, and the CPU time of other programs.
+    queued_seconds: float = 0.0
+    others_seconds: float = 0.0
 
     @property
     def fresh_rate(self) -> float:
@@ -87,6 +92,11 @@ class _OfCopy:
     def copy_key(self) -> tuple[str, Variant, str | None]:
         return self.format, self.variant, self.control
 
+    @property
+    def is_source(self) -> bool:
+        """Whether it is the user's files as they are."""
+        return (self.format, self.encoding, self.control) == (FOLDER, ORIGINAL, None)
+
 
 @dataclass
 class CaseResult(_OfCopy):
@@ -110,6 +120,11 @@ class CaseResult(_OfCopy):
     def outcome(self) -> str:
         """The status without its reason, such as "crashed"."""
         return self.status.partition(":")[0]
+
+    @property
+    def is_baseline(self) -> bool:
+        torchs = self.is_source and (self.reader, self.reuse, self.cache) == BASELINE
+        return torchs or self.reader == YOURS
 
     @property
     def options(self) -> dict[str, Any]:
@@ -170,6 +185,8 @@ class JobInfo:
     lines: dict[str, str] = field(default_factory=dict)
     takes_images: bool = False
     pairs: bool = False
+    # Whether the transform is a list whose last step scales to floats.
+    scales_last: bool = False
     # Why the step could not be measured.
     failure: str | None = None
 
@@ -195,6 +212,8 @@ class CopyInfo(_OfCopy):
     path: str | None = None
     # Where the format cuts its arrays into chunks, the shape of those of the largest array.
     chunks: str | None = field(default=None, kw_only=True)
+    # As `path`, for the split to validate on.
+    validation_path: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -211,6 +230,7 @@ class DataInfo:
     size: str | None
     split: str
     notes: list[str]
+    validation_split: str = ""
 
     @property
     def sampled(self) -> bool:
@@ -239,10 +259,20 @@ class Results:
     # version 1, which had no transform and one size.
     job: JobInfo = field(default_factory=JobInfo)
     variants: list[VariantInfo] = field(default_factory=list)
+    # Why trials failed that passed on a second try.
+    mishaps: list[str] = field(default_factory=list)
 
     @property
     def all_cases(self) -> list[CaseResult]:
         return self.cases + self.controls + self.extras
+
+    @property
+    def accepts_loss(self) -> bool:
+        """Earlier releases did not record it, and put the default in place of no --min-psnr."""
+        settings = self.settings
+        given = settings.get("size") or settings.get("qualities")
+        usual = settings.get("min_psnr") in (None, 0, MIN_PSNR)
+        return bool(settings.get("accepts_loss", given or not usual))
 
     def write(self, path: Path) -> None:
         unfinished = path.with_name(f".fmtbench-{path.name}")

@@ -19,13 +19,15 @@ from fmtbench.bench.results.file import (
     Trial,
 )
 from fmtbench.bench.results.statistics import Estimate
-from fmtbench.bench.settings import BASELINE, NO_CACHE, YOURS
+from fmtbench.bench.settings import NO_CACHE, YOURS
 from fmtbench.core.text import counted
-from fmtbench.formats import FOLDER
 
 SMALL_SAMPLES = 5_000
 SMALL_BYTES = 200_000_000
+# Of the cores' time. The kernel's own work for a trial takes less than this.
+CROWDED = 0.2
 FLAGS = {
+    "busy": "other programs took over a fifth of the cores' time from it",
     "unstable": "its fastest trial was over 1.5 times its slowest",
     "short": "a trial took under 0.1 s, so fixed costs weigh heavily",
     "late": "the emulator's replies came over 50% later than its profile says",
@@ -46,6 +48,7 @@ class Row:
     # Of what it stores.
     fidelity: Fidelity | None
     steps: list[StepTime]
+    cores: int
 
     @property
     def psnr(self) -> float | None:
@@ -122,6 +125,7 @@ class Row:
         swallowed = trials[0].storage_bytes > self.copy.bytes_on_disk / 2
         wasteful = (self.figures["read_amplification"] or 0) > 2
         raised = {
+            "busy": crowding(trials, self.cores) > CROWDED,
             "unstable": max(rates) > 1.5 * min(rates),
             "short": median(trial.seconds for trial in trials) < 0.1,
             "poor shuffle": self.poorly_shuffled,
@@ -132,10 +136,13 @@ class Row:
 
     @property
     def is_baseline(self) -> bool:
-        case = self.case
-        way = (case.reader, case.reuse, case.cache)
-        torchs = case.format == FOLDER and not case.control and way == BASELINE
-        return torchs or case.reader == YOURS
+        return self.case.is_baseline
+
+
+def crowding(trials: list[Trial], cores: int) -> float:
+    """The share of the cores' time that trials wanted, and other programs had."""
+    lost = (min(t.queued_seconds, t.others_seconds, cores * t.seconds) for t in trials)
+    return sum(lost) / cores / sum(trial.seconds for trial in trials) if trials else 0.0
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,7 @@ def rows_of(results: Results, cases: list[CaseResult]) -> list[Row]:
         Row(
             *(case, copies[case.copy_key], storages[case.storage], results.data.count),
             *variants.get(case.variant, (None, [])),
+            results.machine["cores"],
         )
         for case in cases
     ]
@@ -219,8 +227,19 @@ def cautions(results: Results) -> list[str]:
             f"A random {data.count:,} of the {data.source_count:,} samples were measured. "
             "Figures for all of them are projected."
         )
+    trials = [trial for case in results.all_cases for trial in case.trials]
+    if (lost := crowding(trials, results.machine["cores"])) > CROWDED:
+        notes.append(
+            f"The machine was busy: other programs took {lost:.0%} of the cores' time from the "
+            "trials. Rates are too low, and gains are unsure. Run again when it is quiet."
+        )
     if max(len(case.trials) for case in results.all_cases) == 1:
         notes.append("No case has more than one trial, so the figures have no intervals.")
+    if results.mishaps:
+        notes.append(
+            f"{counted(len(results.mishaps), 'trial')} passed only on a second try. The first "
+            f"failure was this: {results.mishaps[0]}"
+        )
     if results.job.failure:
         notes.append(f"The step could not be measured: {results.job.failure}")
     if lost := sum(case.outcome in FAULTS for case in results.all_cases):
@@ -228,6 +247,9 @@ def cautions(results: Results) -> list[str]:
             f"This report is partial: {counted(lost, 'case')} went wrong, and the advice is from "
             "the rest. 'Not measured' says why, and --resume tries again."
         )
-    if any(case.status == NOT_RUN for case in results.all_cases):
-        notes.append("The run was stopped before every case was measured. --resume finishes it.")
+    if left := sum(case.status == NOT_RUN for case in results.all_cases):
+        notes.append(
+            f"Too little was measured for a whole report: the run was stopped before every case "
+            f"had a trial, and {left} of {len(results.all_cases)} have none. --resume finishes it."
+        )
     return notes

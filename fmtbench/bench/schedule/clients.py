@@ -71,8 +71,12 @@ def _combined(trials: Sequence[Trial]) -> Trial:
     """All began together, so the whole took as long as the slowest."""
     if len(trials) == 1:
         return trials[0]
+    slowest = min(trials, key=lambda trial: trial.fresh_rate)
+    fellows = sum(trial.cpu_seconds for trial in trials if trial is not slowest)
     return replace(
-        min(trials, key=lambda trial: trial.fresh_rate),
+        slowest,
+        queued_seconds=sum(trial.queued_seconds for trial in trials),
+        others_seconds=max(0.0, slowest.others_seconds - fellows),
         seconds=max(trial.seconds for trial in trials),
         first_batch_seconds=max(trial.first_batch_seconds for trial in trials),
         client_rates=[trial.fresh_rate for trial in trials],
@@ -88,6 +92,7 @@ def _as_served(trial: Trial, before: Counters, after: Counters) -> Trial:
     served, intended = after.bytes - before.bytes, after.intended_seconds - before.intended_seconds
     return replace(
         trial,
+        others_seconds=max(0.0, trial.others_seconds - after.cpu_seconds + before.cpu_seconds),
         storage_bytes=served,
         storage_requests=after.requests - before.requests,
         lateness=(after.late_seconds - before.late_seconds) / intended if intended else None,

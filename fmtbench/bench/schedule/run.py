@@ -106,6 +106,7 @@ class Run:
             scheduler = Scheduler(
                 self.settings, self.job, data, sizing, folders, local, self._deadline, group
             )
+            scheduler.mishaps = results.mishaps
             cases = [pair for pair in cases if pair[0].storage.name in folders]
             save = partial(results.write, out / RESULTS)
             scheduler.run(cases, progress, save, partial(undecided, results, self.settings.repeats))
@@ -116,6 +117,7 @@ class Run:
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
         facts = vars(data) | vars(sizing) | {"shape": data.shape or None}
         facts |= {"name": self._origin.name, "split": self._origin.split}
+        facts["validation_split"] = self._origin.validation_split
         facts["notes"] = data.notes + self.job.notes
         results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -201,8 +203,8 @@ def _add_utilisation(
 ) -> None:
     for advice in advise(results):
         for case, result in cases:
-            chosen = result is advice.choice.case
-            if chosen or (advice.baseline and result is advice.baseline.case):
+            chosen, offer = result is advice.choice.case, advice.offer and advice.offer.choice
+            if chosen or any(row and result is row.case for row in (advice.baseline, offer)):
                 # Reuse changes training, so it is never advised for a real step unasked.
                 climb = chosen and scheduler.job.step is None
                 try:

@@ -1,17 +1,23 @@
 """Running the cases: check each reader, search for its settings, and interleave the trials."""
 
 import math
+import os
 import random
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fmtbench.bench.data.copies import Data
 from fmtbench.bench.job.job import Job
-from fmtbench.bench.results.file import NOT_RUN, OK, CaseResult, Trial
+from fmtbench.bench.results.advice import LEAST_TRIALS
+from fmtbench.bench.results.coverage import DECIDING, urgencies
+from fmtbench.bench.results.file import OK, CaseResult, Trial
 from fmtbench.bench.schedule.clients import attempt
 from fmtbench.bench.schedule.search import Search
 from fmtbench.bench.schedule.torchrun import TorchrunGroup
@@ -25,9 +31,13 @@ from fmtbench.formats import FOLDER
 # A trial counts as hung after this long, plus the time that its samples would take at a crawl.
 TIMEOUT_SECONDS = 60.0
 CRAWL_SAMPLES_PER_SECOND = 20
+# Wrong data gets no second try, and nor does an emulator that something has killed.
+_MAY_PASS = re.compile(r"hung|failed:|crashed: (?!The emulated)|failed check: not (cold|warm)")
+T = TypeVar("T")
 
 # Called with what is being done, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
+Cases = list[tuple[Case, CaseResult]]
 
 
 @dataclass
@@ -43,6 +53,10 @@ class Scheduler:
     # On the monotonic clock. No trial begins after it.
     deadline: float = math.inf
     group: TorchrunGroup | None = None
+    # After this, a close contest gets no more trials, so that the run keeps to its estimate.
+    expected_end: float = math.inf
+    # The failures that did not come again.
+    mishaps: list[str] = field(default_factory=list)
     _verified: dict[tuple[str, str], float | TrialError | None] = field(default_factory=dict)
     _searches: dict[tuple[Any, ...], Search] = field(default_factory=dict)
     # What the first search found, for later ones in other formats or with another shuffle.
@@ -50,28 +64,13 @@ class Scheduler:
 
     def run(
         self,
-        cases: list[tuple[Case, CaseResult]],
+        cases: Cases,
         progress: Progress,
         save: Callable[[], None],
         undecided: Callable[[], list[CaseResult]],
     ) -> None:
         """Gives trials in rounds to the cases that lack them, so it can finish an earlier run."""
-        adaptive, repeats = self.settings.adaptive, self.settings.repeats
-        for number in count():
-            due = [
-                (case, result)
-                for case, result in cases
-                if result.status in (OK, NOT_RUN)
-                and len(result.trials) < (1 if adaptive else min(repeats, number + 1))
-            ]
-            doing = "Measuring" if number == 0 else f"Measuring again, round {number + 1}"
-            if adaptive and not due:
-                wanted = {*map(id, undecided())}
-                due = [(case, result) for case, result in cases if id(result) in wanted]
-            if not due and (adaptive or number >= repeats):
-                return
-            # A new order each time, so that drift in the machine lands on no case in particular.
-            due = random.Random(number).sample(due, len(due)) if number else due
+        for doing, due in self._rounds(cases, undecided):
             for done, (case, result) in enumerate(due):
                 if time.monotonic() > self.deadline:
                     return
@@ -82,6 +81,31 @@ class Scheduler:
                 except TrialError as error:
                     result.status = str(error)
                 save()
+
+    def _rounds(
+        self, cases: Cases, undecided: Callable[[], list[CaseResult]]
+    ) -> Iterator[tuple[str, Cases]]:
+        adaptive, repeats = self.settings.adaptive, self.settings.repeats
+        ranked = [*zip(urgencies([result for _, result in cases]), cases, strict=True)]
+        ranked = sorted((each for each in ranked if not each[1][1].trials), key=itemgetter(0))
+
+        def again(number: int, most: float) -> tuple[str, Cases]:
+            wanted = {*map(id, undecided() if adaptive else [result for _, result in cases])}
+            due = [(c, r) for c, r in cases if id(r) in wanted and r.status == OK]
+            due = [(case, result) for case, result in due if len(result.trials) < most]
+            # A new order each time, so that drift in the machine lands on no case in particular.
+            return f"Measuring again, round {number}", random.Random(number).sample(due, len(due))
+
+        yield "Measuring what decides", [pair for rank, pair in ranked if rank == DECIDING]
+        if adaptive and self.settings.budget:
+            yield from (again(number, number) for number in range(2, LEAST_TRIALS + 1))
+        yield "Measuring the rest", [pair for rank, pair in ranked if rank != DECIDING]
+        for number in count(2) if adaptive else range(2, repeats + 1):
+            late = time.monotonic() > self.expected_end
+            doing, due = again(number, (LEAST_TRIALS if late else math.inf) if adaptive else number)
+            if adaptive and not due:
+                return
+            yield doing, due
 
     def _next_trial(self, case: Case, result: CaseResult) -> Trial:
         if not result.trials:
@@ -110,14 +134,26 @@ class Scheduler:
         )
 
     def attempt(self, spec: TrialSpec) -> Trial:
-        return attempt(spec, _timeout(spec), self.group)
+        return self._twice(lambda: attempt(spec, _timeout(spec), self.group))
+
+    def _twice(self, action: Callable[[], T]) -> T:
+        """On a busy machine a request may time out, or the page cache change, by chance."""
+        try:
+            return action()
+        except TrialError as error:
+            if not _MAY_PASS.match(str(error)):
+                raise
+            outcome = action()
+            self.mishaps.append(str(error))
+            return outcome
 
     def _verify(self, case: Case) -> float | None:
         key = (case.copy.folder, case.opened_by)
         if key not in self._verified:
             spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
             try:
-                self._verified[key] = in_fresh_process(verify, spec, _timeout(spec))
+                check = partial(in_fresh_process, verify, spec, _timeout(spec))
+                self._verified[key] = self._twice(check)
             except TrialError as error:
                 self._verified[key] = error
         if isinstance(outcome := self._verified[key], TrialError):
@@ -152,4 +188,5 @@ class Scheduler:
 def _timeout(spec: TrialSpec) -> float:
     steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
     crawl = spec.samples * (spec.case.reuse if spec.job.transform else 1) / CRAWL_SAMPLES_PER_SECOND
-    return TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)
+    alone = TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)
+    return alone * max(1, os.getloadavg()[0] / (os.cpu_count() or 1))

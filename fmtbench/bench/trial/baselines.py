@@ -15,13 +15,14 @@ from PIL import Image
 
 from fmtbench.bench.job.job import Job, image_name, tensors_in
 from fmtbench.core.schema import name_of
-from fmtbench.dataset.base import Dataset
+from fmtbench.dataset.base import Dataset, Sample
 from fmtbench.images import codec
 from fmtbench.loading.collate import batch_of_columns, batch_of_samples
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.transforms.compose import Compose
 from fmtbench.transforms.dice import OwnDice
 from fmtbench.transforms.sample import SampleState
+from fmtbench.transforms.targets import takes_targets, with_targets
 
 _PILLOW_MODES = {"rgb": "RGB", "gray": "L"}
 # A loader that cannot be cut short has begun later batches when the clock stops. In whole rounds
@@ -52,10 +53,13 @@ class _Items(torch.utils.data.Dataset[Any]):
         self._of_image = self._transform if job.takes_images else None
         if job.preset and self._mode and dataset.fields.keys() <= {"image", "label"}:
             self._of_image = job.preset
+        self._function: Any = job.function and job.function.load()
         if self._of_image is None:
             self._program = Compose(self._transform).compile(dataset.fields)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        if self._function is not None:
+            return self._through_function(self._dataset[index]) | {"index": index}
         if self._of_image is None:
             sample, rng = self._dataset[index], np.random.default_rng(index)
             dice = OwnDice(rng)
@@ -65,6 +69,14 @@ class _Items(torch.utils.data.Dataset[Any]):
         columns = self._dataset.read(np.array([index]))
         image = self._of_image(self._opened(columns[self._name][0]))
         return {"image": image, "label": columns.get("label", [-1])[0], "index": index}
+
+    def _through_function(self, sample: Sample) -> Sample:
+        """Their own steps, unfused, on a sample that has more than a label."""
+        pixels, fields = sample[self._name].permute(1, 2, 0), self._dataset.fields
+        sample = sample | {self._name: Image.fromarray(pixels.squeeze(2).numpy())}
+        if takes_targets(self._function):
+            return with_targets(self._function, sample, self._name, fields, batched=False)
+        return sample | {self._name: self._function(sample[self._name])}
 
     def _opened(self, data: bytes) -> Image.Image:
         if self._mode and codec.is_picture(data):

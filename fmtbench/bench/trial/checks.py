@@ -37,6 +37,11 @@ def check_transformed(batch: Mapping[str, Any], labels: Array | None) -> None:
         raise CheckError("a batch came with the labels of other samples")
 
 
+def check_fields(batch: Mapping[str, Any], fields: Fields) -> None:
+    for name in fields.keys() - batch.keys():
+        raise CheckError(f"a batch came without its {name}")
+
+
 def check_checksums(indices: Array, found: Array, expected: Array) -> None:
     if len(found) != len(indices):
         raise CheckError(f"a batch of {len(indices)} came with {len(found)} samples")

@@ -27,6 +27,7 @@ from fmtbench.bench.trial.checks import (
     check_checksums,
     check_content,
     check_counts,
+    check_fields,
     check_page_cache,
     check_transformed,
 )
@@ -59,8 +60,9 @@ def _trial(spec: TrialSpec) -> Outcome:
     if spec.shares_machine and case.clients > 1:
         os.environ["LOCAL_WORLD_SIZE"] = str(case.clients)
     start_device(spec.device)
-    if case.storage.profile is not None:  # An emulator that has died will not come back.
-        os.environ[PATIENCE_VARIABLE] = "1"
+    if case.storage.profile is not None:
+        # An emulator that has died will not come back, though one on a busy machine may stall.
+        os.environ[PATIENCE_VARIABLE] = "10"
     store = store_at(spec.data)
     counter = store.meter.restart() if store.meter else bytes_read
     with ExitStack() as stack:
@@ -110,6 +112,8 @@ def _trial(spec: TrialSpec) -> Outcome:
         batch_seconds=np.percentile(gaps, [50, 95, 99]).tolist(),
         memory_bytes=max(0, max(epoch.memory_bytes for epoch in epochs) - memory),
         utilisation=last.utilisation if last.steps else None,
+        queued_seconds=sum(epoch.queued_seconds for epoch in epochs),
+        others_seconds=sum(epoch.others_seconds for epoch in epochs),
         step_seconds=median(last.steps) if last.steps else None,
     )
     if case.reader != YOURS:
@@ -178,9 +182,12 @@ def _epoch(
         check_counts(epoch.indices, spec.samples, spec.case.reuse)
     if spec.case.reader == YOURS or (job.step and spec.step_time):
         epoch.kept.clear()
-    # The Loader's steps may change a label too.
-    labelled = (job.preset or job.takes_images) and "label" in dataset.fields
+    # The user's own steps of the Loader may change any field, or drop it.
+    of_image = job.preset or job.takes_images or job.function
+    labelled = of_image and "label" in dataset.fields
     while epoch.kept:
+        if of_image and not job.takes_images:
+            check_fields(epoch.kept[-1], dataset.fields)
         if job.transform:
             batch = without_listed(epoch.kept.pop(), dataset.fields)
             check_transformed(batch, dataset.labels if labelled else None)

@@ -1,6 +1,7 @@
 """Timing one epoch of a loader."""
 
 import multiprocessing
+import os
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ import psutil
 import torch
 
 from fmtbench.bench.job.job import tensors_in
+from fmtbench.bench.trial.crowding import machine_seconds, queued_seconds
 from fmtbench.core.columns import Array
 from fmtbench.loading.device import synchronize
 
@@ -48,6 +50,8 @@ class Epoch:
     end: float = 0.0
     steps: list[float] = field(default_factory=list)
     cpu_seconds: float = 0.0
+    queued_seconds: float = 0.0
+    others_seconds: float = 0.0
     memory_bytes: int = 0
     indices: list[Array] = field(default_factory=list)
     # A few whole batches. More would change how memory is allocated, and with it the speed.
@@ -71,15 +75,19 @@ def time_epoch(loader: TimedLoader, step: Step | None, wait: Callable[[], None])
     workers, ours, held = list[psutil.Process](), psutil.Process(), 0
     every = max(1, last // _MEMORY_CHECKS)
 
+    def queued() -> float:
+        return queued_seconds([os.getpid(), *(worker.pid for worker in workers)])
+
     def start_clock() -> None:
         workers.extend(_workers())
         arrived = perf_counter()
         wait()
+        epoch.queued_seconds -= queued()
         epoch.start = perf_counter()
         epoch.waited = epoch.start - arrived
 
     synchronize(loader.device)
-    cpu, forked_at = _usage()[0], private_bytes(ours)
+    cpu, forked_at, machine = _usage()[0], private_bytes(ours), machine_seconds()
     for number, batch in enumerate(loader.epoch_batches(start_clock)):
         if number >= last:
             synchronize(loader.device)
@@ -98,9 +106,14 @@ def time_epoch(loader: TimedLoader, step: Step | None, wait: Callable[[], None])
             epoch.kept.append(batch)
             held += sum(tensor.nbytes for tensor in tensors_in(batch) if tensor.is_cpu)
             keep = 4 * keep + 3
-        if number == last and workers:  # Slow to ask, so only once the clock has stopped.
+        if number == last:  # Slow to ask, so only once the clock has stopped.
+            epoch.queued_seconds += queued()
+        if number == last and workers:
             epoch.memory_bytes += max(0, sum(map(_shared_bytes, [ours, *workers])) - held)
     epoch.cpu_seconds = _usage()[0] - cpu
+    busy, stolen = (now - then for now, then in zip(machine_seconds(), machine, strict=True))
+    epoch.queued_seconds = max(0.0, epoch.queued_seconds) + stolen
+    epoch.others_seconds = max(0.0, busy - epoch.cpu_seconds) + stolen
     epoch.indices = [index.cpu().numpy() for index in indices]
     return epoch
 
@@ -122,7 +135,11 @@ def _shared_bytes(process: psutil.Process) -> int:
 
 
 def _workers() -> list[psutil.Process]:
-    return [psutil.Process(child.pid) for child in multiprocessing.active_children()]
+    found = []
+    for child in multiprocessing.active_children():
+        with suppress(psutil.NoSuchProcess):  # Another thread has just waited for its end.
+            found.append(psutil.Process(child.pid))
+    return found
 
 
 def _usage() -> tuple[float, int]:

@@ -26,7 +26,8 @@ _OUTCOMES: dict[type[Exception], str] = {
 }
 # In a client's process, its connection to the launcher.
 _launcher: list[Connection] = []
-_preloaded = ["fmtbench.bench.trial.client", *(f"fmtbench.formats.{n}.read" for n in EVERY_FORMAT)]
+_preloaded = [f"fmtbench.bench.trial.{name}" for name in ("client", "compiler")]
+_preloaded += [f"fmtbench.formats.{name}.read" for name in EVERY_FORMAT]
 
 
 class TrialError(Error):

@@ -94,13 +94,15 @@ def loader_of(
         # Reading ahead pays only where all the data fits in memory, which a sample would fake.
         options |= {"size": size, "transform": transform, "preload": preload, "seed": seed}
         options |= vars(ranks) | {"workers": workers, "executor": executor, "read_ahead": False}
+        if job.scales_last:
+            options |= {"transform": transform[:-1], "batch_transform": transform[-1]}
         return _Loader(dataset, batch_size, **options)
     # DataLoader has no argument for that.
     vars(dataset)["reading_ahead"] = partial(copy.copy, dataset)
     if workers is None:
         # DataLoader has no default of its own, so it gets the Loader's.
         workers = Loader(dataset, batch_size, shuffle=shuffle, size=job.side or 224).workers
-    options |= {"world_size": ranks.world_size, "persistent_workers": workers > 0}
+    options["world_size"] = ranks.world_size
     options["generator"] = torch.Generator().manual_seed(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")

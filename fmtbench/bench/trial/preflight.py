@@ -1,6 +1,5 @@
 """A first try of the user's code on a few samples, so that its errors come before any long work."""
 
-import inspect
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,24 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import default_collate
 
-from fmtbench.bench.job.job import Job, tensors_in, without_listed
+from fmtbench.bench.job.adapting import adapter_for
+from fmtbench.bench.job.job import Job, image_name, tensors_in, without_listed
 from fmtbench.bench.job.steps import Steps
+from fmtbench.bench.job.validation import without_chance
 from fmtbench.bench.trial.loaders import loader_of
 from fmtbench.core.columns import spread
 from fmtbench.core.errors import UsageError
+from fmtbench.core.schema import Fields, name_of
+from fmtbench.dataset.base import Sample
 from fmtbench.dataset.stored import StoredDataset
 from fmtbench.loading.device import resolve, synchronize
+from fmtbench.transforms.base import is_own
+from fmtbench.transforms.normalize import ToFloat
 
-_SAMPLES, _STEPS = 32, 3
+_SAMPLES, _TIMED, _STEPS = 32, 8, 3
+KEEPS_BY_SIZE = (
+    "What the transform keeps depends on an image's size, so no smaller size is advised."
+)
 
 
 class Preflight(NamedTuple):
@@ -67,15 +75,37 @@ def preflight(asked: Preflight) -> Job:
 
 def _with_transform(job: Job, dataset: StoredDataset) -> Job:
     assert job.transform is not None
-    takes_images = _takes_images(job.transform.load())
-    job = replace(job, takes_images=takes_images, pairs=takes_images)
+    theirs, fields, image = job.transform, dataset.fields, str(image_name(dataset.fields))
+    adapter, steps = adapter_for(theirs.load(), fields, image), theirs.load()
+    last = steps[-1] if isinstance(steps, list | tuple) and steps else None
+    job = replace(
+        job,
+        transform=theirs.followed_by(adapter.lines),
+        function=theirs if adapter.theirs_takes_images and adapter.lines else None,
+        takes_images=adapter.takes_images,
+        pairs=adapter.takes_images,
+        step_takes=_pair_of(fields) if adapter.lines else (),
+        scales_last=isinstance(last, ToFloat) and is_own(last),
+    )
+    job = replace(job, step_takes=("image", "label")) if job.pairs else job
     # Spread out, since neighbours are often of one size.
-    last = len(dataset) if dataset.traits.streams is None else min(len(dataset), _SAMPLES)
-    indices = dataset.traits.indices_at(spread(last, _SAMPLES)).tolist()
-    steps, samples = Steps(job, dataset.fields), dataset.__getitems__(indices)
-    results = [steps(sample, seed) for seed, sample in enumerate(samples)]
-    results = [without_listed(each, dataset.fields) for each in results]
-    shapes = {_shapes(each): dataset.keys[i] for i, each in zip(indices, results, strict=True)}
+    count = len(dataset) if dataset.traits.streams is None else min(len(dataset), _SAMPLES)
+    indices = dataset.traits.indices_at(spread(count, _SAMPLES)).tolist()
+    steps, samples = Steps(job, fields), dataset.__getitems__(indices)
+    results = [without_listed(steps(sample, seed), fields) for seed, sample in enumerate(samples)]
+    require_stacking(results, [dataset.keys[index] for index in indices])
+    job = replace(job, sample_seconds=sum(step.seconds for step in steps.times(samples[:_TIMED])))
+    size = tuple(picture.shape[1:]) if (picture := steps.picture(samples[0], 0)) is not None else ()
+    steady = theirs.followed_by(without_chance(theirs.load(), size) + adapter.lines)
+    if _repeats(replace(job, transform=steady), fields, samples, _shapes(results[0])):
+        job = replace(job, validation=steady)
+    if size and steps.ignores_scale(samples[0], max(size)):
+        return replace(job, side=max(size))
+    return replace(job, notes=(KEEPS_BY_SIZE,))
+
+
+def require_stacking(results: list[Any], names: list[str]) -> None:
+    shapes = {_shapes(each): name for name, each in zip(names, results, strict=True)}
     if len(shapes) > 1:
         one, other = (f"{key} gives {shape}" for shape, key in [*shapes.items()][:2])
         raise UsageError(
@@ -88,33 +118,40 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
             "is not a tensor. End it with ToTensor()"
         )
     default_collate(results)
-    picture = steps.picture(samples[0], 0)
-    if picture is not None and steps.ignores_scale(samples[0], max(picture.shape[1:])):
-        return replace(job, side=max(picture.shape[1:]))
-    note = "What the transform keeps depends on an image's size, so no smaller size is advised."
-    return replace(job, notes=(note,))
 
 
-def _takes_images(transform: Any) -> bool:
-    """As against the Loader's steps, which take a sample and a generator."""
-    if isinstance(transform, list | tuple) or type(transform).__module__.startswith("fmtbench."):
-        return False
-    if not callable(transform):
-        raise UsageError(f"it is of the type {type(transform).__name__}, and not a transform")
+def _repeats(job: Job, fields: Fields, samples: list[Sample], shapes: str) -> bool:
+    """Whether its transform gives these shapes, and the same values under any seed."""
     try:
-        inspect.signature(transform).bind("image")
-    except TypeError:
+        steps = Steps(job, fields)
+        for seed, sample in enumerate(samples):
+            one, other = (without_listed(steps(sample, n), fields) for n in (seed, seed + _SAMPLES))
+            same = all(map(torch.equal, tensors_in(one), tensors_in(other)))
+            if not (same and _shapes(one) == shapes):
+                return False
+    except Exception:  # A step that is left needs one that was taken out.
         return False
     return True
+
+
+def _pair_of(fields: Fields) -> tuple[str, ...]:
+    """What a step that was written for `(images, targets)` takes."""
+    image, target = image_name(fields), name_of("mask", fields) or "label"
+    return (image, target) if image and target in fields and not name_of("boxes", fields) else ()
 
 
 def _with_baseline(job: Job, batch: Any, dataset: StoredDataset) -> Job:
     first = next(tensors_in(batch), None)
     if first is None or not first.ndim:
         raise UsageError("it must return a loader whose batches hold tensors")
+    job = replace(job, batch_size=len(first))
+    if job.takes_images:
+        return job
     # So that one step can take the batches of both loaders.
-    as_theirs = isinstance(batch, list | tuple) and dataset.fields.keys() == {"image", "label"}
-    return replace(job, batch_size=len(first), pairs=job.takes_images or as_theirs)
+    takes = _pair_of(dataset.fields) if isinstance(batch, list | tuple) else ()
+    return replace(
+        job, step_takes=takes, pairs=dataset.fields.keys() == {"image", "label"} == {*takes}
+    )
 
 
 def _shapes(value: Any) -> str:

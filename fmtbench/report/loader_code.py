@@ -1,0 +1,122 @@
+"""The advised loader as Python that defines `make_loader(path)`."""
+
+import os
+
+from fmtbench.bench.results.advice import Advice, feeding
+from fmtbench.bench.results.file import Results
+from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
+
+_STILL_RANDOM = "# This is the {0} that you train with. Put the one that you validate with here."
+
+
+def loader_code(advice: Advice, results: Results, validating: bool = False) -> str:
+    """`path` is the source, or the conversion's output."""
+    job, case = results.job, advice.choice.case
+    split = (validating and results.data.validation_split) or results.data.split
+    if case.reader == YOURS:
+        lines = job.lines["baseline"] + f"\n{_STILL_RANDOM.format('loader')}" * validating
+        return _module([], lines, [f"return baseline({_path(split)})"])
+    place, opening = _dataset(advice, results, split)
+    body = [f"dataset = fmtbench.open({', '.join([place, *_arguments(opening)])})"]
+    imports, transform = ["import fmtbench"], _transform(results, validating)
+    arguments = [f"batch_size={results.data.batch_size}"]
+    workers = f"num_workers={case.trials[0].workers}"
+    if case.is_baseline and (job.takes_images or ("pillow" in job.lines and not validating)):
+        imports, transform = [*imports, "import torch"], job.lines.get("pillow", transform)
+        arguments += [f"shuffle={not validating}", workers]
+        arguments += ["pin_memory=True"] * _has_gpu(results)
+        kind = "torch.utils.data.DataLoader"
+        dataset = "fmtbench.ImageFolder(dataset, transform, fuse=False)"
+    elif job.takes_images:
+        arguments += [*_either_loaders(advice, results, validating), workers]
+        kind, dataset = "fmtbench.DataLoader", "fmtbench.ImageFolder(dataset, transform)"
+    else:
+        scales = job.scales_last or "pillow" in job.lines
+        body += ["*steps, normalize = transform"] * scales
+        arguments += _either_loaders(advice, results, validating)
+        arguments += _loaders_own(advice, results) + _steps(results, scales)
+        kind, dataset = "fmtbench.Loader", "dataset"
+    return _module(imports, transform, body + _call(kind, dataset, *arguments))
+
+
+def image_settings(results: Results, size: str | None) -> dict[str, str]:
+    """What `convert` or `open` must be told to read the source as the run did."""
+    size = size or results.data.size
+    chosen = {"size": size, "fit": size and results.settings["fit"]}
+    chosen |= {"mode": results.settings["mode"]} | results.settings["source_options"]
+    return {n: value for n, value in chosen.items() if value not in (None, "stretch")}
+
+
+def _transform(results: Results, validating: bool) -> str:
+    lines = results.job.lines
+    if validating and "transform" in lines:
+        still = f"{lines['transform']}\n{_STILL_RANDOM.format('transform')}"
+        return lines.get("validation", still)
+    return lines.get("transform", "")
+
+
+def _module(imports: list[str], lines: str, body: list[str]) -> str:
+    function = "\n    ".join(["def make_loader(path):", *body])
+    imports = ["import os"] * ("os.path.join(path" in function) + imports
+    return "\n".join([*imports, *filter(None, [lines]), "", function, ""])
+
+
+def _call(function: str, *arguments: str) -> list[str]:
+    return [f"return {function}(", *(f"    {argument}," for argument in arguments), ")"]
+
+
+def _path(*parts: str) -> str:
+    inside = [repr(part) for part in parts if part not in ("", ".")]
+    return f"os.path.join({', '.join(['path', *inside])})" if inside else "path"
+
+
+def _dataset(advice: Advice, results: Results, split: str) -> tuple[str, dict[str, object]]:
+    case, copy = advice.choice.case, advice.choice.copy
+    opening: dict[str, object] = {"reader": case.reader} if case.reader != "direct" else {}
+    opening |= case.options
+    if not advice.converts:
+        return _path(split), opening | image_settings(results, None)
+    if copy.path is None:
+        return _path(split, case.format), opening
+    path = copy.path if split == results.data.split else copy.validation_path or copy.path
+    within = os.path.relpath(path, results.settings["source"])
+    return _path(within), opening | results.settings["source_options"]
+
+
+def _has_gpu(results: Results) -> bool:
+    return bool(results.machine["device"] != "cpu")
+
+
+def _either_loaders(advice: Advice, results: Results, validating: bool) -> list[str]:
+    case, fed = advice.choice.case, feeding(advice.choice, results)
+    # Loose files have no blocks.
+    arguments = [f"shuffle={not validating and (case.shuffle if advice.converts else 'global')!r}"]
+    reuse = fed[-1].reuse if fed and fed[-1].utilisation >= BUSY_ENOUGH else case.reuse
+    arguments += [f"reuse=fmtbench.Reuse({reuse})"] * (reuse > 1 and not validating)
+    device = results.settings.get("device", "auto")
+    # DataLoader leaves batches on the CPU unless it is told.
+    if device != "auto" or (results.job.takes_images and _has_gpu(results)):
+        arguments.append(f"device={device!r}")
+    return arguments
+
+
+def _loaders_own(advice: Advice, results: Results) -> list[str]:
+    case, trial, given = advice.choice.case, advice.choice.case.trials[0], dict[str, object]()
+    if advice.choice.copy.path and results.data.size:
+        given["size"] = results.data.size
+    if case.reader == "library":
+        executor = "thread" if trial.executor == "thread" else "process"
+        given |= {"workers": trial.workers, "executor": executor}
+    return _arguments(given)
+
+
+def _steps(results: Results, scales: bool) -> list[str]:
+    """Pixels cross to a GPU as bytes, and become floats there."""
+    pairs = "lambda batch, _: (batch['image'], batch['label'])"
+    on_device = ["normalize"] * scales + [pairs] * results.job.pairs
+    arguments = [f"transform={'steps' if scales else 'transform'}"] * bool(results.job.transform)
+    return arguments + [f"batch_transform=[{', '.join(on_device)}]"] * bool(on_device)
+
+
+def _arguments(values: dict[str, object]) -> list[str]:
+    return [f"{name}={value!r}" for name, value in values.items()]

@@ -1,49 +1,36 @@
 """`fmtbench.DataLoader`."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
-from itertools import islice
-from operator import methodcaller
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import torch
 from torch.utils import data
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
+from typing_extensions import TypeVar
 
 from fmtbench.compat import order
-from fmtbench.compat.maker import Failure, ItemMaker, Unread, source_of
-from fmtbench.core.errors import UnsupportedError, UsageError, require_choice
-from fmtbench.core.randomness import seeded_globals
-from fmtbench.loading.device import Copier, copier_for, resolve
-from fmtbench.loading.engine import Engine
-from fmtbench.loading.job import Job
+from fmtbench.compat.delegating import reason_to_delegate
+from fmtbench.compat.iterator import OnOurWorkers, on_torchs_workers
+from fmtbench.compat.planning import Arrangement, Extras
+from fmtbench.core.errors import UsageError, require_choice
+from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import require_kinds
-from fmtbench.loading.metrics import padded_batch, usual_uneven
 from fmtbench.loading.notice import Notice
-from fmtbench.loading.order.epochs import Epochs
-from fmtbench.loading.order.mixing import well_mixed
-from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
-from fmtbench.loading.order.ranks import ALONE, Ranks
-from fmtbench.loading.order.seeds import Seeds, Use
+from fmtbench.loading.order.epochs import STATE_VERSION, Epochs
 from fmtbench.loading.order.user_sampler import as_distributed
-from fmtbench.loading.pipeline import Stats
-from fmtbench.loading.reuse.cache import Cache, CachedReads
-from fmtbench.loading.reuse.footprint import held_bytes
-from fmtbench.loading.reuse.held import Items, holdable
+from fmtbench.loading.reuse.cache import Cache
 from fmtbench.loading.reuse.settings import Reuse
-from fmtbench.loading.workers.config import WorkerConfig
-from fmtbench.loading.workers.keeper import WorkerKeeper
-from fmtbench.loading.workers.pool import Workers
+
+T_co = TypeVar("T_co", covariant=True, default=Any)
 
 
-class DataLoader(data.DataLoader[Any]):
+class DataLoader(data.DataLoader[T_co]):
     """torch's DataLoader on fmtbench's workers: the same arguments, order and random draws.
 
     Args:
-        dataset: Any map-style Dataset. `fmtbench.ImageFolder` is the fast one.
+        dataset: Any Dataset. An IterableDataset is loaded by torch's own workers.
         batch_size: How many items make a batch. None gives them one by one.
         shuffle: Whether each pass takes a new random order. "block" reads runs of neighbouring
             samples and mixes them in memory, for slow storage. It also goes with a
@@ -61,7 +48,7 @@ class DataLoader(data.DataLoader[Any]):
         prefetch_factor: How many batches each worker loads ahead. The default is 2.
         persistent_workers: Whether workers are kept from pass to pass.
         pin_memory_device: Ignored, as torch now ignores it.
-        in_order: False allows batches in any order. They come in order all the same.
+        in_order: False allows batches in any order. They then come from torch's own workers.
         reuse: `Reuse(...)` delivers each sample several times for one read. An ImageFolder's
             transform runs for each use. Any other dataset is refused if its items are random.
         cache: `Cache(...)` keeps samples from one epoch to the next, on the same terms.
@@ -71,6 +58,8 @@ class DataLoader(data.DataLoader[Any]):
         fuse: Whether the steps of torchvision and timm that the dataset holds run on fmtbench's
             kernels. With False, batches are torch's to the bit.
     """
+
+    device: torch.device
 
     def __init__(
         self,
@@ -99,176 +88,78 @@ class DataLoader(data.DataLoader[Any]):
         world_size: int | None = None,
         fuse: bool = True,
     ) -> None:
-        if isinstance(dataset, data.IterableDataset):
-            raise UnsupportedError(
-                f"{type(dataset).__name__} is an IterableDataset, and fmtbench.DataLoader takes "
-                "map-style datasets alone. Use torch's DataLoader for it."
-            )
         require_kinds((reuse, Reuse), (cache, Cache))
         if isinstance(shuffle, str):
             require_choice("shuffle", shuffle, ("global", "block"))
-        if shuffle == "block" and as_distributed(sampler) is not None:
-            self._by_block, shuffle = True, None
-        else:
-            # Lightning builds the loader again, with a DistributedSampler around our sampler.
-            wrapped = getattr(getattr(sampler, "dataset", None), "_sampler", None)
-            self._by_block = shuffle == "block" or isinstance(wrapped, order.BlockShuffle)
-        if sampler is None and batch_sampler is None:
+        # Lightning builds the loader again, with a DistributedSampler around our sampler.
+        wrapped = getattr(getattr(sampler, "dataset", None), "_sampler", None)
+        by_block = shuffle == "block" or isinstance(wrapped, order.BlockShuffle)
+        extras = Extras(resolve(device), by_block, reuse, cache, rank, world_size, fuse)
+        if isinstance(dataset, data.IterableDataset):
+            if needs := extras.needs_plan or (cache and "cache"):
+                name = type(dataset).__name__
+                raise UsageError(
+                    f"{needs} needs samples by index, and {name} is an IterableDataset."
+                )
+        elif shuffle == "block" and as_distributed(sampler) is not None:
+            shuffle = None
+        elif sampler is None and batch_sampler is None:
             sampler, shuffle = _own_sampler(dataset, shuffle, generator), None
+        shuffled = None if shuffle is None else bool(shuffle)
         super().__init__(
-            *(dataset, batch_size, bool(shuffle), sampler, batch_sampler, num_workers, collate_fn),
+            *(dataset, batch_size, shuffled, sampler, batch_sampler, num_workers, collate_fn),
             *(pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator),
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
         )
-        self.in_order, self.reuse, self.cache, self.device = in_order, reuse, cache, resolve(device)
-        self.rank, self.world_size, self.fuse = rank, world_size, fuse
-        held = bool(cache or (reuse and reuse.times > 1))
-        source = source_of(dataset, held) if self.batch_sampler is not None else Unread(dataset)
-        if held:
-            source = holdable(source, "cache" if cache else "reuse")
-        self._source = source
-        self._reuse = ring_settings(reuse, "block" if self._by_block else None, source.traits)
-        self._cache = None if cache is None else CachedReads(source, cache)
-        self._engine: Engine | None = None
-        self._notice = Notice()
-        self._epochs = self._planned_epochs() or order.SampledEpochs(
-            self._index_sampler, {"batch_size": batch_size, "samples": order.length_of(dataset)}
-        )
+        self.in_order, self.__extras, self.__notice = in_order, extras, Notice()
+        # Frameworks build a loader again from these. A subclass may have set its own.
+        for name, value in vars(extras).items():
+            if name != "by_block" and name not in vars(self) and not hasattr(type(self), name):
+                setattr(self, name, value)
+        self.__arrangement: Arrangement | None = None
+        self.__last: Callable[[], Any] | None = None
+        if not self.__delegates():
+            self.__arranged()
 
-    def _planned_epochs(self) -> Epochs | None:
-        """For an order that is laid out in advance, as the Loader's is."""
-        sampler, source = self.sampler, self._source
-        asked = {
-            "shuffle='block'": self._by_block,
-            "reuse": self.reuse,
-            "rank": self.rank is not None or self.world_size is not None,
-            "A dataset that can only stream": source.traits.streams is not None,
-            "A weighted mix": source.traits.mix is not None,
-        }
-        needs = next((name for name, value in asked.items() if value), None)
-        if self.batch_sampler is None and (needs or self.cache):
-            raise UsageError(f"{needs or 'cache'} needs batches, and batch_size is None.")
-        # torch's own DistributedSampler can then resume on another number of ranks.
-        distributed = as_distributed(sampler) is not None and self.batch_size is not None
-        in_order = isinstance(sampler, order.SequentialSampler) and self.batch_size is not None
-        unshuffles = in_order and unshuffling_capacity(source.traits, len(source))
-        if not (needs or distributed or unshuffles):
-            return None
-        uneven = usual_uneven(in_order and self._reuse is None)
-        ranks = Ranks.of(self.rank, self.world_size, uneven) if asked["rank"] else ALONE
-        seed = self.generator.initial_seed() if self.generator else None
-        order_of: dict[str, Any] = {"sampler": sampler}
-        if self.batch_size is None:
-            order_of = {"batch_sampler": self.batch_sampler}
-        elif isinstance(sampler, data.DistributedSampler):
-            seed = sampler.seed
-            if self._by_block:
-                uneven = "drop" if sampler.drop_last else "pad"
-                ranks = Ranks(sampler.rank, sampler.num_replicas, uneven)
-                order_of = {"shuffle": "block"}
-            else:
-                order_of["sampler_epoch"] = sampler.epoch
-        elif isinstance(sampler, order.HasEpoch):
-            shuffled = "global" if isinstance(sampler, order.RandomSampler) else None
-            order_of = {"shuffle": "block" if self._by_block else shuffled}
-        planner = Planner(
-            *(len(source), source.traits, seed or 0, ranks),
-            batch_size=self.batch_size or 1,
-            drop_last=self.drop_last,
-            reuse=self._reuse,
-            **order_of,
-        )
-        job = replace(self._job(planned=True), cache=None)
-        if self._reuse is not None and self._reuse.counts_bytes:
-            planner = replace(planner, held_bytes=held_bytes(job))
-        identity = partial(dict[str, Any], samples=len(source))
-        watched = order_of.get("batch_sampler", sampler)
-        return Epochs(well_mixed(planner, source), identity, False, watched, seed is None)
+    def __delegates(self) -> bool:
+        ours = self.__extras.needs_plan or self.__extras.cache
+        return not ours and reason_to_delegate(self) is not None
 
-    def _job(self, planned: bool) -> Job:
-        decoded = self._reuse is not None and self._reuse.cache == "decoded"
-        batched, source = self.batch_sampler is not None, self._source
-        maker = ItemMaker(
-            source, self.dataset, self.collate_fn, batched, self.worker_init_fn, planned, self.fuse
-        )
-        return Job(maker, self._cache, decode_early=decoded and not isinstance(source, Items))
+    def __arranged(self) -> Arrangement:
+        if self.__arrangement is None or not self.__arrangement.fits(self):
+            self.__arrangement = Arrangement(self, self.__extras)
+        return self.__arrangement
 
-    def _new_engine(self) -> Engine:
-        """From the attributes as they are now, since programs and frameworks set them."""
-        context = self.multiprocessing_context
-        config = partial(
-            WorkerConfig,
-            self.num_workers,
-            "process",
-            start_method=context and context.get_start_method(),
-            prefetch=self.prefetch_factor or 2,
-            timeout=self.timeout or None,
-            in_turn=True,
-        )
-        job = self._job(planned=isinstance(self._epochs, Epochs))
-        copier: Callable[[], Copier | None] = partial(copier_for, self.device)
-        if self.pin_memory and self.device.type == "cpu" and torch.cuda.is_available():
-            copier = partial(_Pinner, torch.device("cuda", torch.cuda.current_device()))
-        return Engine(WorkerKeeper(job, config, self.persistent_workers), copier, self._notice)
+    @property
+    def _epochs(self) -> Epochs | order.SampledEpochs:
+        return self.__arranged().epochs
 
     def __len__(self) -> int:
         """The number of batches in a pass."""
-        epochs = self._epochs
+        epochs = None if self.__delegates() else self.__arranged().epochs
         return len(epochs.plan.sizes) if isinstance(epochs, Epochs) else super().__len__()
 
-    def __iter__(self) -> "_Batches":  # type: ignore[override]
-        new = self._engine is None or not self.persistent_workers
-        engine = self._engine = self._new_engine() if new or not self._engine else self._engine
-        epochs = self._epochs
-        if isinstance(epochs, Epochs):
-            seed, done = order.worker_seed(self.generator) if new else 0, epochs.resumes_after
+    def _get_iterator(self) -> Any:
+        """From the attributes as they are now, since programs and frameworks set them."""
+        extras, around = self.__extras, None
+        if self.__delegates():
+            iterator = on_torchs_workers(self, extras, around)
         else:
-            sampled = order.SampledPass(self, epochs.saved, new)
-            seed, done = sampled.worker_seed, sampled.position.batch
-        redraw = None
-        if done:
-            # A restarted program has the seeds that the first part of this epoch has used up.
-            rng = Seeds(seed or torch.initial_seed(), done, self.rank or 0).rng(Use.BATCH)
-            seed, redraw = int(rng.integers(2**62)), None if self.num_workers else rng
-        if new:
-            engine.keeper.seed = seed
-        if isinstance(epochs, Epochs):
-            return _Batches(engine.open(partial(_planned_pass, epochs, engine, redraw)), self)
-        batches = partial(self._sampled_pass, epochs, sampled, engine, redraw)
-        return _Batches(engine.open(batches), self)
+            iterator = OnOurWorkers(self, extras, DataLoader.__arranged, self.__notice, around)
+        self.__last = weakref.ref(iterator)
+        return iterator
 
-    def _sampled_pass(
-        self,
-        epochs: order.SampledEpochs,
-        sampled: order.SampledPass,
-        engine: Engine,
-        redraw: np.random.Generator | None,
-        workers: Workers,
-    ) -> Generator[Any, None, None]:
-        # Lightning makes the iterator before it sets the epoch.
-        if not epochs.is_current(sampled):
-            sampled = order.SampledPass(self, epochs.saved, new=False)
-        epochs.begin(sampled)
-        keys, position = sampled.keys(), sampled.position
-        unshuffles = isinstance(self.sampler, data.SequentialSampler) and (
-            self._source.traits.order is not None
-        )
-        scattered = (
-            unshuffles or isinstance(self.sampler, data.RandomSampler)
-        ) and not position.batch
-        feed = methodcaller("sampled", keys, Seeds(0, 0, 0))
-        with closing(engine.run(workers, feed, Stats(), scattered)) as batches:
-            for batch in _drawing_from(redraw, batches):
-                position.batch += 1
-                yield batch
-        if epochs.position is position:
-            epochs.position = None
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for a rank that is spawned, has no pass and no workers yet."""
+        return vars(self) | {"_iterator": None, "_DataLoader__last": None}
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, as plain JSON."""
-        return self._epochs.state_dict()
+        if self.__delegates():
+            return {"version": STATE_VERSION}
+        return self.__arranged().epochs.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass the rest of the saved one.
@@ -276,7 +167,11 @@ class DataLoader(data.DataLoader[Any]):
         Args:
             state: What `state_dict` returned.
         """
-        epochs = self._epochs
+        if self.__delegates():
+            reason = reason_to_delegate(self)
+            warnings.warn(f"This loader starts its epoch again, since {reason}.", stacklevel=2)
+            return
+        epochs = self.__arranged().epochs
         if isinstance(epochs, Epochs) and isinstance(state, dict) and state.get("seed"):
             # It may be a generator's, which is another in each process unless the program sets it.
             epochs.planner = replace(epochs.planner, seed=state["seed"])
@@ -284,31 +179,8 @@ class DataLoader(data.DataLoader[Any]):
 
     def close(self) -> None:
         """End the last pass and its workers. A later pass starts anew."""
-        engine, self._engine = self._engine, None
-        if engine is not None:
-            engine.close()
-
-
-def _planned_pass(
-    epochs: Epochs, engine: Engine, redraw: np.random.Generator | None, workers: Workers
-) -> Generator[Any, None, None]:
-    run = partial(engine.run_plan, workers, stats=Stats(), scattered=epochs.planner.scattered)
-    with closing(epochs.batches(run)) as batches:
-        for plan, number, batch in _drawing_from(redraw, batches):
-            with padded_batch(plan.padded.get(number)):
-                yield batch
-
-
-def _drawing_from(rng: np.random.Generator | None, batches: Iterator[Any]) -> Iterator[Any]:
-    """With `rng`, it seeds the caller's generators for as long as each batch is being made."""
-    if rng is None:
-        yield from batches
-    while rng is not None:
-        with seeded_globals(rng):
-            batch = [*islice(batches, 1)]
-        if not batch:
-            return
-        yield batch.pop()
+        iterator, self._iterator = self.__last and self.__last(), None
+        getattr(iterator, "_shutdown_workers", lambda: None)()
 
 
 def _own_sampler(dataset: Any, shuffle: object, generator: torch.Generator | None) -> Any:
@@ -317,32 +189,3 @@ def _own_sampler(dataset: Any, shuffle: object, generator: torch.Generator | Non
     if shuffle:
         return order.RandomSampler(dataset, generator=generator)
     return order.SequentialSampler(dataset)
-
-
-class _Pinner(Copier):
-    def send(self, batch: Any) -> Any:
-        # Or this thread would open a context on GPU 0.
-        with torch.cuda.device(self.device):
-            return pinned(batch)  # type: ignore[no-untyped-call]
-
-    def receive(self, sent: Any) -> Any:
-        return sent
-
-
-class _Batches:
-    """Unlike a generator, it has a length, and goes on after a batch has raised an error."""
-
-    def __init__(self, batches: Generator[Any, None, None], loader: DataLoader) -> None:
-        self._batches, self._loader = batches, loader
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        batch = next(self._batches)
-        if isinstance(batch, Failure):
-            batch.reraise()
-        return batch

@@ -64,6 +64,15 @@ class BlockShuffle(HasEpoch, data.Sampler[int]):
         return map(int, rng.permutation(len(self)))
 
 
+def as_built(loader: Any) -> bool:
+    """Whether its keys are its `sampler`'s, in batches of its `batch_size`."""
+    keys = loader._index_sampler
+    if loader.batch_size is None:
+        return keys is loader.sampler
+    plain = type(keys) is data.BatchSampler and keys.sampler is loader.sampler
+    return plain and (keys.batch_size, keys.drop_last) == (loader.batch_size, loader.drop_last)
+
+
 def initial_seed(generator: torch.Generator | None) -> int:
     return (generator or torch.default_generator).initial_seed()
 
@@ -83,19 +92,19 @@ class Position:
 class SampledPass:
     """Draws from the generators just when torch's iterator does, and so gets its order."""
 
-    def __init__(self, loader: data.DataLoader[Any], saved: Position | None, new: bool) -> None:
+    def __init__(self, loader: Any, saved: Position | None, new: bool) -> None:
         """`new` is whether this pass starts workers of its own."""
         sampler, keys = loader.sampler, loader._index_sampler
         self.resumes, self._sampler = saved, keys
         self.position = Position(user_sampler.epoch_of(keys))
         if saved is not None:
             self.position.batch, self.position.seed = saved.batch, saved.seed
-        elif isinstance(sampler, RandomSampler) and sampler.epoch is not None:
+        elif isinstance(sampler, RandomSampler) and sampler.epoch is not None and as_built(loader):
             seeds = Seeds(initial_seed(loader.generator), sampler.epoch, 0)
             self.position.seed = int(seeds.rng(Use.ORDER, sampler.passes).integers(2**62))
         if self.position.seed is not None:
             generator = torch.Generator().manual_seed(self.position.seed)
-            keys = data.RandomSampler(range(len(loader.dataset)), generator=generator)  # type: ignore[arg-type]
+            keys = data.RandomSampler(range(len(loader.dataset)), generator=generator)
             if loader.batch_size is not None:
                 keys = data.BatchSampler(keys, loader.batch_size, loader.drop_last)
         self._generators = user_sampler.generators_of(self._sampler)
@@ -106,11 +115,11 @@ class SampledPass:
             if new and loader.num_workers:
                 self._keys = iter(keys)
         if loader.num_workers:
-            self._draw_first()
+            self._draw_first(loader.num_workers * loader.prefetch_factor)
 
-    def _draw_first(self) -> None:
+    def _draw_first(self, count: int = 1) -> None:
         with self._drawing():
-            first = [*islice(self._keys, self.position.batch, self.position.batch + 1)]
+            first = [*islice(self._keys, self.position.batch, self.position.batch + count)]
         self._keys = chain(first, self._keys)
 
     def keys(self) -> Iterator[Any]:
@@ -205,5 +214,5 @@ class SampledEpochs:
 def length_of(sized: Any) -> int | None:
     try:
         return len(sized)
-    except TypeError:
+    except (TypeError, NotImplementedError):
         return None

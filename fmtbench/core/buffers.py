@@ -30,6 +30,8 @@ LEAST_BYTES = 64 << 10
 MOST_SLOTS = 64
 # A free slot that this many requests have passed over is given up.
 _IDLE_REQUESTS = 256
+# From this size on a private slot asks for huge pages, as numpy's arrays do.
+_HUGE_BYTES = 4 << 20
 # What another process is doing with a shared slot. That process writes it in the slot's last byte.
 RETURNED, BORROWED, RETIRED = range(3)
 
@@ -39,8 +41,8 @@ _local = threading.local()
 
 def anonymous_file() -> int:
     """Shared memory with no name. None can be left behind, and the size of /dev/shm is no limit."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("fmtbench")
+    if (descriptor := libc.memfd_create("fmtbench")) is not None:
+        return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 
@@ -52,15 +54,17 @@ class Slot:
         self.size, self.descriptor, self.number = size, descriptor, next(_numbers)
         # Called in reverse when the slot goes. It must hold nothing that refers to the slot.
         self.cleanups = ExitStack()
-        if descriptor is None:
-            pages = np.empty(size + mmap.PAGESIZE, np.uint8)
-            self.address: int = pages.ctypes.data + -pages.ctypes.data % mmap.PAGESIZE
-            self.cleanups.callback(lambda: pages)
-        else:
-            # Python's mmap would keep a descriptor open for each.
-            protection = mmap.PROT_READ | mmap.PROT_WRITE
-            self.address = address = libc.mmap(None, size, protection, mmap.MAP_SHARED, descriptor)
-            self.cleanups.callback(libc.munmap, address, size)
+        # Not malloc's, since CUDA may keep locked pages out of a fork, which would reuse that heap.
+        # Nor Python's mmap, which would keep a descriptor open for each.
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANON if descriptor is None else mmap.MAP_SHARED
+        protection, file = (
+            mmap.PROT_READ | mmap.PROT_WRITE,
+            -1 if descriptor is None else descriptor,
+        )
+        self.address = address = libc.mmap(None, size, protection, flags, file)
+        self.cleanups.callback(libc.munmap, address, size)
+        if descriptor is None and size >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+            libc.madvise(address, size, mmap.MADV_HUGEPAGE)
         weakref.finalize(self, self.cleanups.close).atexit = False
         self.state = ctypes.c_uint8.from_address(self.address + size - 1)
         self.lease: Callable[[], Lease | None] = lambda: None

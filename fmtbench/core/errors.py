@@ -36,7 +36,7 @@ class StorageError(Error):
     """A disk or a mount failed."""
 
 
-class WorkerError(Error):
+class WorkerError(Error, RuntimeError):
     """A worker process died, or could not be started."""
 
 

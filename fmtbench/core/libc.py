@@ -12,7 +12,7 @@ _libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 _libc.mincore.argtypes = [c_void_p, c_size_t, c_void_p]
 munmap, madvise = _libc.munmap, _libc.madvise
 
-MAP_FIXED = 0x10
+MAP_FIXED, _MFD_CLOEXEC = 0x10, 1
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -32,6 +32,16 @@ def mincore(address: int, size: int, pages: int) -> bytes:
     if _libc.mincore(address, size, vector):
         raise _failure()
     return vector.raw
+
+
+def memfd_create(name: str) -> int | None:
+    """None where the system has no such call. Some builds of Python lack it, though libc has it."""
+    if not hasattr(_libc, "memfd_create"):
+        return None
+    descriptor: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise _failure()
+    return descriptor
 
 
 def exchange(first: os.PathLike[str], second: os.PathLike[str]) -> bool:

@@ -16,6 +16,9 @@ from fmtbench.images.encoded import Encoded, File
 from fmtbench.images.geometry import Part
 from fmtbench.transforms.batching import DECODING, timed
 
+# What may follow 0xFF within a JPEG's scan: stuffing, filling and restarts.
+_AMONG_PIXELS = bytes([0x00, 0xFF, *range(0xD0, 0xD8)])
+
 
 class _LikeImage(type):
     """torchvision looks up settings, such as `fill`, by an image's exact type."""
@@ -66,6 +69,10 @@ class LazyImage(Image.Image, metaclass=_LikeImage):
             return LazyImage(self.source, lambda: dict(self.info))
         return super().convert(mode, *more, **named)
 
+    def real(self) -> Image.Image:
+        """The same as a plain image, for code that nothing is fused with."""
+        return self._new(self.im)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Image.Image, (), self.__getstate__()
 
@@ -96,15 +103,42 @@ def imread(path: str | os.PathLike[str]) -> Image.Image:
     """
     with open(path, "rb") as file:
         data = file.read()
-    # Pillow raises at once for a file that is cut short or too large, and so must this.
-    ends = data.startswith(jpeg.SIGNATURE) and data.endswith(b"\xff\xd9")
-    found = jpeg.size_and_colours(data) if ends else None
+    if (image := lazy_image(data)) is not None:
+        return image
+    with Image.open(path) as opened:
+        return opened.convert("RGB")
+
+
+def image_of(data: bytes) -> Image.Image:
+    """As `imread`, for a file that has been read."""
+    return lazy_image(data) or Image.open(io.BytesIO(data)).convert("RGB")
+
+
+def lazy_image(data: bytes) -> LazyImage | None:
+    """None is for any file that Pillow might refuse, since it does so at once."""
+    found = jpeg.size_and_colours(data) if data.startswith(jpeg.SIGNATURE) else None
     if found is None or found[0] * found[1] > (Image.MAX_IMAGE_PIXELS or np.inf):
-        with Image.open(path) as image:
-            return image.convert("RGB")
-    decode = partial(_decoded, data, found[:2])
-    source = Encoded((found[0], found[1], 3), decode, partial(_file, data))
-    return LazyImage(source, lambda: Image.open(io.BytesIO(data)).info)
+        return None
+    source: Array | Encoded | None = None
+    if _is_one_sound_scan(data):
+        decode = partial(_decoded, data, found[:2])
+        source = Encoded((found[0], found[1], 3), decode, partial(_file, data))
+    else:  # Only decoding it tells.
+        with suppress(ValueError):
+            source = jpeg.decode_top(data, found[:2], found[0], 1)
+    return None if source is None else LazyImage(source, lambda: Image.open(io.BytesIO(data)).info)
+
+
+def _is_one_sound_scan(data: bytes) -> bool:
+    """Whether it is whole, with no stray marker among its pixels, such as damage leaves."""
+    at = 2
+    while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] != 0xDA:
+        at += 1 if data[at + 1] == 0xFF else 2 + int.from_bytes(data[at + 2 : at + 4])
+    if at + 4 >= len(data) or not data.endswith(b"\xff\xd9"):
+        return False
+    scans = np.frombuffer(data, np.uint8, offset=at + 2)
+    markers = scans[1:][(scans[:-2] == 0xFF).nonzero()]
+    return not markers.tobytes().translate(None, _AMONG_PIXELS)
 
 
 def _decoded(data: bytes, size: tuple[int, int], part: Part) -> Array:

@@ -132,9 +132,6 @@ def assert_same(ours, theirs):
 def test_it_yields_what_torchs_does(
     kind, count, structure, order, batch_size, drop_last, collate_fn, own_generator, workers, stop
 ):
-    # How much kept workers have prefetched, and so drawn, when a pass is left is a race.
-    stop = None if workers.get("persistent_workers") else stop
-
     def passes(loader_class):
         torch.manual_seed(1), random.seed(2), np.random.seed(3)
         generator = torch.Generator().manual_seed(4) if own_generator else None
@@ -209,13 +206,116 @@ def test_spawned_workers():
     assert_same(run(DataLoader), run(data.DataLoader))
 
 
-def test_what_it_cannot_honour_is_refused_by_name():
-    class Stream(data.IterableDataset):
-        def __iter__(self):
-            yield 1
+class Stream(data.IterableDataset):
+    mark = 0
 
-    with pytest.raises(fmtbench.UnsupportedError, match="Stream is an IterableDataset"):
-        DataLoader(Stream())
+    def __len__(self):
+        return 11
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        assert info is None or info.dataset is self
+        numbers = range(info.id, 11, info.num_workers) if info else range(11)
+        return map(STRUCTURES["random"], numbers)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": None},
+        {"batch_size": 4, "drop_last": True},
+        {"batch_size": 4, "num_workers": 2, "worker_init_fn": mark_dataset},
+        {"batch_size": 4, "num_workers": 2, "drop_last": True, "persistent_workers": True},
+    ],
+)
+def test_an_iterable_dataset(options):
+    def run(loader_class, **more):
+        torch.manual_seed(1), random.seed(2), np.random.seed(3)
+        loader = loader_class(Stream(), **options, **more)
+        return [len(loader), [*loader], [*loader]]
+
+    theirs = run(data.DataLoader)
+    assert_same(run(DataLoader), theirs)
+    if options["batch_size"]:
+        moved = run(DataLoader, device="meta")[2]
+        assert [(x.device.type, x.shape) for x, *_ in moved] == [
+            ("meta", x.shape) for x, *_ in theirs[2]
+        ]
+
+
+class Waiting(Items):
+    """Its first item waits until it is told to go on."""
+
+    def __init__(self):
+        self.count, self.told = 4, torch.multiprocessing.Event()
+
+    def __getitem__(self, index):
+        assert index or self.told.wait(30)
+        return index
+
+
+def test_batches_out_of_order_and_their_state():
+    loader = DataLoader(dataset := Waiting(), None, num_workers=2, in_order=False)
+    batches = iter(loader)
+    assert next(batches) == 1
+    dataset.told.set()
+    assert sorted(batches) == [0, 2, 3]
+    with pytest.warns(UserWarning, match="starts its epoch again, since it has in_order=False"):
+        loader.load_state_dict(loader.state_dict())
+
+
+def test_a_subclass_may_use_any_name_for_itself():
+    class Mine(DataLoader[int]):
+        def __init__(self, dataset):
+            self.rank = "first"
+            super().__init__(dataset, 2)
+            self.device, self.cache, self._source = "mine", {}, None
+
+    loader = Mine(range(3))
+    assert (values_of(loader), loader.rank) == ([[0, 1], [2]], "first")
+    assert issubclass(fmtbench.WorkerError, RuntimeError)
+
+
+class Repeated:
+    def __init__(self, batches):
+        self.sampler = batches
+
+    def __iter__(self):
+        while True:
+            yield from self.sampler
+
+
+CHANGES = {
+    "endless": lambda loader: vars(loader).update(batch_sampler=Repeated(loader.batch_sampler)),
+    "batch size": lambda loader: setattr(loader.batch_sampler, "batch_size", 3),
+    "inner sampler": lambda loader: setattr(loader.batch_sampler, "sampler", [4, 1, 1]),
+    "seed": lambda loader: setattr(loader.sampler, "seed", 9),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("order", ["distributed", "shuffled"])
+def test_later_changes_to_the_samplers_take_effect(order, change):
+    def run(loader_class):
+        torch.manual_seed(0)
+        loader = loader_class(range(12), 2, **ORDERS[order](12, None))
+        first = [*loader]
+        change(loader)
+        return [first, [*itertools.islice(loader, 9)]]
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
+def test_kept_workers_serve_one_iterator():
+    loader = DataLoader(range(6), 2, num_workers=1, persistent_workers=True)
+    first = iter(loader)
+    next(first)
+    assert iter(loader) is first and values_of(loader) == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_what_it_cannot_honour_is_refused_by_name():
+    with pytest.raises(fmtbench.UsageError, match="Stream is an IterableDataset"):
+        DataLoader(Stream(), reuse=fmtbench.Reuse())
     with pytest.raises(fmtbench.UsageError, match="reuse needs batches"):
         DataLoader(range(4), None, reuse=fmtbench.Reuse())
     with pytest.raises(fmtbench.UsageError, match="Did you mean 'block'"):

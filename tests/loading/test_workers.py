@@ -17,6 +17,7 @@ from helpers import flat, indices_of, is_gone, make_photos, resources, run_pytho
 import fmtbench
 from fmtbench import Loader, Reuse
 from fmtbench import transforms as T
+from fmtbench.core import buffers
 
 SETTING = {"offset": 0}
 
@@ -68,6 +69,13 @@ def test_workers_are_kept_and_see_changes_to_our_transforms(dataset, start_metho
         # A fork is quick to make again, and the others are not.
         assert (workers_of(loader) == first) == (method != "fork")
     assert not any(map(psutil.pid_exists, first))
+
+
+def test_shared_memory_is_no_file_where_python_lacks_the_call(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with open(buffers.anonymous_file()) as file:
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:fmtbench")
+        assert not os.get_inheritable(file.fileno())
 
 
 def test_a_script_with_no_main_guard_gets_processes_without_forking(many, tmp_path):

@@ -35,6 +35,8 @@ class WorkerKeeper:
         self.config = configure()
         self._idle: Workers | None = None
         self._snapshot: object = None
+        # Those that were started last.
+        self.processes: list[Any] = []
         close_listeners.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,6 +81,7 @@ class WorkerKeeper:
             return Workers(self.job, config.workers)
         method = processes.start_method(self.job.dataset.forkable, config.start_method)
         workers = Workers(self.job, config.workers, method, self.job.runs_user_code)
+        workers.cancels, self.processes = not config.in_turn, workers.processes
         try:
             workers.update(partial(methodcaller, "in_worker", count=len(workers), seed=self.seed))
         except BaseException:

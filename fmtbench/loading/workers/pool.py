@@ -25,6 +25,8 @@ class Workers:
     ) -> None:
         """Threads, or with a `start_method` processes. `needs_main` is `start_worker`'s."""
         self.job, self.start_method = job, start_method if count else None
+        # False lets every call run, so that what a worker draws does not depend on a race.
+        self.cancels = True
         self._owner, self._workers = os.getpid(), list[_Worker]()
         # For the threads and the caller. Each process has a pool of its own.
         self._memory = buffers.Pool()
@@ -55,6 +57,10 @@ class Workers:
         return len(self._workers)
 
     @property
+    def processes(self) -> list[Any]:
+        return [each.process for each in self._workers if isinstance(each, ProcessWorker)]
+
+    @property
     def usable(self) -> bool:
         """Not once it is closed, nor in a fork."""
         return self.close.alive and self._owner == os.getpid()
@@ -79,7 +85,7 @@ class Workers:
 
     def cancel(self) -> None:
         """The calls that have not begun."""
-        if self.usable:
+        if self.usable and self.cancels:
             self._generation[0] += 1
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import select
+import signal
 import socket
 import sys
 import threading
@@ -40,7 +41,7 @@ class ProcessWorker:
             ours.close()
             raise UsageError(
                 f"Worker processes need a dataset and functions that can be pickled: {error}. "
-                "Define them at the top level of a module, or pass executor='thread'."
+                "Define them at the top level of a module, or use no worker processes."
             ) from error
         finally:
             theirs.close()
@@ -113,9 +114,13 @@ class ProcessWorker:
             return WorkerError("The workers have been closed.")
         self.process.join(1)
         code = self.process.exitcode or 0
-        end = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        # In torch's words, which programs and people search for.
+        end = f"exited unexpectedly with exit code {code}"
+        end = (
+            f"is killed by signal: {signal.strsignal(-code)} (signal {-code})" if code < 0 else end
+        )
         return WorkerError(
-            f"Worker process {self.process.pid} {end}. Usual causes are a lack of memory, "
+            f"DataLoader worker (pid {self.process.pid}) {end}. Usual causes are a lack of memory, "
             "storage that failed under a mapped file, and a script that lacks "
             "`if __name__ == '__main__':`. Try fewer workers."
         )

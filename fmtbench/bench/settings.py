@@ -19,6 +19,9 @@ MIN_PSNR = 30.0
 ORIGINAL = "original"
 # The reader of the case that times the user's own loader.
 YOURS = "yours"
+# The readers of the user's own Dataset, from the least change to the greatest.
+TORCH = "torch"
+DATASET_READERS = (TORCH, "fmtbench")
 # MLPerf Storage's pass mark for an accelerator's utilisation.
 BUSY_ENOUGH = 0.9
 MOST_CLIENTS = 4096
@@ -78,6 +81,7 @@ class RunSettings:
     pickle_protocol: int | None = None
     # As the flags give them.
     transform: str | None = None
+    dataset: str | None = None
     baseline: str | None = None
     step: str | None = None
     qualities: tuple[int, ...] = ()
@@ -119,12 +123,29 @@ class RunSettings:
             raise UsageError("--step-time and --budget must be above 0.")
         if self.step and self.step_time:
             raise UsageError("--step-time stands in for --step. Give one of the two.")
+        if self.dataset is not None:
+            self._check_beside_dataset()
         for quality in self.qualities:
             check_quality(quality, self.encodings or ("jpeg",))
         if not 0 <= (self.min_psnr or 0) < math.inf:
             raise UsageError(f"--min-psnr is in dB, from 0, and not {self.min_psnr}.")
         for size in filter(None, self.sizes):
             Resize.of(size, self.fitting)
+
+    def _check_beside_dataset(self) -> None:
+        if self.source is None:
+            raise UsageError("--dataset needs the SOURCE that your Dataset reads.")
+        others = (self.transform, self.mode, self.caches != (NO_CACHE,))
+        if any(others) or FOLDER not in (self.formats or [FOLDER]):
+            raise UsageError(
+                "Your Dataset reads and transforms the files itself, so leave out --transform, "
+                "--mode, --cache and any --format but folder."
+            )
+
+    @property
+    def transforms(self) -> bool:
+        """Whether each sample goes through a transform, which then settles its size."""
+        return bool(self.transform or self.dataset)
 
     @property
     def sizes(self) -> tuple[str | None, ...]:
@@ -135,16 +156,16 @@ class RunSettings:
     @property
     def fitting(self) -> str:
         one_side = all(size.isdigit() for size in filter(None, self.sizes))
-        return self.fit or ("shorter" if self.transform and one_side else "stretch")
+        return self.fit or ("shorter" if self.transforms and one_side else "stretch")
 
     def settled(self, sizes_differ: bool) -> "RunSettings":
         """With `train` where images would otherwise not batch, or cases not deliver alike."""
         uneven = self.fit == "shorter" if any(self.sizes) else sizes_differ
-        default = "train" if uneven or len(self.sizes) > 1 else None
+        default = "train" if (uneven or len(self.sizes) > 1) and not self.dataset else None
         settings = replace(self, transform=default if self.transform is None else self.transform)
         # Whoever names the one size to store has accepted what it loses.
         named = len(self.sizes) == 1 and any(self.sizes) and len(self.qualities) < 2
-        usual = MIN_PSNR if settings.transform and not named else 0.0
+        usual = MIN_PSNR if settings.transforms and not named else 0.0
         least = usual if self.min_psnr is None else self.min_psnr
         accepts = any(self.sizes) or bool(self.qualities) or self.min_psnr is not None
         return replace(settings, fit=settings.fitting, min_psnr=least, accepts_loss=accepts)
@@ -152,10 +173,10 @@ class RunSettings:
     @property
     def usual_batch_size(self) -> int:
         # A step time is for a batch, and has always meant one of the full size.
-        small = self.transform and not self.step_time
+        small = self.transforms and not self.step_time
         return self.batch_size or (TRANSFORM_BATCH_SIZE if small else BATCH_SIZE)
 
     @property
     def delivered_size(self) -> str | None:
         """Without a transform, every case brings images to this one size."""
-        return None if self.transform else next(iter(self.sizes), None)
+        return None if self.transforms else next(iter(self.sizes), None)

@@ -23,13 +23,21 @@ def run(
         str | None,
         Option(
             metavar="NAME",
-            help="train[:224], eval[:224], or yours as FILE.py:NAME or MODULE:NAME. Default: "
-            "train for images of several sizes with no --size, else none.",
+            help="train[:224], eval[:224], or yours as FILE.py:NAME or MODULE:NAME, from "
+            "torchvision or Albumentations, say. Default: train for images"
+            " of several sizes with no --size, else none.",
+        ),
+    ] = None,
+    dataset: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.py:NAME",
+            help="A function from SOURCE, or a copy of it, to your own Dataset.",
         ),
     ] = None,
     baseline: Annotated[
         str | None,
-        Option(metavar="FILE.py:NAME", help="A function from a folder to the loader you use now."),
+        Option(metavar="FILE.py:NAME", help="A function from a path to the loader you use now."),
     ] = None,
     step: Annotated[
         str | None,
@@ -44,7 +52,11 @@ def run(
         ),
     ] = None,
     format: Annotated[
-        Listed, listed(f"Of folder, {', '.join(EVERY_FORMAT)}. Default: the first six.")
+        Listed,
+        listed(
+            f"Of folder, {', '.join(EVERY_FORMAT)}. Default: the first six. Name folder to try "
+            "a smaller copy of the files too."
+        ),
     ] = None,
     reader: Annotated[Listed, listed("Of direct, library. Default: both.")] = None,
     reuse: Annotated[Listed, listed("Deliveries for each read. Default: 1,4.")] = None,
@@ -73,7 +85,7 @@ def run(
     quality: Annotated[Listed, listed("JPEG qualities, as in 75,90. Default: 90.")] = None,
     min_psnr: Annotated[
         float | None,
-        Option(metavar="DB", help="The least fidelity to advise. Default: 30 under a transform."),
+        Option(metavar="DB", help="Let the advice change pixels, down to this fidelity."),
     ] = None,
     mode: options.Mode = None,
     classes: options.Classes = None,
@@ -162,6 +174,7 @@ def run(
         clients=whole_numbers("--clients", clients) if clients else default.clients,
         pickle_protocol=pickle_protocol,
         transform=transform,
+        dataset=dataset,
         baseline=baseline,
         step=step,
         qualities=whole_numbers("--quality", quality or []),

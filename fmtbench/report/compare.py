@@ -20,7 +20,7 @@ def _circumstances(results: Results) -> dict[str, Any]:
     data = results.data
     return {
         "data": (data.count, data.shape, round(results.copies[0].sample_bytes)),
-        "transform": results.job.transform,
+        "transform": results.job.transform or results.job.dataset,
         "batch size": data.batch_size,
         "ring": data.ring_samples,
         "trial length": results.settings["seconds"],

@@ -31,7 +31,7 @@ from fmtbench.report.document import (
     Text,
     number,
 )
-from fmtbench.report.options import options, transform_steps, worst_crops
+from fmtbench.report.options import options, sample_times, transform_steps, worst_crops
 from fmtbench.report.recipe import offered_recipes, recipes, validation_recipes
 from fmtbench.report.wording import (
     CASE_COLUMNS,
@@ -45,7 +45,6 @@ from fmtbench.report.wording import (
     no_figure,
     rate,
     storage_name,
-    variant_name,
 )
 
 
@@ -58,6 +57,7 @@ def report_of(results: Results) -> Document:
         offered_recipes(results),
         validation_recipes(results),
         _failures(results),
+        sample_times(results),
         options(results),
         worst_crops(results),
         transform_steps(results),
@@ -164,7 +164,7 @@ def _reuse(groups: list[Group]) -> Section:
 def _sizes(results: Results) -> Section:
     cells: list[list[Cell]] = [
         [
-            f"{copy.format} {variant_name(copy.variant)}",
+            f"{copy.format} {copy.variant.name}",
             number(copy.bytes_on_disk, show_bytes),
             number(copy.bytes_on_disk / (copy.sample_bytes * results.data.count) - 1, "{:.0%}"),
             number(copy.conversion_seconds, show_seconds),
@@ -251,4 +251,10 @@ def _method(results: Results) -> Section:
         "times that "
         f"each sample came and {checked} were checked, outside the timed part.",
     ]
+    if results.job.dataset:
+        texts[1:] = [
+            "Your Dataset runs unchanged in every case, with the best number of workers of a short "
+            "search. A batch from fmtbench's loader was checked to have the shapes and the targets "
+            "that it has under torch's."
+        ]
     return Section("Method", [*map(Text, texts), Table(["what", "was"], facts)])

@@ -13,9 +13,10 @@ from fmtbench.bench.results.ceilings import ceilings_of
 from fmtbench.bench.results.coverage import unanswered
 from fmtbench.bench.results.file import Results, StorageInfo
 from fmtbench.bench.results.summary import Row, rows_of
-from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
+from fmtbench.bench.settings import BUSY_ENOUGH, DATASET_READERS, TORCH, YOURS
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
+from fmtbench.formats import FOLDER
 from fmtbench.report.document import Card, Part, Section, Text
 from fmtbench.report.wording import rate, storage_name, times, way_name
 
@@ -25,6 +26,7 @@ _ENCODINGS = {
     "png": "PNG",
     "jpeg": "JPEG",
 }
+_LOADERS = {TORCH: "keep torch's DataLoader", "fmtbench": "load with fmtbench.DataLoader"}
 _LIMITS = {
     "bandwidth": "the storage's bandwidth",
     "requests": "the requests a second that the storage allows",
@@ -89,6 +91,13 @@ def _verdict(advice: Advice, results: Results) -> str:
     case, copy = advice.choice.case, advice.choice.copy
     if advice.choice is not advice.best:
         return "Loading is not your bottleneck: change nothing."
+    if case.reader in DATASET_READERS:
+        workers = counted(case.trials[0].workers, "worker")
+        loading = f"{_LOADERS[case.reader]}, with {workers}."
+        if advice.converts:
+            stored = _stored(advice, results)
+            return f"Give your Dataset a copy of the folder, as {stored}, and {loading}"
+        return f"Keep your Dataset and your files, and {loading}"
     if advice.choice is advice.baseline:
         return "Do not convert, and keep your loader: change nothing."
     if not advice.converts:
@@ -96,14 +105,20 @@ def _verdict(advice: Advice, results: Results) -> str:
         return "Do not convert. " * compared + "Read the folder with fmtbench's loader."
     if copy.path is not None:
         return f"Use {case.format} with the {case.reader} reader and {case.shuffle} shuffle."
+    return f"Convert to {case.format}, storing {_stored(advice, results)}."
+
+
+def _stored(advice: Advice, results: Results) -> str:
+    case = advice.choice.case
     what = _ENCODINGS[case.encoding] + (f" of quality {case.quality}" if case.quality else "")
     if size := case.size or (results.data.size if case.encoding != "original" else None):
         what += f" with a shorter side of {size}" if size.isdigit() else f" at {size}"
-    return f"Convert to {case.format}, storing {what}."
+    return what
 
 
 def _baseline_name(baseline: Row) -> str:
-    return "your loader" if baseline.case.reader == YOURS else "the folder under torch's DataLoader"
+    names = {YOURS: "your loader", TORCH: "your Dataset under torch's DataLoader"}
+    return names.get(baseline.case.reader, "the folder under torch's DataLoader")
 
 
 def _gain(advice: Advice) -> str:
@@ -183,6 +198,10 @@ def _why(advice: Advice, results: Results) -> str:
     if choice is not best:
         gain = times(best.fresh.median / choice.fresh.median)
         return f"Loading could be {gain} as fast, but the step would hardly gain by it."
+    if split := next((each.split for each in results.variants), None):
+        shares = {name: split[name] / sum(split.values()) for name in [*split][:3]}
+        each = ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
+        return f"As your Dataset is, a sample's time is {each}."
     if not advice.converts:
         stored = [row for row in advice.eligible if not row.case.is_source]
         aside = ""
@@ -198,14 +217,16 @@ def _why(advice: Advice, results: Results) -> str:
         ).strip()
     if choice.copy.path is not None:
         return ""
-    reasons = ["A few large files take fewer requests than a file for each image"]
+    packed = choice.case.format != FOLDER
+    reasons = ["a few large files take fewer requests than a file for each image"] * packed
     if choice.case.encoding == "raw":
         reasons.append("raw pixels need no decoding")
     elif choice.case.encoding != "original" and (choice.case.size or results.data.size):
         reasons.append("smaller images are quicker to decode")
     if (shrunk := source.sample_bytes / choice.copy.sample_bytes) > 1.5:
         reasons.append(f"there is {1 / shrunk:.0%} as much to read")
-    return ", ".join(reasons[:-1]) + ", and " * (len(reasons) > 1) + f"{reasons[-1]}."
+    text = ", ".join(reasons[:-1]) + ", and " * (len(reasons) > 1) + "".join(reasons[-1:])
+    return text and f"{text[0].upper()}{text[1:]}."
 
 
 def _limit(row: Row, results: Results) -> str:

@@ -21,7 +21,6 @@ from fmtbench.report.wording import (
     rate,
     storage_and_clients,
     storage_name,
-    variant_name,
 )
 
 
@@ -32,7 +31,7 @@ def gains(groups: list[Group]) -> Section:
         controls = {row.case.variant: row for row in group.controls if row.ok}
         resized = next((row for row in controls.values() if row.case.control == "resizing"), None)
         for name, rows in by_copy(group).items():
-            library, direct = (rows.get((reader, 1)) for reader in READERS)
+            library, direct = (rows.get((reader, 1)) for reader in READERS[:2])
             if not (group.baseline and library and library.ok) or library.case.format == FOLDER:
                 continue
             loose = controls.get(library.case.variant)
@@ -129,7 +128,7 @@ def accelerator(results: Results) -> Section:
     cells: list[list[Cell]] = [
         [
             names[tried.storage],
-            f"{tried.format} {variant_name(Variant(tried.encoding, tried.size, tried.quality))}, "
+            f"{tried.format} {Variant(tried.encoding, tried.size, tried.quality).name}, "
             + tried.reader,
             number(tried.reuse),
             number(tried.rate, rate),

@@ -5,6 +5,7 @@ import os
 from fmtbench.bench.results.advice import Advice, feeding
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
+from fmtbench.formats import FOLDER
 
 _STILL_RANDOM = "# This is the {0} that you train with. Put the one that you validate with here."
 
@@ -15,13 +16,17 @@ def loader_code(advice: Advice, results: Results, validating: bool = False) -> s
     split = (validating and results.data.validation_split) or results.data.split
     if case.reader == YOURS:
         lines = job.lines["baseline"] + f"\n{_STILL_RANDOM.format('loader')}" * validating
-        return _module([], lines, [f"return baseline({_path(split)})"])
+        return _module(
+            [], lines, [f"return baseline({_path('' if advice.choice.copy.places else split)})"]
+        )
+    if job.dataset:
+        return _over_their_dataset(advice, results, validating)
     place, opening = _dataset(advice, results, split)
-    body = [f"dataset = fmtbench.open({', '.join([place, *_arguments(opening)])})"]
+    body = [f"dataset = fmtbench.open({', '.join([place, *opening])})"]
     imports, transform = ["import fmtbench"], _transform(results, validating)
     arguments = [f"batch_size={results.data.batch_size}"]
     workers = f"num_workers={case.trials[0].workers}"
-    if case.is_baseline and (job.takes_images or ("pillow" in job.lines and not validating)):
+    if case.under_torch and (job.takes_images or ("pillow" in job.lines and not validating)):
         imports, transform = [*imports, "import torch"], job.lines.get("pillow", transform)
         arguments += [f"shuffle={not validating}", workers]
         arguments += ["pin_memory=True"] * _has_gpu(results)
@@ -37,6 +42,21 @@ def loader_code(advice: Advice, results: Results, validating: bool = False) -> s
         arguments += _loaders_own(advice, results) + _steps(results, scales)
         kind, dataset = "fmtbench.Loader", "dataset"
     return _module(imports, transform, body + _call(kind, dataset, *arguments))
+
+
+def _over_their_dataset(advice: Advice, results: Results, validating: bool) -> str:
+    case, lines = advice.choice.case, results.job.lines["dataset"]
+    lines += f"\n{_STILL_RANDOM.format('Dataset')}" * validating
+    arguments = [f"dataset({_in_copy(advice, 'source')})", f"batch_size={results.data.batch_size}"]
+    arguments += [f"shuffle={not validating}", f"num_workers={case.trials[0].workers}"]
+    if not results.job.stacks:
+        arguments.append("collate_fn=list")
+        lines += "\n# Its items do not stack. Put your own collate function in place of list."
+    if case.under_torch:
+        arguments += ["pin_memory=True"] * _has_gpu(results)
+        return _module(["import torch"], lines, _call("torch.utils.data.DataLoader", *arguments))
+    arguments += _device(results, told=True)
+    return _module(["import fmtbench"], lines, _call("fmtbench.DataLoader", *arguments))
 
 
 def image_settings(results: Results, size: str | None) -> dict[str, str]:
@@ -70,17 +90,26 @@ def _path(*parts: str) -> str:
     return f"os.path.join({', '.join(['path', *inside])})" if inside else "path"
 
 
-def _dataset(advice: Advice, results: Results, split: str) -> tuple[str, dict[str, object]]:
+def _dataset(advice: Advice, results: Results, split: str) -> tuple[str, list[str]]:
     case, copy = advice.choice.case, advice.choice.copy
     opening: dict[str, object] = {"reader": case.reader} if case.reader != "direct" else {}
     opening |= case.options
     if not advice.converts:
-        return _path(split), opening | image_settings(results, None)
+        return _path(split), _arguments(opening | image_settings(results, None))
+    if case.format == FOLDER:
+        settings = image_settings(results, None).items()
+        opening |= {n: value for n, value in settings if n not in ("size", "fit", *copy.places)}
+        moved = [f"{name}={_in_copy(advice, name)}" for name in copy.places if name != "source"]
+        return _in_copy(advice, "source", split), _arguments(opening) + moved
     if copy.path is None:
-        return _path(split, case.format), opening
+        return _path(split, case.format), _arguments(opening)
     path = copy.path if split == results.data.split else copy.validation_path or copy.path
     within = os.path.relpath(path, results.settings["source"])
-    return _path(within), opening | results.settings["source_options"]
+    return _path(within), _arguments(opening | results.settings["source_options"])
+
+
+def _in_copy(advice: Advice, name: str, split: str = "") -> str:
+    return _path(FOLDER, advice.choice.copy.places[name], split) if advice.converts else "path"
 
 
 def _has_gpu(results: Results) -> bool:
@@ -90,14 +119,18 @@ def _has_gpu(results: Results) -> bool:
 def _either_loaders(advice: Advice, results: Results, validating: bool) -> list[str]:
     case, fed = advice.choice.case, feeding(advice.choice, results)
     # Loose files have no blocks.
-    arguments = [f"shuffle={not validating and (case.shuffle if advice.converts else 'global')!r}"]
+    arguments = [
+        f"shuffle={not validating and ('global' if case.format == FOLDER else case.shuffle)!r}"
+    ]
     reuse = fed[-1].reuse if fed and fed[-1].utilisation >= BUSY_ENOUGH else case.reuse
     arguments += [f"reuse=fmtbench.Reuse({reuse})"] * (reuse > 1 and not validating)
+    return arguments + _device(results, told=results.job.takes_images)
+
+
+def _device(results: Results, told: bool) -> list[str]:
+    """DataLoader leaves batches on the CPU unless it is `told`."""
     device = results.settings.get("device", "auto")
-    # DataLoader leaves batches on the CPU unless it is told.
-    if device != "auto" or (results.job.takes_images and _has_gpu(results)):
-        arguments.append(f"device={device!r}")
-    return arguments
+    return [f"device={device!r}"] * (device != "auto" or (told and _has_gpu(results)))
 
 
 def _loaders_own(advice: Advice, results: Results) -> list[str]:

@@ -5,6 +5,7 @@ from functools import partial
 from fmtbench.bench.results.advice import NEAR, PREFERENCE, Advice, advise, way
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.results.summary import Row
+from fmtbench.bench.settings import DATASET_READERS, ORIGINAL
 from fmtbench.core.units import show_bytes
 from fmtbench.report import charts
 from fmtbench.report.document import (
@@ -25,7 +26,6 @@ from fmtbench.report.wording import (
     interval,
     rate,
     storage_name,
-    variant_name,
     way_name,
 )
 
@@ -53,6 +53,10 @@ def options(results: Results) -> Section:
             "reader, then unchanged pixels, then the least disk space, and then the first of "
             f"{', '.join(PREFERENCE)}: few files that most tools can read come first."
         )
+        if results.job.dataset:
+            key = (
+                f"PSNR is in dB. Within {NEAR - 1:.0%} of the fastest, the least change is advised."
+            )
         parts.append(Text(key, "small"))
     return Section("The choices", parts, brief=True)
 
@@ -60,7 +64,8 @@ def options(results: Results) -> Section:
 def shown_rows(advice: Advice) -> list[Row]:
     """Fastest first. The fastest of all is among them, so that the advice can be held to it."""
     shuffles = [row for row in advice.rows if way(row)[:3] == way(advice.best)[:3]]
-    wanted = [advice.rows[0], advice.eligible[0], *advice.options, *shuffles]
+    theirs = [row for row in advice.rows if row.case.reader in DATASET_READERS]
+    wanted = [*theirs, advice.rows[0], advice.eligible[0], *advice.options, *shuffles]
     return [row for row in advice.rows if row in wanted or row.is_baseline]
 
 
@@ -132,7 +137,7 @@ def _reuse(advice: Advice) -> str:
 def worst_crops(results: Results) -> Section:
     parts: list[Part] = [
         Picture(
-            f"{variant_name(each.variant)}: {each.fidelity.psnr:.1f} dB over all, and "
+            f"{each.variant.name}: {each.fidelity.psnr:.1f} dB over all, and "
             f"{each.fidelity.worst_psnr:.1f} dB at worst",
             each.fidelity.strip,
         )
@@ -146,6 +151,25 @@ def worst_crops(results: Results) -> Section:
     return Section.explained("The worst crops", key, parts)
 
 
+def sample_times(results: Results) -> Section:
+    cells: list[list[Cell]] = [
+        [
+            "the source" if each.variant.encoding == ORIGINAL else each.variant.name,
+            *(
+                Number(part, f"{1000 * part:.2f} ({part / total:.0%})")
+                for part in each.split.values()
+            ),
+            number(1000 * total, "{:.2f}"),
+        ]
+        for each in results.variants
+        if (total := sum(each.split.values()))
+    ]
+    header = ["images", "reading", "decoding", "augmenting", "the rest", "in all"]
+    key = "Milliseconds on one core, for your Dataset as it is, reading cold from the local disk."
+    parts: list[Part] = [Text(key), Table(header, cells)] if cells else []
+    return Section("Where a sample's time goes", parts, brief=True)
+
+
 def transform_steps(results: Results) -> Section:
     timed = [each for each in results.variants if each.steps]
     cells: list[list[Cell]] = [
@@ -156,6 +180,6 @@ def transform_steps(results: Results) -> Section:
         ]
         for steps in zip(*(each.steps for each in timed), strict=True)
     ]
-    header = ["step", "fast in fmtbench", *(variant_name(each.variant) for each in timed)]
+    header = ["step", "fast in fmtbench", *(each.variant.name for each in timed)]
     key = "Milliseconds for one image on one core, after decoding, by what is stored."
     return Section.explained("The transform", key, [Table(header, cells)] if cells else [])

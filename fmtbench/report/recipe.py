@@ -10,7 +10,7 @@ from typing import Any
 
 from fmtbench.bench.results.advice import Advice, advise, payback_epochs, undecided_storages
 from fmtbench.bench.results.file import Results
-from fmtbench.formats import with_option
+from fmtbench.formats import FOLDER, with_option
 from fmtbench.report.document import Code, Heading, Part, Section, Text
 from fmtbench.report.loader_code import image_settings, loader_code
 from fmtbench.report.wording import storage_name
@@ -25,6 +25,7 @@ def recipes(results: Results) -> Section:
     parts = _by_storage(_to_follow(results), results)
     if parts:
         batch = "(images, labels)" if results.job.pairs else "a dict with every field"
+        batch = "as under torch's DataLoader" if results.job.dataset else batch
         parts.append(Text(f"Each batch is {batch}. advice.json has the same for scripts.", "small"))
     return Section("How to do it", parts, brief=True)
 
@@ -36,7 +37,9 @@ def offered_recipes(results: Results) -> Section:
 
 def validation_recipes(results: Results) -> Section:
     key = "The same loader in order, with no reuse and no random steps."
-    if not results.data.validation_split:
+    if results.job.dataset:
+        key = "The same loader in order. Give it your validation Dataset."
+    elif not results.data.validation_split:
         key += (
             " The source has no validation split, so give it the path of your validation data. If "
             "the advice converts, first convert that data with the same flags."
@@ -48,7 +51,9 @@ def validation_recipes(results: Results) -> Section:
 
 def _to_follow(results: Results) -> list[Advice]:
     decided = (advice for advice in advise(results) if not advice.unanswered)
-    return [each for each in decided if each.choice is not each.baseline or not results.job.lines]
+    # For the user's own Dataset, the number of workers is advice too.
+    always = results.job.dataset or not results.job.lines
+    return [each for each in decided if each.choice is not each.baseline or always]
 
 
 def _by_storage(found: Iterable[Advice], results: Results, validating: bool = False) -> list[Part]:
@@ -117,6 +122,8 @@ def convert_flags(advice: Advice, results: Results) -> list[str] | None:
         return None
     flags = {"format": case.format, "encoding": case.encoding, "quality": case.quality}
     flags |= image_settings(results, case.size)
+    if case.format == FOLDER:  # These only say how to read it.
+        flags |= dict.fromkeys(("mode", "classes", "fields"))
     if case.format in with_option("pickle_protocol"):
         flags["pickle_protocol"] = results.settings.get("pickle_protocol")
     given = ((name, value) for name, value in flags.items() if value is not None)

@@ -75,6 +75,7 @@ def _record(row: Row, results: Results) -> dict[str, object]:
         "stored_size": _stored_size(row, results),
         "quality": case.quality or (JPEG_QUALITY if encoded_here else None),
         "psnr": None if row.lossless else row.psnr,
+        "dataset": results.job.dataset,
     }
 
 

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 
-from fmtbench.bench.results.file import Results, StorageInfo, Variant
+from fmtbench.bench.results.file import Results, StorageInfo
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Group, Row
-from fmtbench.bench.settings import NO_CACHE, YOURS
+from fmtbench.bench.settings import DATASET_READERS, NO_CACHE, TORCH, YOURS
+from fmtbench.formats import FOLDER
 from fmtbench.report.document import Number
 
 # Library readers come first, since it is they that tell formats apart.
-READERS = ("library", "direct")
+READERS = ("library", "direct", *DATASET_READERS)
 CASE_COLUMNS = ("storage", "cache", "shuffle", "format", "reader")
 
 
@@ -40,21 +41,16 @@ def no_figure(row: Row | None) -> Number:
     return Number(None, row.case.outcome if row else "-")
 
 
-def variant_name(variant: Variant) -> str:
-    """As in "jpeg 256 q90"."""
-    encoding, size, quality = variant
-    return " ".join(filter(None, (encoding, size, f"q{quality}" if quality else None)))
-
-
 def copy_name(row: Row) -> str:
     case = row.case
-    return "your loader" if case.reader == YOURS else f"{case.format} {variant_name(case.variant)}"
+    return "your loader" if case.reader == YOURS else f"{case.format} {case.variant.name}"
 
 
 def way_name(row: Row) -> str:
     case = row.case
-    if case.is_source and case.reader != YOURS:
-        return "folder, " + ("torch's DataLoader" if row.is_baseline else "fmtbench's loader")
+    if case.format == FOLDER and case.reader != YOURS:
+        loader = "torch's DataLoader" if case.under_torch else "fmtbench's loader"
+        return f"{'folder' if case.is_source else copy_name(row)}, {loader}"
     how = [case.reader] * (case.reader == "library") + [case.shuffle] * (case.reader != YOURS)
     return ", ".join([copy_name(row), *how])
 
@@ -83,6 +79,7 @@ def data_line(results: Results) -> str:
     data, transform = results.data, results.job.transform
     shape = f" of {'x'.join(map(str, data.shape))}" if data.shape else ""
     shape += f" through the transform {transform}" if transform else ""
+    shape += f" through the Dataset {results.job.dataset}" if results.job.dataset else ""
     return (
         f"{data.name}: {data.count:,} samples{shape}, in batches of {data.batch_size} to "
         f"{results.machine['device']}. Measured on {results.created[:10]}."
@@ -92,6 +89,8 @@ def data_line(results: Results) -> str:
 def by_copy(group: Group) -> dict[str, dict[tuple[str, int], Row]]:
     table: dict[str, dict[tuple[str, int], Row]] = defaultdict(dict)
     for row in group.rows + group.extras:
-        reader = "library" if row.case.reader == YOURS else row.case.reader
+        reader = row.case.reader
+        if reader == YOURS:
+            reader = TORCH if any(each.case.reader == TORCH for each in group.rows) else "library"
         table[copy_name(row)][reader, row.case.reuse] = row
     return table

@@ -63,8 +63,9 @@ def test_by_default_every_format_meets_both_readers_storages_and_amounts_of_reus
 def test_the_whole_job(cli, photos, tmp_path, monkeypatch):
     # The search has tests of its own, and would be two thirds of the trials.
     monkeypatch.setattr(Search, "run", lambda search: search._try(Setup(1)))
+    monkeypatch.setattr("fmtbench.bench.data.plan.FORMATS", ("hdf5",))
     before, out = snapshot(photos), tmp_path / "out"
-    result = cli("run", photos, "--size", 16, "--format", "folder,hdf5", *QUICK, "--out", out)
+    result = cli("run", photos, "--size", 16, *QUICK, "--out", out)
     assert result.status == 0, result.out + result.err
     assert sorted(os.listdir(out)) == [
         "advice.json",

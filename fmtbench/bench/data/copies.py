@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.bench.results.file import CopyInfo
+from fmtbench.bench.results.file import CopyInfo, VariantInfo
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.manifest import Manifest
@@ -54,6 +54,10 @@ class Copy(CopyInfo):
         if strictly and dataset.reader != reader:
             raise UnsupportedError("its samples have no byte ranges for the direct reader")
         return dataset
+
+    def source_in(self, data: Path) -> Path:
+        """What the user's own code is given in place of the source."""
+        return data / self.folder / self.places.get("source", "")
 
     def files(self, data: Path) -> Iterator[str]:
         if self.catalog is None:
@@ -103,6 +107,8 @@ class Data:
     # What the loader must resize to, where the datasets do not settle it.
     loader_size: str | None = None
     notes: tuple[str, ...] = ()
+    # Where what each copy loses was learnt in making it.
+    variants: list[VariantInfo] = field(default_factory=list)
 
     def files(self) -> Iterator[str]:
         return (file for copy in self.copies for file in copy.files(self.folder))

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from fmtbench.bench.data.copies import Copy
+from fmtbench.bench.data.mirror import files_of
 from fmtbench.core.columns import Array
 from fmtbench.core.schema import Fields
 from fmtbench.core.strings import Strings
@@ -36,15 +38,20 @@ def _is_within(path: str) -> bool:
     return not os.path.isabs(path) and ".." not in Path(path).parts
 
 
+def sizes_of(files: Iterable[str]) -> tuple[int, int]:
+    """The space that they take, and their bytes."""
+    found = [*map(os.stat, files)]
+    return sum(max(s.st_size, s.st_blocks * 512) for s in found), sum(s.st_size for s in found)
+
+
 def loose_copy(planned: Copy, table: Table, fields: Fields, checksums: Array) -> Copy:
-    files = [os.stat(table.path(n, i)) for n in table.paths for i in range(len(table))]
-    mean = sum(status.st_size for status in files) / len(table)
+    on_disk, total = sizes_of(files_of(table))
     return replace(
         planned,
-        folder=table.root.name,
+        folder=planned.folder or table.root.name,
         checksums=checksums,
-        bytes_on_disk=sum(max(status.st_size, status.st_blocks * 512) for status in files),
-        sample_bytes=mean,
-        table=replace(table, mean_bytes=mean),
+        bytes_on_disk=on_disk,
+        sample_bytes=total / len(table),
+        table=replace(table, mean_bytes=total / len(table)),
         fields=fields,
     )

@@ -16,11 +16,14 @@ from fmtbench.bench.data.existing import (
     reference,
     refuse_conversion_options,
 )
+from fmtbench.bench.data.mirror import is_listed
 from fmtbench.bench.data.plan import Outline, plan_copies, sizes_to_store
 from fmtbench.bench.data.source import Say, SourceData
+from fmtbench.bench.data.theirs import Apart, TheirData
+from fmtbench.bench.job.job import Job
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.scratch import local_home, require_space, scratch_folder
-from fmtbench.core.errors import Error, UsageError
+from fmtbench.core.errors import Error, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import LOSSLESS, MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
@@ -30,6 +33,7 @@ from fmtbench.formats.discovery.catalog import catalogs_of
 from fmtbench.formats.discovery.find import ForeignFiles, identify
 from fmtbench.images.geometry import fitted
 from fmtbench.sources import synthetic
+from fmtbench.sources.files.archives import located
 from fmtbench.sources.folders.scan import scan_folder
 from fmtbench.sources.resolve import SourceOptions, tables_of
 from fmtbench.sources.samples.fields import fields_of
@@ -55,12 +59,12 @@ class Origin(ABC):
     reading: Sequence[str] = ()
 
     @abstractmethod
-    def preview(self, stack: ExitStack) -> StoredDataset:
-        """Samples to try the user's code on, before anything is made."""
+    def preview(self, stack: ExitStack) -> tuple[StoredDataset | None, str]:
+        """To try the user's code on first: samples, and the path that it is given."""
 
     @abstractmethod
-    def plan(self, side: int | None) -> None:
-        """Sets `outline`, for a transform that delivers this many pixels."""
+    def plan(self, job: Job) -> None:
+        """Sets `outline`."""
 
     @abstractmethod
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
@@ -76,13 +80,15 @@ class Origin(ABC):
         return work
 
 
-def origin_of(settings: RunSettings) -> Origin:
+def origin_of(settings: RunSettings, apart: Apart) -> Origin:
     if settings.source is None:
         return _Generated(settings)
     if store_at(place_of(settings.source)).folder is None:
         raise UsageError(
             "The data to measure must be on a disk. To measure a bucket, give it as --storage."
         )
+    if settings.dataset is not None:
+        return _Theirs(settings, apart)
     contents = identify([settings.source], settings.source_options.get("charset"))
     if contents.converted:
         return _converted([*map(Path, contents.converted)], settings)
@@ -102,8 +108,6 @@ def _validation_split(names: list[str]) -> str:
 
 class _Files(Origin):
     def __init__(self, path: Path, settings: RunSettings) -> None:
-        if settings.baseline and path.is_file():
-            raise UsageError(f"--baseline is given a folder, and {path} is a file. Leave it out.")
         tables = tables_of([path], SourceOptions(**settings.source_options))
         self.name, self.split = str(settings.source), _main_split([*tables])
         self.validation_split = _validation_split([*tables])
@@ -115,13 +119,15 @@ class _Files(Origin):
             settings, fields_of(self._table, settings.mode, Resize.of(size) if size else None)
         )
 
-    def preview(self, stack: ExitStack) -> StoredDataset:
+    def preview(self, stack: ExitStack) -> tuple[StoredDataset, str]:
         if any(f.rule == LOSSLESS and f.dtype != "uint8" for f in self.fields.values()):
             stack.enter_context(_naming_the_depth())
-        return _as_dataset(self._table, self.settings)
+        whole = is_listed(self._table, self.settings)
+        path = located(Path(self.name)) if whole else self._table.root
+        return _as_dataset(self._table, self.settings), str(path)
 
-    def plan(self, side: int | None) -> None:
-        self._data = SourceData(self._table, self.settings, side)
+    def plan(self, job: Job) -> None:
+        self._data = SourceData(self._table, self.settings, job.side, self.split)
         self.outline = self._data.outline()
         if self.split:
             self._data.notes.append(f"Of the splits, {self.split} was measured.")
@@ -129,6 +135,28 @@ class _Files(Origin):
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         self._data.count = self.outline.count
         return self._data.build(self._work_folder(self._table.root, out, stack) / "data", say)
+
+
+class _Theirs(Origin):
+    """The user's Dataset reads it, and fmtbench need not understand it."""
+
+    def __init__(self, settings: RunSettings, apart: Apart) -> None:
+        self.name, self._apart = str(settings.source), apart
+        self._path = located(Path(self.name))
+        if not self._path.exists():
+            raise SourceError(f"{self.name} does not exist. Give the path that your Dataset reads.")
+        self._settle(settings, {})
+
+    def preview(self, stack: ExitStack) -> tuple[None, str]:
+        return None, str(self._path)
+
+    def plan(self, job: Job) -> None:
+        self._data = TheirData(self.settings, job, self._apart)
+        self.outline = self._data.outline
+
+    def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
+        self._data.outline = self.outline
+        return self._data.build(self._work_folder(self._path, out, stack) / "data", say)
 
 
 @contextmanager
@@ -157,13 +185,14 @@ class _Generated(Origin):
         if not self.settings.transform:
             self._sized = replace(self.settings, size=settings.size or SAMPLE_SIZE)
 
-    def preview(self, stack: ExitStack) -> StoredDataset:
+    def preview(self, stack: ExitStack) -> tuple[StoredDataset, str]:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="fmtbench-"))) / "sample"
         synthetic.generate(replace(self._recipe, count=_PREVIEWED), folder)
-        return _as_dataset(scan_folder(folder), self.settings)
+        return _as_dataset(scan_folder(folder), self.settings), str(folder)
 
-    def plan(self, side: int | None) -> None:
-        settings, shape, self._side = self._sized, (self._recipe.height, self._recipe.width), side
+    def plan(self, job: Job) -> None:
+        settings, shape, side = self._sized, (self._recipe.height, self._recipe.width), job.side
+        self._side = side
 
         def raw_bytes(size: str | None) -> float:
             size = size or settings.delivered_size
@@ -178,7 +207,8 @@ class _Generated(Origin):
         work = self._work_folder(None, out, stack)
         say("Generating the sample images")
         synthetic.generate(replace(self._recipe, count=self.outline.count), work / "sample")
-        source = SourceData(scan_folder(work / "sample"), self._sized, self._side)
+        settings = replace(self._sized, source=str(work / "sample"))
+        source = SourceData(scan_folder(work / "sample"), settings, self._side)
         return source.build(work / "data", say)
 
 
@@ -205,10 +235,10 @@ class _Existing(Origin):
                 "--size, or measure the source that it was converted from."
             )
 
-    def preview(self, stack: ExitStack) -> StoredDataset:
-        return stack.enter_context(reference(self.outline.copies[0], self._folder))
+    def preview(self, stack: ExitStack) -> tuple[StoredDataset, str]:
+        return stack.enter_context(reference(self.outline.copies[0], self._folder)), self.name
 
-    def plan(self, side: int | None) -> None:
+    def plan(self, job: Job) -> None:
         """There is nothing to choose."""
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:

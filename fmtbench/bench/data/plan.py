@@ -22,7 +22,7 @@ def sizes_to_store(
     settings: RunSettings, side: int | None, shorter: float
 ) -> tuple[str | None, ...]:
     """For a transform that delivers `side` pixels from images whose shorter side is `shorter`."""
-    if not settings.transform:
+    if not settings.transforms:
         return (None,)
     sizes = settings.sizes
     if not sizes and side and shorter >= _WORTH_SHRINKING * side_before_crop(side):
@@ -62,28 +62,32 @@ def plan_copies(
 ) -> list[Copy]:
     """`small_encoding` is the one most like the source's, or None if it has no images."""
     formats = [name for name in settings.formats or FORMATS if name != FOLDER]
-    variants = _variants(settings, sizes, small_encoding) if formats else []
+    variants = _variants(settings, sizes, small_encoding)
+    # A folder holds image files, and is copied only where it is named.
+    loose = [v for v in variants if v.encoding in ("jpeg", "png") and FOLDER in settings.formats]
+    variants = variants if formats else []
     if settings.transform and not (settings.accepts_loss or settings.encodings):
         # What is measured in every format is what may be advised.
         variants.sort(key=lambda variant: variant != AS_IT_IS)
     firsts = {variant.encoding: variant for variant in reversed(variants)}
     main = [variant for variant in variants if variant in firsts.values()]
     main = main if settings.encodings else main[:1]
-    copies = [_unmade(FOLDER, AS_IT_IS)]
-    copies += [_unmade(name, variant) for variant in main for name in formats]
+    copies = [unmade(FOLDER, AS_IT_IS)]
+    copies += [unmade(name, variant) for variant in main for name in formats]
     if "direct" in settings.readers or settings.transform or settings.qualities:
         # In the first format alone: what is stored matters far more than the format around it.
-        copies += [_unmade(formats[0], v, extra=True) for v in variants if v not in main]
+        copies += [unmade(formats[0], v, extra=True) for v in variants if v not in main]
+    copies += [unmade(FOLDER, variant) for variant in loose]
     if "library" in settings.readers and not settings.transform:
         # Loose files, resized and then re-encoded, to tell those gains from a format's.
         controls = {variant: "encoding" for variant in main if variant != AS_IT_IS}
         if controls and settings.delivered_size and small_encoding:
             controls[firsts.get(small_encoding, Variant(small_encoding))] = "resizing"
-        copies += [_unmade(FOLDER, variant, step) for variant, step in controls.items()]
+        copies += [unmade(FOLDER, variant, step) for variant, step in controls.items()]
     return copies
 
 
-def _unmade(name: str, variant: Variant, control: str | None = None, extra: bool = False) -> Copy:
+def unmade(name: str, variant: Variant, control: str | None = None, extra: bool = False) -> Copy:
     encoding, size, quality = variant
     return Copy(name, encoding, control, 0, 0, None, extra=extra, size=size, quality=quality)
 

@@ -8,12 +8,15 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean, median
-from time import perf_counter
+from tempfile import TemporaryDirectory
+from time import thread_time
+from typing import Any
 
 import numpy as np
 
 from fmtbench.bench.data.copies import Copy, Data, stored_copy
 from fmtbench.bench.data.loose import copy_files, loose_copy
+from fmtbench.bench.data.mirror import Mirror, files_of, in_order_of, is_listed
 from fmtbench.bench.data.plan import AS_IT_IS, Outline, plan_copies, sizes_to_store
 from fmtbench.bench.job.job import image_name
 from fmtbench.bench.results.file import Variant
@@ -29,6 +32,7 @@ from fmtbench.core.schema import BANDS, Fields, Resize
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
 from fmtbench.images.geometry import fitted
+from fmtbench.sources.resolve import SourceOptions, tables_of
 from fmtbench.sources.samples.fields import fields_of
 from fmtbench.sources.samples.table import Table
 
@@ -37,7 +41,7 @@ MOST_SAMPLES = 40_000
 MOST_BYTES = 2_000_000_000
 _LEAST_SAMPLES = 512
 # Under a transform the images are large, and decoding all for every reader would double the run.
-MOST_CHECKED = 256
+MOST_CHECKED, _LEAST_CHECKED, _CHECKED_BYTES = 256, 32, 150_000_000
 
 Say = Callable[[str], None]
 
@@ -45,8 +49,11 @@ Say = Callable[[str], None]
 class SourceData:
     """The part of a source that is measured, and how it will be stored."""
 
-    def __init__(self, whole: Table, settings: RunSettings, side: int | None = None) -> None:
-        """`side` is that of what the transform delivers."""
+    def __init__(
+        self, whole: Table, settings: RunSettings, side: int | None = None, split: str = ""
+    ) -> None:
+        """`side` is that of what the transform delivers. `whole` is the source's `split`."""
+        self._split = split
         self.settings, self.whole, self.notes = settings, whole, list[str]()
         size = settings.delivered_size
         self.size = size and str(Resize.of(size))
@@ -100,10 +107,10 @@ class SourceData:
         few = self.whole.take(spread(len(self.whole), 8))
         times = []
         for index in range(len(few)):
-            start = perf_counter()
+            start = thread_time()
             with suppress(BadSampleError):
                 prepare(few, index, self.fields, self._stored(AS_IT_IS, self.fields))
-            times.append(perf_counter() - start)
+            times.append(thread_time() - start)
         sizes = (self.whole.stored_bytes(), self._raw_bytes)
         return Outline.of_source(self.count, self.planned, *sizes, median(times))
 
@@ -113,8 +120,8 @@ class SourceData:
         chosen = np.random.default_rng(0).permutation(len(self.whole))[: self.count]
         original = self.whole.take(chosen)
         checked = np.arange(self.count)
-        if self.settings.transform and any(copy.format != FOLDER for copy in self.planned):
-            checked = spread(self.count, MOST_CHECKED)
+        if self.settings.transform and len(self.planned) > 1:
+            checked = spread(self.count, checked_of(self.decoded_bytes))
 
         def checksums(table: Table, variant: Variant) -> Array:
             found = np.zeros(self.count, np.uint32)
@@ -123,9 +130,15 @@ class SourceData:
 
         # From the source itself, so that a bad file is named where it really is.
         expected = {AS_IT_IS: checksums(original, AS_IT_IS)}
+        loose = [copy for copy in self.planned[1:] if copy.format == FOLDER and not copy.control]
+        first, theirs = self.planned[0], bool(self.settings.baseline)
         with self._naming_bad_files(original):
-            table = copy_files(original, folder / FOLDER, keep_names=bool(self.settings.baseline))
-        copies, controls = [loose_copy(self.planned[0], table, self.fields, expected[AS_IT_IS])], []
+            if theirs and is_listed(self.whole, self.settings):
+                mirror = self._excerpt(chosen, folder / FOLDER)
+                first, table = mirror.as_copy(first, folder), self._table_of(mirror, original)
+            else:
+                table = copy_files(original, folder / FOLDER, keep_names=theirs)
+        copies, controls = [loose_copy(first, table, self.fields, expected[AS_IT_IS])], []
         for control in (copy for copy in self.planned if copy.control):
             say("Writing the controls")
             controls.append(self._control(control, table, folder))
@@ -134,13 +147,19 @@ class SourceData:
         for variant, alike in groupby(stored, lambda copy: copy.variant):
             planned = [*alike]
             names = ", ".join(copy.format for copy in planned)
-            say(f"Converting to {names} ({' '.join(map(str, filter(None, variant)))})")
+            say(f"Converting to {names} ({variant.name})")
             if variant not in expected:
                 same = variant.encoding != "jpeg" and variant.size is None
                 expected[variant] = expected[AS_IT_IS] if same else checksums(table, variant)
             with self._naming_bad_files(original):
                 converted = [*self._converted(table, folder, planned)]
             copies += [replace(copy, checksums=expected[variant]) for copy in converted]
+        for planned_copy in loose:
+            say(f"Converting to folder ({planned_copy.variant.name})")
+            try:
+                copies.append(self._folder_copy(planned_copy, chosen, checked, folder))
+            except (SourceError, UsageError) as error:
+                self.notes.append(f"The format folder could not be measured. {error}")
         if len(checked) < self.count:
             copies = [replace(copy, checked=checked) for copy in copies]
         return Data(
@@ -154,6 +173,33 @@ class SourceData:
             size=self.size,
             notes=tuple(self.notes),
         )
+
+    def _excerpt(self, chosen: Array, top: Path) -> Mirror:
+        others = self.whole.take(np.setdiff1d(np.arange(len(self.whole)), chosen))
+        kept = files_of(self.whole.take(chosen))
+        return Mirror.of(self.settings).excerpt(kept, {*files_of(others)} - {*kept}, top)
+
+    def _table_of(self, mirror: Mirror, like: Table) -> Table:
+        """Read afresh, since its lists and boxes are what the user's code will find."""
+        assert mirror.top is not None
+        path = Path(mirror.source, self._split)
+        options: dict[str, Any] = {"classes": like.classes or None} | mirror.options
+        tables = tables_of([path if path.is_dir() else mirror.source], SourceOptions(**options))
+        return in_order_of(tables.get("") or tables[self._split], like, mirror.top)
+
+    def _folder_copy(self, planned: Copy, chosen: Array, checked: Array, folder: Path) -> Copy:
+        variant = planned.variant._replace(size=planned.size or self.size)
+        with TemporaryDirectory(dir=folder.parent) as work:
+            out, plain = folder / f"copy-{_folder_name(variant)}", Path(work, FOLDER)
+            fit = self.settings.fitting
+            mirror, seconds = self._excerpt(chosen, plain).converted(out, variant, fit)
+        table, found = (
+            self._table_of(mirror, self.whole.take(chosen)),
+            np.zeros(self.count, np.uint32),
+        )
+        fields = fields_of(table, self.settings.mode, self._resize(None))
+        found[checked] = self._expected(table.take(checked), AS_IT_IS, fields=fields)
+        return loose_copy(mirror.as_copy(planned, folder, seconds), table, fields, found)
 
     @contextmanager
     def _naming_bad_files(self, original: Table) -> Iterator[None]:
@@ -169,10 +215,14 @@ class SourceData:
         return {name: replace(settings.stored(f), shape=None) for name, f in fields.items()}
 
     def _expected(
-        self, table: Table, variant: Variant, keep: Callable[[str, int, bytes], None] | None = None
+        self,
+        table: Table,
+        variant: Variant,
+        keep: Callable[[str, int, bytes], None] | None = None,
+        fields: Fields | None = None,
     ) -> Array:
         """Checksums by a route that shares no reader with the trials: file by file, with Pillow."""
-        fields = self._fields_at(variant.size) if variant.size else self.fields
+        fields = fields or (self._fields_at(variant.size) if variant.size else self.fields)
         stored = self._stored(variant, fields)
 
         def one(index: int) -> int:
@@ -229,6 +279,10 @@ class SourceData:
         checksums = self._expected(table, planned.variant, keep)
         fields = {n: replace(field, resize=None) for n, field in self.fields.items()}
         return loose_copy(planned, loose, fields, checksums)
+
+
+def checked_of(decoded_bytes: float) -> int:
+    return min(MOST_CHECKED, max(_LEAST_CHECKED, int(_CHECKED_BYTES / max(1, decoded_bytes))))
 
 
 def _folder_name(variant: Variant) -> str:

@@ -23,7 +23,7 @@ class CodeError(Error):
 
 @dataclass(frozen=True)
 class Code:
-    # "transform", "baseline" or "step": the flag, and the variable that `lines` define.
+    # "transform", "dataset", "baseline" or "step": the flag, and the variable that `lines` define.
     role: str
     # As the user gave it.
     label: str

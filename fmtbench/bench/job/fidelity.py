@@ -3,7 +3,8 @@
 import base64
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -23,51 +24,31 @@ class Reference:
         self._steps, self._originals = steps, originals
         crops = [steps.picture(sample, seed) for seed, sample in enumerate(originals)]
         self._crops = [crop for crop in crops if crop is not None]
-        again = zip(originals[:4], self._crops, strict=False)
         # A transform with a generator of its own cannot be made to take the same crop twice.
+        again = (steps.picture(sample, seed) for seed, sample in enumerate(originals[:4]))
         self._repeatable = len(self._crops) == len(originals) and all(
-            self._error(sample, seed, crop, 1) == 0 for seed, (sample, crop) in enumerate(again)
+            one is not None and torch.equal(one, other)
+            for one, other in zip(again, self._crops, strict=False)
         )
 
     def fidelity(self, stored: Sequence[Sample], shrunk: bool) -> Fidelity | None:
         """`shrunk` says that the stored pictures are the whole originals at another scale."""
         if not self._repeatable:
             return None
-        black, span = self._range()
-        errors, closest = [], []
-        for seed, (sample, crop) in enumerate(zip(stored, self._crops, strict=True)):
-            # A random crop of a smaller picture is off by a fraction of a pixel, which would
-            # count as a loss. At the original's size it is the very same crop.
-            ways = [sample, *([self._restored(sample, self._originals[seed])] if shrunk else [])]
-            found = [self._error(way, seed, crop, span) for way in ways]
-            errors.append(min(found))
-            closest.append(ways[found.index(min(found))])
-        if math.inf in errors:
-            return None
-        worst = np.argsort(errors)[::-1][:_WORST_CROPS].tolist()
-        ours = [self._steps.picture(closest[seed], seed) for seed in worst]
-        rows = [[self._crops[seed] for seed in worst], [each for each in ours if each is not None]]
-        strip = _strip([[(crop - black) / span for crop in row] for row in rows])
-        return Fidelity(_psnr(float(np.mean(errors))), _psnr(max(errors)), strip * any(errors))
 
-    def _error(
-        self, sample: Sample, seed: int, crop: torch.Tensor, span: torch.Tensor | int
-    ) -> float:
-        ours = self._steps.picture(sample, seed)
-        if ours is None or ours.shape != crop.shape:
-            return math.inf
-        return float(((ours - crop) / span).square().mean())
+        def crops(seed: int, sample: Sample) -> list[torch.Tensor | None]:
+            # One seed takes another crop of a smaller picture, which would count as a loss. At
+            # the original's size it is the very same crop.
+            ways = [sample, *([self._restored(sample, self._originals[seed])] if shrunk else [])]
+            return [self._steps.picture(way, seed) for way in ways]
+
+        return fidelity_of(self._crops, starmap(crops, enumerate(stored)), *self._range())
 
     def _range(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """What black becomes in each channel, and the way from there to white."""
         sample, name = self._originals[0], self._steps.image
         plain = (torch.full_like(sample[name], v) for v in (0, torch.iinfo(sample[name].dtype).max))
         extremes = [self._steps.picture(sample | {name: p}, n) for p in plain for n in range(4)]
-        pictures = [each for each in (*self._crops, *extremes) if each is not None]
-        values = torch.cat([each[:, ::4, ::4].flatten(1) for each in pictures], 1).numpy()
-        # Not the very ends, which an erasing step may fill with noise.
-        black, white = torch.from_numpy(np.nanpercentile(values, [1, 99], axis=1)).float()
-        return black.view(-1, 1, 1), (white - black).clamp(min=1e-6).view(-1, 1, 1)
+        return range_of([each for each in (*self._crops, *extremes) if each is not None])
 
     def _restored(self, sample: Sample, original: Sample) -> Sample:
         name = self._steps.image
@@ -77,6 +58,34 @@ class Reference:
         )
         white = torch.iinfo(image.dtype).max
         return original | {name: enlarged[0].round().clamp(0, white).to(image.dtype)}
+
+
+def range_of(pictures: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """What black becomes in each channel, and the way from there to white."""
+    values = torch.cat([each[:, ::4, ::4].flatten(1) for each in pictures], 1).numpy()
+    # Not the very ends, which an erasing step may fill with noise.
+    black, white = torch.from_numpy(np.nanpercentile(values, [1, 99], axis=1)).float()
+    return black.view(-1, 1, 1), (white - black).clamp(min=1e-6).view(-1, 1, 1)
+
+
+def fidelity_of(
+    originals: Sequence[torch.Tensor],
+    stored: Iterable[Sequence[torch.Tensor | None]],
+    black: torch.Tensor,
+    span: torch.Tensor,
+) -> Fidelity | None:
+    """Each original crop is held against the closest of its stored ones."""
+    errors, closest = list[float](), list[torch.Tensor]()
+    for crop, ways in zip(originals, stored, strict=True):
+        alike = [way for way in ways if way is not None and way.shape == crop.shape]
+        if not (found := [float(((way - crop) / span).square().mean()) for way in alike]):
+            return None
+        errors.append(min(found))
+        closest.append(alike[found.index(min(found))])
+    worst = np.argsort(errors)[::-1][:_WORST_CROPS].tolist()
+    worst = [at for at in worst if originals[at].shape == originals[worst[0]].shape]
+    strip = _strip([[(row[at] - black) / span for at in worst] for row in (originals, closest)])
+    return Fidelity(_psnr(float(np.mean(errors))), _psnr(max(errors)), strip * any(errors))
 
 
 def _psnr(error: float) -> float:

@@ -23,6 +23,11 @@ class Job:
     preset: Preset | None = None
     # Whether the transform is a function of a Pillow image, and not a list of the Loader's steps.
     takes_images: bool = False
+    # A function from a path to the user's Dataset, its length over the source, and whether torch's
+    # own collate function can stack its items.
+    dataset: Code | None = None
+    length: int | None = None
+    stacks: bool = True
     # The user's function of a Pillow image, where `transform` is a step of the Loader around it.
     function: Code | None = None
     # Like `transform`, with no chance in it. None where none could be made of it.
@@ -36,7 +41,7 @@ class Job:
     # The longer side of what the transform delivers. None where it depends on the size of what
     # it is given, as a crop in pixels does, so that images must be stored as large as they are.
     side: int | None = None
-    # For one core to transform a decoded sample.
+    # For one core to transform a decoded sample, or to make an item of the user's Dataset.
     sample_seconds: float | None = None
     # Of the user's loader, and of their step.
     batch_size: int | None = None
@@ -47,6 +52,8 @@ class Job:
     def of(cls, settings: RunSettings, fields: Fields) -> "Job":
         baseline = None if settings.baseline is None else Code.named("baseline", settings.baseline)
         step = None if settings.step is None else Code.named("step", settings.step)
+        if settings.dataset is not None:
+            return cls(None, baseline, step, dataset=Code.named("dataset", settings.dataset))
         if (label := settings.transform) is None:
             return cls(None, baseline, step)
         if (image := image_name(fields)) is None:
@@ -65,7 +72,15 @@ class Job:
 
     @property
     def users_code(self) -> list[Code]:
-        return [code for code in (self.transform, self.baseline, self.step) if code and code.home]
+        return [code for code in self._codes if code.home]
+
+    @property
+    def _codes(self) -> list[Code]:
+        return [*filter(None, (self.transform, self.dataset, self.baseline, self.step))]
+
+    @property
+    def transforms(self) -> bool:
+        return bool(self.transform or self.dataset)
 
     def as_users_batch(self, batch: dict[str, Any]) -> Any:
         """From the dict that a trial's loader gives, what the user's step takes."""
@@ -74,14 +89,16 @@ class Job:
         return [batch[name] for name in self.step_takes] or batch
 
     def describe(self) -> JobInfo:
-        codes = [code for code in (self.transform, self.baseline, self.step) if code]
+        codes = self._codes
         lines = {code.role: code.lines for code in codes}
         if self.preset and self.pairs:
             module = Preset.__module__
             lines["pillow"] = f"from {module} import Preset\ntransform = {self.preset!r}"
         lines |= {"validation": self.validation.lines} if self.validation else {}
         labels: dict[str, Any] = {code.role: code.label for code in codes}
-        forms = {name: getattr(self, name) for name in ("takes_images", "pairs", "scales_last")}
+        forms = {
+            name: getattr(self, name) for name in ("takes_images", "pairs", "scales_last", "stacks")
+        }
         return JobInfo(**labels, lines=lines, **forms)
 
 
@@ -106,3 +123,11 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     elif isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(each)
+
+
+def picture_in(value: Any) -> torch.Tensor | None:
+    """The first image within it, as C x H x W floats."""
+    image = next((each for each in tensors_in(value) if each.ndim == 3), None)
+    if image is not None and len(image) > 3:
+        image = image.permute(2, 0, 1)
+    return None if image is None or len(image) not in (1, 3) else image.detach().float().cpu()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmtbench.bench.job.job import Job, image_name, tensors_in
+from fmtbench.bench.job.job import Job, image_name, picture_in
 from fmtbench.bench.results.file import StepTime
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.schema import Field, Fields
@@ -41,11 +41,7 @@ class Steps:
     def picture(self, sample: Sample, seed: int) -> torch.Tensor | None:
         """The image that is delivered, as C x H x W floats, if the result holds one."""
         value = self(sample, seed)
-        value = value.get(self.image, value) if isinstance(value, dict) else value
-        image = next((each for each in tensors_in(value) if each.ndim == 3), None)
-        if image is not None and len(image) > 3:
-            image = image.permute(2, 0, 1)
-        return None if image is None or len(image) not in (1, 3) else image.detach().float().cpu()
+        return picture_in(value.get(self.image, value) if isinstance(value, dict) else value)
 
     def times(self, samples: Sequence[Sample]) -> list[StepTime]:
         """Each step's mean on one core, by the median of three passes."""

@@ -7,7 +7,7 @@ from fmtbench.bench.results.coverage import is_missing, unanswered
 from fmtbench.bench.results.file import CaseResult, Results, StorageInfo, Utilisation, Variant
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Row, baseline_among, measured_rows, under_most_load
-from fmtbench.bench.settings import BUSY_ENOUGH, NO_CACHE, YOURS
+from fmtbench.bench.settings import BUSY_ENOUGH, DATASET_READERS, NO_CACHE, YOURS
 
 # A change costs time, disk and a second copy to keep in step. It should gain at least this, and
 # more if it loses pixels too.
@@ -173,7 +173,7 @@ def preference(row: Row, sampled: bool) -> tuple[float | str, ...]:
     case, copy = row.case, row.copy
     overhead = copy.bytes_on_disk / (copy.sample_bytes * row.count) - 1
     return (
-        case.reader != "direct",
+        ("direct", *DATASET_READERS, case.reader).index(case.reader),
         not row.lossless,
         # Disk space, to a tenth: of what is stored, and then of what the format adds to it.
         round(10 * math.log(copy.sample_bytes)),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fmtbench.bench.results.file import FAULTS, NOT_RUN, OK, CaseResult
-from fmtbench.bench.settings import NO_CACHE
+from fmtbench.bench.settings import DATASET_READERS, NO_CACHE
 
 DECIDING, DIRECT, LIBRARY, ASIDE = range(4)
 
@@ -19,7 +19,8 @@ def questions(cases: Sequence[CaseResult]) -> list[list[CaseResult]]:
     most = max((case.clients for case in plain), default=0)
     found = defaultdict[object, list[CaseResult]](list)
     for case in (case for case in plain if case.clients == most):
-        found[case.storage, case.reader if case.is_source else case.variant].append(case)
+        way = case.reader if case.is_source or case.reader in DATASET_READERS else None
+        found[case.storage, case.variant, way].append(case)
     return [sorted(each, key=lambda c: (c.reuse, c.reader != "direct")) for each in found.values()]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fmtbench.bench.settings import BASELINE, MIN_PSNR, ORIGINAL, YOURS
+from fmtbench.bench.settings import BASELINE, MIN_PSNR, ORIGINAL, TORCH, YOURS
 from fmtbench.core.errors import Error, parse_failure
 from fmtbench.formats import FOLDER
 
@@ -74,6 +74,13 @@ class Variant(NamedTuple):
     size: str | None = None
     quality: int | None = None
 
+    @property
+    def name(self) -> str:
+        """As in "jpeg 256 q90"."""
+        return " ".join(
+            filter(None, (self.encoding, self.size, f"q{self.quality}" if self.quality else None))
+        )
+
 
 @dataclass
 class _OfCopy:
@@ -123,8 +130,13 @@ class CaseResult(_OfCopy):
 
     @property
     def is_baseline(self) -> bool:
-        torchs = self.is_source and (self.reader, self.reuse, self.cache) == BASELINE
-        return torchs or self.reader == YOURS
+        return (self.is_source and self.under_torch) or self.reader == YOURS
+
+    @property
+    def under_torch(self) -> bool:
+        """Whether it is loose files under torch's DataLoader."""
+        usual = self.format == FOLDER and (self.reader, self.reuse, self.cache) == BASELINE
+        return usual or self.reader == TORCH
 
     @property
     def options(self) -> dict[str, Any]:
@@ -172,6 +184,8 @@ class VariantInfo:
     variant: Variant
     fidelity: Fidelity | None
     steps: list[StepTime]
+    # Of the user's own Dataset: a sample's seconds in reading, decoding, augmenting and the rest.
+    split: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -187,6 +201,8 @@ class JobInfo:
     pairs: bool = False
     # Whether the transform is a list whose last step scales to floats.
     scales_last: bool = False
+    dataset: str | None = None
+    stacks: bool = True
     # Why the step could not be measured.
     failure: str | None = None
 
@@ -212,6 +228,8 @@ class CopyInfo(_OfCopy):
     path: str | None = None
     # Where the format cuts its arrays into chunks, the shape of those of the largest array.
     chunks: str | None = field(default=None, kw_only=True)
+    # Where it has the source's layout: what stands in it for the source, its masks and its root.
+    places: dict[str, str] = field(default_factory=dict, kw_only=True)
     # As `path`, for the split to validate on.
     validation_path: str | None = field(default=None, kw_only=True)
 

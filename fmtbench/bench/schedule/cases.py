@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from fmtbench.bench.data.copies import Copy, Data
-from fmtbench.bench.settings import BASELINE, NO_CACHE, YOURS, RunSettings
+from fmtbench.bench.settings import BASELINE, DATASET_READERS, NO_CACHE, YOURS, RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.core.errors import UsageError
@@ -23,14 +23,19 @@ def plan_cases(
 def _cases(settings: RunSettings, storages: list[Storage], copies: list[Copy]) -> Iterator[Case]:
     shuffles, amounts = settings.shuffles or ("block",), sorted(settings.reuse)
     for storage, page_cache in product(storages, settings.page_caches):
+        if settings.dataset:
+            for copy in copies:
+                readers = [YOURS] * bool(settings.baseline and copy.is_source) + [*DATASET_READERS]
+                yield from (Case(copy, storage, each, page_cache, "global", 1) for each in readers)
+            continue
         for shuffle, copy in product(shuffles, copies):
             named = copy.format in (settings.formats or [copy.format])
             asked = named and not (copy.control or copy.extra)
             ways = [*product(settings.readers, amounts, settings.caches)] if asked else []
             # Every comparison needs its baseline, whatever else was asked for.
-            if copy.format == FOLDER and BASELINE not in ways:
+            if (copy.is_source or copy.control) and BASELINE not in ways:
                 ways.insert(0, BASELINE)
-            if copy.format == FOLDER and settings.baseline and not copy.control:
+            if copy.is_source and settings.baseline:
                 ways.insert(0, (YOURS, 1, NO_CACHE))
             for reader, reuse, cache in ways:
                 yield Case(copy, storage, reader, page_cache, shuffle, reuse, cache)

@@ -3,13 +3,11 @@
 import json
 import math
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -30,17 +28,12 @@ from fmtbench.bench.storage.deploy import deploy, why_unavailable, with_fallback
 from fmtbench.bench.storage.probe import describe_storage
 from fmtbench.bench.storage.scratch import local_home
 from fmtbench.bench.storage.spec import Storage, parse_storages
-from fmtbench.bench.trial.launcher import TrialError, in_fresh_process, preload_frameworks
+from fmtbench.bench.trial.launcher import TrialError, in_fresh_process, preload_frameworks, tried
 from fmtbench.bench.trial.preflight import Preflight, preflight
 from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.bench.trial.stages import assess, copy_rate
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.loading.device import resolve
-
-A = TypeVar("A")
-T = TypeVar("T")
-# Their code may load a model, or list a million files.
-_USERS_TIMEOUT_SECONDS = 600
 
 
 class Run:
@@ -57,10 +50,10 @@ class Run:
                 "a path that they all have mounted."
             )
         self.results: Results | None = None
-        self._origin, self._earlier = origin_of(settings), earlier
+        self._origin, self._earlier = origin_of(settings, tried), earlier
         settings, self.job = self._origin.settings, _tried_job(self._origin)
         self.reading = self._origin.reading
-        self._origin.plan(self.job.side)
+        self._origin.plan(self.job)
         outline = self._origin.outline
         if earlier is not None:
             if earlier.settings.get("budget"):
@@ -133,8 +126,10 @@ class Run:
             job=self.job.describe(),
         )
         lossy = any(copy.encoding == "jpeg" and copy.path is None for copy in data.copies)
-        if self.job.transform or lossy:
-            results.variants = _tried(assess, (self.job, data))
+        if self.job.dataset:
+            results.variants = data.variants
+        elif self.job.transform or lossy:
+            results.variants = tried(assess, (self.job, data))
         if self._earlier is not None:
             _take_over(self._earlier, results)
         if self.device.type != "cpu":
@@ -148,28 +143,19 @@ def _tried_job(origin: Origin) -> Job:
     settings, job = origin.settings, Job.of(origin.settings, origin.fields)
     if not job.users_code:
         return job
-    preload_frameworks()
+    preload_frameworks(str(code.home) for code in job.users_code)
     with ExitStack() as stack:
-        dataset = origin.preview(stack)
+        dataset, path = origin.preview(stack)
         size = settings.delivered_size or (
             None if settings.source or job.transform else SAMPLE_SIZE
         )
-        batch_size = settings.usual_batch_size
-        asked = Preflight(job, dataset, Path(dataset.path), size, batch_size, settings.device)
-        return _tried(preflight, asked)
-
-
-def _tried(action: Callable[[A], T], argument: A) -> T:
-    """The user's code runs in other processes alone, where it may crash, hang or start CUDA."""
-    try:
-        return in_fresh_process(action, argument, _USERS_TIMEOUT_SECONDS)
-    except TrialError as error:
-        outcome, _, reason = str(error).partition(": ")
-        ours = outcome in ("failed", "unsupported")
-        raise Error(reason if ours else f"A first try of the job {outcome}: {reason}.") from error
+        asked = Preflight(job, dataset, path, size, settings.usual_batch_size, settings.device)
+        return tried(preflight, asked)
 
 
 def _why_unsupported(storage: Storage, data: Data) -> str | None:
+    if not storage.mounted and data.variants:
+        return "your Dataset reads paths, and this storage has none"
     if not storage.mounted and any(copy.catalog for copy in data.copies):
         return "another tool's dataset cannot be read over HTTP; convert it"
     return None

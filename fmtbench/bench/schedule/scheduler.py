@@ -175,7 +175,7 @@ class Scheduler:
 
         if key not in self._searches:
             alike = (case.storage.name, case.copy.variant, case.reader, case.clients)
-            transforms = bool(self.job.transform)
+            transforms = self.job.transforms
             expected = self._rates.get(alike, 0) if transforms and not case.warm else 0
             search = Search(case, self.sizing, self.settings.seconds, briefly, transforms, expected)
             search.run()
@@ -188,5 +188,6 @@ class Scheduler:
 def _timeout(spec: TrialSpec) -> float:
     steps = spec.samples * spec.case.reuse / spec.sizing.batch_size
     crawl = spec.samples * (spec.case.reuse if spec.job.transform else 1) / CRAWL_SAMPLES_PER_SECOND
+    crawl += 3 * spec.samples * spec.case.reuse * (spec.job.sample_seconds or 0)
     alone = TIMEOUT_SECONDS + 3 * spec.seconds + crawl + 3 * steps * (spec.step_time or 0)
     return alone * max(1, os.getloadavg()[0] / (os.cpu_count() or 1))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fmtbench import formats
 from fmtbench.bench.results.file import Trial
+from fmtbench.bench.settings import YOURS
 from fmtbench.bench.trial.launcher import TrialError
 from fmtbench.bench.trial.spec import Case, Setup, Sizing
 from fmtbench.conversion.shard import CHUNK_BYTES, CHUNK_SAMPLES
@@ -61,8 +62,8 @@ class Search:
         return self._trials[0] if len(self.tried) == 1 and long_enough else None
 
     def run(self) -> None:
-        if self._case.reader != "library":
-            # As users get it. Only the library readers are helped.
+        if self._case.reader in ("direct", YOURS):
+            # As users get it. The others have no default number of workers to speak of.
             self._try(Setup())
             return
         cores = min(usable_cores(), MOST_WORKERS)
@@ -109,7 +110,9 @@ class Search:
             self._trials.append(trial)
 
     def _busy_cores(self) -> float:
-        return max(trial.cpu_seconds / trial.seconds for trial in self._trials)
+        """With those that it would have used, had other programs left them."""
+        used = (t.cpu_seconds + min(t.queued_seconds, t.others_seconds) for t in self._trials)
+        return max(each / t.seconds for each, t in zip(used, self._trials, strict=True))
 
     @property
     def _fastest(self) -> Trial:

@@ -134,14 +134,14 @@ class BaselineLoader:
                 self._items, num_workers=self.workers, pin_memory=pinned, **order
             )
             batches = iter(loader)
-        return (_moved(batch, self.device) for batch in batches)
+        return (moved(batch, self.device) for batch in batches)
 
 
-def _moved(value: Any, device: torch.device) -> Any:
+def moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, dict):
-        return {name: _moved(each, device) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_moved(each, device) for each in value]
+        return {name: moved(each, device) for name, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(moved(each, device) for each in value)
     return value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
 
 
@@ -171,4 +171,4 @@ class UsersLoader:
         ready()
         for batch in islice(batches, self._batches):
             count = len(next(tensors_in(batch)))
-            yield {"theirs": _moved(batch, self.device), "index": torch.arange(count)}
+            yield {"theirs": moved(batch, self.device), "index": torch.arange(count)}

@@ -75,7 +75,11 @@ def check_bytes(spec: TrialSpec, trial: Trial) -> None:
     # Half, because the samples that were read may be smaller than the mean.
     too_few = trial.storage_bytes < trial.fresh * case.copy.sample_bytes / 2
     if from_storage and (counted or trial.cached_share is None) and too_few:
-        raise CheckError(f"not cold: only {trial.storage_bytes:,} bytes came from storage")
+        hint = ". Your Dataset must read each image from under the path that it is given"
+        raise CheckError(
+            f"not cold: only {trial.storage_bytes:,} bytes came from storage"
+            + hint * bool(spec.job.dataset)
+        )
 
 
 def check_page_cache(warm: bool, cached: float | None) -> None:

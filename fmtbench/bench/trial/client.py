@@ -7,7 +7,7 @@ clock starts: neither a ring that is filling nor a prefetch can flatter it.
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -20,7 +20,7 @@ import psutil
 from fmtbench.bench.data.checksums import stored_checksums
 from fmtbench.bench.job.job import without_listed
 from fmtbench.bench.results.file import Trial
-from fmtbench.bench.settings import NO_CACHE, YOURS, cache_share
+from fmtbench.bench.settings import NO_CACHE, TORCH, YOURS, cache_share
 from fmtbench.bench.storage.scratch import scratch_folder
 from fmtbench.bench.trial import quality
 from fmtbench.bench.trial.checks import (
@@ -36,10 +36,12 @@ from fmtbench.bench.trial.launcher import barrier
 from fmtbench.bench.trial.loaders import loader_for
 from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.bench.trial.stages import decode_rate, start_device
+from fmtbench.bench.trial.theirs import check_as_under_torch
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.subset import subset
+from fmtbench.loading.device import resolve
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.storage import pagecache
 from fmtbench.storage.engine import PATIENCE_VARIABLE
@@ -50,9 +52,14 @@ Outcome = tuple[Trial, Array]
 
 
 def run_trial(spec: TrialSpec) -> Outcome:
-    theirs = spec.job.baseline if spec.case.reader == YOURS else spec.job.transform
-    with theirs.blamed(surely=False) if theirs else nullcontext():
+    with _blaming(spec):
         return _trial(spec)
+
+
+def _blaming(spec: TrialSpec) -> AbstractContextManager[None]:
+    job = spec.job
+    theirs = job.baseline if spec.case.reader == YOURS else job.transform or job.dataset
+    return theirs.blamed(surely=False) if theirs else nullcontext()
 
 
 def _trial(spec: TrialSpec) -> Outcome:
@@ -70,10 +77,12 @@ def _trial(spec: TrialSpec) -> Outcome:
         cached = _set_page_cache(spec, store.folder)
         barrier()
         memory, start = private_bytes(psutil.Process()), perf_counter()
-        dataset = case.copy.open(spec.data, case.opened_by, spec.setup.options)
+        dataset = None
+        if spec.job.dataset is None:
+            dataset = case.copy.open(spec.data, case.opened_by, spec.setup.options)
         loader = loader_for(spec, dataset, cache)
         warm_up = _epoch(spec, loader, dataset) if warm or caching else None
-        if caching and not warm and store.folder:
+        if dataset is not None and caching and not warm and store.folder:
             # A later epoch, with the cache filled and the page cache as cold as before.
             dataset.close()
             barrier()
@@ -87,8 +96,10 @@ def _trial(spec: TrialSpec) -> Outcome:
             epochs.append(_epoch(spec, loader, dataset))
         read = counter() - read
         barrier()
-        labels = dataset.labels if dataset.classes and "label" in dataset.fields else None
-        dataset.close()
+        labels = None
+        if dataset is not None:
+            labels = dataset.labels if dataset.classes and "label" in dataset.fields else None
+            dataset.close()
         if warm:
             cached = pagecache.cached_share(case.copy.files(spec.home))
     check_page_cache(warm, cached)
@@ -116,7 +127,7 @@ def _trial(spec: TrialSpec) -> Outcome:
         others_seconds=sum(epoch.others_seconds for epoch in epochs),
         step_seconds=median(last.steps) if last.steps else None,
     )
-    if case.reader != YOURS:
+    if case.reader != YOURS and dataset is not None:
         trial = replace(
             trial,
             diversity=None if labels is None else quality.diversity(last.indices, labels),
@@ -131,6 +142,12 @@ def _trial(spec: TrialSpec) -> Outcome:
 def verify(spec: TrialSpec) -> float | None:
     """Check the pixels, which a timed trial could not. Returns the ceiling of decoding."""
     copy, options = spec.case.copy, {"batch_size": spec.sizing.batch_size, "device": spec.device}
+    if spec.job.dataset is not None:
+        if spec.case.reader not in (YOURS, TORCH):
+            with _blaming(spec):
+                path, device = copy.source_in(spec.home), resolve(spec.device)
+                check_as_under_torch(spec.job, path, spec.case.reader, device)
+        return None
     with copy.open(spec.data, spec.case.opened_by, {}) as dataset:
         part, checked = dataset, np.arange(len(copy.checksums))
         if copy.checked is not None:
@@ -163,7 +180,10 @@ def _cache_for(spec: TrialSpec, stack: ExitStack) -> Cache | None:
 
 
 def _epoch(
-    spec: TrialSpec, loader: TimedLoader, dataset: Dataset, wait: Callable[[], None] = lambda: None
+    spec: TrialSpec,
+    loader: TimedLoader,
+    dataset: Dataset | None,
+    wait: Callable[[], None] = lambda: None,
 ) -> Epoch:
     job = spec.job
 
@@ -180,8 +200,9 @@ def _epoch(
     # The user's loader does not say what it delivered, and their step may have changed it.
     if spec.case.reader != YOURS:
         check_counts(epoch.indices, spec.samples, spec.case.reuse)
-    if spec.case.reader == YOURS or (job.step and spec.step_time):
+    if dataset is None or spec.case.reader == YOURS or (job.step and spec.step_time):
         epoch.kept.clear()
+        return epoch
     # The user's own steps of the Loader may change any field, or drop it.
     of_image = job.preset or job.takes_images or job.function
     labelled = of_image and "label" in dataset.fields

@@ -3,12 +3,14 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from fmtbench.bench.trial.checks import CheckError
@@ -24,6 +26,9 @@ _OUTCOMES: dict[type[Exception], str] = {
     CheckError: "failed check",
     WorkerError: "crashed",
 }
+# Their code may load a model, or list a million files.
+_USERS_TIMEOUT_SECONDS = 600
+_SLOW_TO_IMPORT = ("albumentations", "cv2", "pandas", "timm")
 # In a client's process, its connection to the launcher.
 _launcher: list[Connection] = []
 _preloaded = [f"fmtbench.bench.trial.{name}" for name in ("client", "compiler")]
@@ -42,9 +47,24 @@ class Message(NamedTuple):
     done: bool = False
 
 
-def preload_frameworks() -> None:
-    """It takes effect if no trial has run yet."""
+def preload_frameworks(files: Iterable[str]) -> None:
+    """torchvision, and those that these files import. It takes effect if no trial has run yet."""
     _preloaded.append("fmtbench.bench.trial.frameworks")
+    for file in filter(os.path.isfile, files):
+        text = Path(file).read_text(errors="replace")
+        _preloaded.extend(
+            re.findall(rf"(?m)^(?:import|from) ({'|'.join(_SLOW_TO_IMPORT)})\b", text)
+        )
+
+
+def tried(action: Callable[[A], T], argument: A) -> T:
+    """The user's code runs in other processes alone, where it may crash, hang or start CUDA."""
+    try:
+        return in_fresh_process(action, argument, _USERS_TIMEOUT_SECONDS)
+    except TrialError as error:
+        outcome, _, reason = str(error).partition(": ")
+        ours = outcome in ("failed", "unsupported")
+        raise Error(reason if ours else f"A first try of the job {outcome}: {reason}.") from error
 
 
 def in_fresh_process(action: Callable[[A], T], argument: A, timeout: float) -> T:

@@ -14,6 +14,7 @@ from fmtbench.bench.settings import NO_CACHE, YOURS
 from fmtbench.bench.trial.baselines import BaselineLoader, UsersLoader
 from fmtbench.bench.trial.epoch import TimedLoader
 from fmtbench.bench.trial.spec import TrialSpec
+from fmtbench.bench.trial.theirs import DatasetLoader
 from fmtbench.compat.folder import ImageFolder, Item
 from fmtbench.compat.loader import DataLoader
 from fmtbench.core.columns import Array
@@ -110,14 +111,22 @@ def loader_of(
         return _DataLoader(folder, batch_size, num_workers=workers, **options)
 
 
-def loader_for(spec: TrialSpec, dataset: Dataset, cache: Cache | None) -> TimedLoader:
+def loader_for(spec: TrialSpec, dataset: Dataset | None, cache: Cache | None) -> TimedLoader:
     case, setup, batch_size = spec.case, spec.setup, spec.sizing.batch_size
     ranks, device = Ranks(spec.rank, case.clients, "drop"), resolve(spec.device)
-    loader: BaselineLoader | UsersLoader | _Loader | _DataLoader
+    loader: DatasetLoader | BaselineLoader | UsersLoader | _Loader | _DataLoader
     if case.reader == YOURS:
         if case.clients > 1 or not case.storage.mounted:
             raise UnsupportedError("your loader is timed alone, on a storage with paths")
-        loader = UsersLoader(spec.job, spec.home / case.copy.folder, device)
+        loader = UsersLoader(spec.job, case.copy.source_in(spec.home), device)
+    elif dataset is None:
+        loader = DatasetLoader(
+            *(spec.job, case.copy.source_in(spec.home), case.reader, device),
+            batch_size=batch_size,
+            workers=setup.workers or 0,
+            seed=spec.seed,
+            ranks=ranks,
+        )
     elif case.uses_dataloader:
         workers = setup.workers or 0
         loader = BaselineLoader(dataset, batch_size, workers, spec.seed, device, ranks, spec.job)

@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import default_collate
 
+from fmtbench.bench.data.items import dataset_at
 from fmtbench.bench.job.adapting import adapter_for
-from fmtbench.bench.job.job import Job, image_name, tensors_in, without_listed
+from fmtbench.bench.job.job import Job, image_name, picture_in, tensors_in, without_listed
 from fmtbench.bench.job.steps import Steps
 from fmtbench.bench.job.validation import without_chance
+from fmtbench.bench.settings import TORCH
+from fmtbench.bench.trial.crowding import own_clock
 from fmtbench.bench.trial.loaders import loader_of
+from fmtbench.bench.trial.theirs import first_batch
 from fmtbench.core.columns import spread
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields, name_of
@@ -24,16 +28,17 @@ from fmtbench.transforms.base import is_own
 from fmtbench.transforms.normalize import ToFloat
 
 _SAMPLES, _TIMED, _STEPS = 32, 8, 3
-KEEPS_BY_SIZE = (
+_KEEPS_BY_SIZE = (
     "What the transform keeps depends on an image's size, so no smaller size is advised."
 )
 
 
 class Preflight(NamedTuple):
     job: Job
-    dataset: StoredDataset
-    # Of the source's files, for the user's loader.
-    folder: Path | None
+    # None where the user's own Dataset reads the source.
+    dataset: StoredDataset | None
+    # What their loader and their Dataset are given.
+    path: str
     # What the loader resizes to, where there is no transform.
     size: str | None
     batch_size: int
@@ -43,20 +48,17 @@ class Preflight(NamedTuple):
 def preflight(asked: Preflight) -> Job:
     """The job, with what can only be learnt by running it."""
     job, dataset, batches = asked.job, asked.dataset, []
-    if job.transform and not job.preset:
+    if job.dataset:
+        with job.dataset.blamed():
+            job = _with_dataset(job, asked.path)
+    if job.transform and not job.preset and dataset is not None:
         with job.transform.blamed():
             job = _with_transform(job, dataset)
     if job.baseline:
         with job.baseline.blamed():
-            batches.append(next(iter(job.baseline.load()(str(asked.folder))), None))
-            job = _with_baseline(job, batches[0], dataset)
-    count = min(len(dataset), job.batch_size or asked.batch_size)
-    with job.transform.blamed(surely=False) if job.transform else nullcontext():
-        loader = loader_of(
-            job, dataset, "block", asked.size, asked.device, batch_size=count, workers=0
-        )
-        loader.truncate(count)
-        ours = job.as_users_batch(next(loader.epoch_batches(lambda: None)))
+            batches.append(next(iter(job.baseline.load()(asked.path)), None))
+            job = _with_baseline(job, batches[0], {} if dataset is None else dataset.fields)
+    ours = _first_batch(job, asked)
     if batches and (theirs := _described(batches[0])) != _described(ours):
         note = (
             f"Your loader delivers {theirs}, and the other cases {_described(ours)}, so they do "
@@ -71,6 +73,38 @@ def preflight(asked: Preflight) -> Job:
                 synchronize(resolve(asked.device))
         job = replace(job, step_seconds=perf_counter() - start)
     return job
+
+
+def _first_batch(job: Job, asked: Preflight) -> Any:
+    size, dataset = job.batch_size or asked.batch_size, asked.dataset
+    theirs = job.transform or job.dataset
+    with theirs.blamed(surely=False) if theirs else nullcontext():
+        if dataset is None:
+            return first_batch(job, Path(asked.path), TORCH, resolve(asked.device), size)
+        size = min(len(dataset), size)
+        loader = loader_of(
+            job, dataset, "block", asked.size, asked.device, batch_size=size, workers=0
+        )
+        loader.truncate(size)
+        return job.as_users_batch(next(loader.epoch_batches(lambda: None)))
+
+
+def _with_dataset(job: Job, path: str) -> Job:
+    torch.set_num_threads(1)  # As in a worker.
+    dataset = dataset_at(job, path)
+    dataset[0]  # It may import and compile.
+    start, indices = own_clock(), spread(len(dataset), _SAMPLES).tolist()
+    items = [dataset[index] for index in indices]
+    seconds = (own_clock() - start) / len(items)
+    if not _shapes(items[0]):
+        raise UsageError("its items hold no tensor or array. End its transform with ToTensor()")
+    try:
+        stacks = default_collate(items) is not None
+    except (RuntimeError, TypeError):  # As with boxes, which need a collate function of their own.
+        stacks = False
+    shapes = {each.shape[1:] if (each := picture_in(item)) is not None else () for item in items}
+    side = max(shapes.pop(), default=None) if len(shapes) == 1 else None
+    return replace(job, length=len(dataset), sample_seconds=seconds, stacks=stacks, side=side)
 
 
 def _with_transform(job: Job, dataset: StoredDataset) -> Job:
@@ -93,7 +127,7 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
     indices = dataset.traits.indices_at(spread(count, _SAMPLES)).tolist()
     steps, samples = Steps(job, fields), dataset.__getitems__(indices)
     results = [without_listed(steps(sample, seed), fields) for seed, sample in enumerate(samples)]
-    require_stacking(results, [dataset.keys[index] for index in indices])
+    _require_stacking(results, [dataset.keys[index] for index in indices])
     job = replace(job, sample_seconds=sum(step.seconds for step in steps.times(samples[:_TIMED])))
     size = tuple(picture.shape[1:]) if (picture := steps.picture(samples[0], 0)) is not None else ()
     steady = theirs.followed_by(without_chance(theirs.load(), size) + adapter.lines)
@@ -101,10 +135,10 @@ def _with_transform(job: Job, dataset: StoredDataset) -> Job:
         job = replace(job, validation=steady)
     if size and steps.ignores_scale(samples[0], max(size)):
         return replace(job, side=max(size))
-    return replace(job, notes=(KEEPS_BY_SIZE,))
+    return replace(job, notes=(_KEEPS_BY_SIZE,))
 
 
-def require_stacking(results: list[Any], names: list[str]) -> None:
+def _require_stacking(results: list[Any], names: list[str]) -> None:
     shapes = {_shapes(each): name for name, each in zip(names, results, strict=True)}
     if len(shapes) > 1:
         one, other = (f"{key} gives {shape}" for shape, key in [*shapes.items()][:2])
@@ -140,7 +174,7 @@ def _pair_of(fields: Fields) -> tuple[str, ...]:
     return (image, target) if image and target in fields and not name_of("boxes", fields) else ()
 
 
-def _with_baseline(job: Job, batch: Any, dataset: StoredDataset) -> Job:
+def _with_baseline(job: Job, batch: Any, fields: Fields) -> Job:
     first = next(tensors_in(batch), None)
     if first is None or not first.ndim:
         raise UsageError("it must return a loader whose batches hold tensors")
@@ -148,10 +182,8 @@ def _with_baseline(job: Job, batch: Any, dataset: StoredDataset) -> Job:
     if job.takes_images:
         return job
     # So that one step can take the batches of both loaders.
-    takes = _pair_of(dataset.fields) if isinstance(batch, list | tuple) else ()
-    return replace(
-        job, step_takes=takes, pairs=dataset.fields.keys() == {"image", "label"} == {*takes}
-    )
+    takes = _pair_of(fields) if isinstance(batch, list | tuple) else ()
+    return replace(job, step_takes=takes, pairs=fields.keys() == {"image", "label"} == {*takes})
 
 
 def _shapes(value: Any) -> str:

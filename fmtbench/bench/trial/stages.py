@@ -17,7 +17,6 @@ from fmtbench.core import buffers, forks
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
-from fmtbench.formats import FOLDER
 from fmtbench.images.geometry import fitted
 from fmtbench.loading.device import copier_for, resolve, synchronize
 
@@ -59,7 +58,7 @@ def assess(asked: tuple[Job, Data]) -> list[VariantInfo]:
             with copy.open(data.folder, "direct", {}, strictly=False) as dataset:
                 samples, steps = dataset.__getitems__(chosen), Steps(job, dataset.fields)
             fidelity = None
-            if copy.format == FOLDER:
+            if copy.is_source:
                 reference = Reference(steps, samples)
             elif reference and (copy.size or copy.encoding == "jpeg"):
                 shrunk = bool(job.side and copy.size and copy.size.isdigit())

@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import make_photos
 from hypothesis import settings
+from stand_in import as_gpu
 
 import fmtbench
 from fmtbench.cli import main
@@ -78,6 +79,12 @@ def many(tmp_path_factory):
     root = tmp_path_factory.mktemp("many")
     fmtbench.convert(make_photos(root / "photos", 1000, 8, 8), root, size=8, shards=10)
     return root
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The device "cuda" is then this stand-in, whose tensors are the CPU's."""
+    return as_gpu(monkeypatch)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from fmtbench.loading.reuse.held import Items
 from fmtbench.loading.workers.info import describe_worker
 from fmtbench.transforms.batching import Batching
 from fmtbench.transforms.libraries.fusing import twin
+from fmtbench.transforms.pending import is_pending
 
 
 class Unread(Items):
@@ -113,8 +114,9 @@ class ItemMaker(Maker):
         if not batching.has_rows:
             return default_collate(items)
         batch = _collated(items, batching)
+        del items
         # The dataset has kept an image, which the caller must not be able to change.
-        return map_tensors(torch.clone, batch) if batching.retained else batch
+        return map_tensors(_copy, batch) if batching.retained else batch
 
     def _items(self, request: Request, batching: Batching) -> Any:
         if type(self.dataset) is Unread:
@@ -122,6 +124,10 @@ class ItemMaker(Maker):
         if isinstance(self.dataset, Items):
             return self.dataset.items(request.indices, request.columns)
         return self.items.items(request.indices, request.columns, request.decoded, self.fuse)
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if is_pending(tensor) else tensor.clone()
 
 
 def _items_of(dataset: Any, keys: Any, batching: Batching) -> Any:

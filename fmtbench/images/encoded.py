@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fmtbench.core.columns import Array
@@ -31,11 +32,15 @@ class Encoded:
         file: Callable[[], File | None] = lambda: None,
     ) -> None:
         """`file` gives None unless a plain decoding to RGB gives its pixels."""
-        self.shape, self._decode, self.file = shape, decode, file
+        self.shape, self._decode, self._file = shape, decode, file
         # The least that any decoding must give, since more views may be wanted later.
         self.rows, self.reduction = 0, 8
         self.uses = Uses()
         self._decoded: tuple[Array, int, int] | None = None
+
+    @cached_property
+    def file(self) -> File | None:
+        return self._file()
 
     def expect(self, rows: int, reduction: int) -> None:
         self.rows, self.reduction = max(self.rows, rows), min(self.reduction, reduction)

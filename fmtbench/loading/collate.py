@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import is_dataclass
 from functools import partial
 from itertools import accumulate, pairwise
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import default_collate
 
 from fmtbench.core import buffers
@@ -19,6 +20,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.base import Sample
 from fmtbench.transforms import batching
+from fmtbench.transforms.pending import is_pending
 
 Batch = dict[str, Any]
 
@@ -121,6 +123,8 @@ def stack_values(name: str, values: list[Any], image: bool, layout: torch.memory
                 f"{name!r} is a {type(values[0]).__name__}, which does not make a tensor. Convert "
                 "it in transform=, or give collate=."
             ) from error
+    if all(map(is_pending, values)) and len({value.shape for value in values}) == 1:
+        return torch.stack(values).contiguous(memory_format=layout)
     made = batching.current() if isinstance(values[0], torch.Tensor) else None
     if (
         made is not None
@@ -134,20 +138,57 @@ def stack_values(name: str, values: list[Any], image: bool, layout: torch.memory
     return stack_tensors([tensor.permute(1, 2, 0) for tensor in tensors]).permute(0, 3, 1, 2)
 
 
-def map_tensors(action: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Whatever a collate function made, with `action` applied to each tensor in it."""
-    if isinstance(value, torch.Tensor):
+def map_tensors(action: Callable[[Any], Any], batch: Any, kind: type = torch.Tensor) -> Any:
+    """Whatever a collate function made, with `action` applied to each tensor, or each `kind`.
+
+    Everything keeps its type, and what holds none of those stays the object that it is.
+    """
+    return _mapped(action, batch, kind, outermost=True)
+
+
+def _mapped(action: Callable[[Any], Any], value: Any, kind: type, outermost: bool = False) -> Any:
+    if isinstance(value, kind):
         return action(value)
+    if isinstance(value, str | torch.Tensor) or not (old := _parts(value, outermost)):
+        return value
+    new = {key: _mapped(action, part, kind) for key, part in old.items()}
+    return value if all(new[key] is old[key] for key in old) else _rebuilt(value, new)
+
+
+def _parts(value: Any, outermost: bool) -> dict[Any, Any]:
     if isinstance(value, Mapping):
-        return {key: map_tensors(action, item) for key, item in value.items()}
+        return dict(value)
     if isinstance(value, list | tuple):
-        items = [map_tensors(action, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type)):
-        names = vars(value) if hasattr(value, "__dict__") else value.__dataclass_fields__
-        value = copy.copy(value)
-        for name in names:  # In this way even if it is frozen.
-            object.__setattr__(value, name, map_tensors(action, getattr(value, name)))
+        parts = dict(enumerate(value))
+        if isinstance(value, PackedSequence):
+            del parts[1]  # torch needs its batch sizes on the CPU.
+        return parts
+    # A class of the user's own is a batch if it is the whole of one, or says that it can be moved.
+    moves = outermost or hasattr(value, "pin_memory") or hasattr(value, "to")
+    if isinstance(value, type | torch.nn.Module):
+        return {}
+    if is_dataclass(value) and not hasattr(value, "__dict__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    holds = moves or is_dataclass(value) or isinstance(value, SimpleNamespace)
+    return dict(getattr(value, "__dict__", {})) if holds else {}
+
+
+def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
+    kind: Any = type(value)
+    if isinstance(value, tuple):
+        items = [parts.get(at, item) for at, item in enumerate(value)]
+        return kind(*items) if hasattr(value, "_fields") else kind(items)
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        try:
+            return kind(parts)
+        except TypeError:
+            return parts
+    value = copy.copy(value)
+    for key, part in parts.items():
+        if isinstance(value, MutableMapping | list):
+            value[key] = part
+        else:
+            object.__setattr__(value, key, part)  # In this way even if it is frozen.
     return value
 
 

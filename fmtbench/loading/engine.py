@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -9,6 +10,7 @@ from fmtbench.loading.device import Copier, copied
 from fmtbench.loading.notice import Notice
 from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.pipeline import Pipeline, Stats
+from fmtbench.loading.placement import Finisher, Placement
 from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.workers.keeper import WorkerKeeper
 from fmtbench.loading.workers.pool import Workers
@@ -20,8 +22,9 @@ class Engine:
         keeper: WorkerKeeper,
         copier: Callable[[], Copier | None],
         notice: Notice | None = None,
+        placement: Placement | None = None,
     ) -> None:
-        self._notice = notice or Notice()
+        self._notice, self._placement = notice or Notice(), placement
         self.keeper, self._copier = keeper, copier
         self._idle_ring: Ring | None = None
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
@@ -56,19 +59,30 @@ class Engine:
         workers.job = job = self.keeper.job.for_pass(read_ahead)
         change = methodcaller("for_pass", read_ahead) if workers.start_method else lambda _: job
         workers.update(lambda number: change)
-        batches = feed(Pipeline(workers, self.keeper.config, stats, ring, self._notice))
-        copier = self._copier()
-        yield from batches if copier is None else copied(batches, copier, stats)
+        placement, copier = self._placement, self._copier()
+        if copier and placement and placement.deferral is not None:
+            copier = Finisher(copier, placement)
+        deferral = partial(getattr, placement, "deferral", None)
+        pipeline = Pipeline(workers, self.keeper.config, stats, ring, self._notice, deferral)
+        batches = feed(pipeline)
+        yield from batches if copier is None else copied(batches, copier, stats, pipeline.is_ready)
         # Not after a pass that was left early, whose last reads may still write to it.
         self._idle_ring = ring
 
     def run_plan(
-        self, workers: Workers, plan: Plan, first: int, stats: Stats, scattered: bool
+        self,
+        workers: Workers,
+        plan: Plan,
+        first: int,
+        stats: Stats,
+        scattered: bool,
+        ring: bool = True,
     ) -> Generator[Any, None, None]:
         """From batch `first` on. A `scattered` pass reads ahead, if it takes most samples."""
         left = 1 - first / max(1, len(plan.sizes))
         most = left * len(plan.fetch.indices) > len(self.keeper.job.dataset) / 2
-        return self.run(workers, methodcaller("planned", plan, first), stats, scattered and most)
+        feed = methodcaller("planned" if ring else "direct", plan, first)
+        return self.run(workers, feed, stats, scattered and most)
 
     def close(self) -> None:
         for batches in list(self._passes):
@@ -78,4 +92,4 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a rank that is spawned, has no pass and no workers yet."""
-        return Engine, (self.keeper, self._copier)
+        return Engine, (self.keeper, self._copier, None, self._placement)

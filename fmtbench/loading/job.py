@@ -16,10 +16,11 @@ from fmtbench.dataset.base import Dataset
 from fmtbench.images.codec import Framing
 from fmtbench.images.geometry import fitted
 from fmtbench.loading.collate import divided, unshared
+from fmtbench.loading.deferred import deferred
 from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.reuse.cache import CachedReads
 from fmtbench.loading.reuse.ring import Layout, Rows
-from fmtbench.transforms.batching import Batching
+from fmtbench.transforms.batching import Batching, Deferral
 
 
 class Done(NamedTuple):
@@ -58,6 +59,8 @@ class Maker(ABC):
     borrows = True
     # Whether it takes no columns, since it asks the user's dataset for each item.
     reads_for_itself = False
+    # Its dataset's images, if the device has a copy of them.
+    resident: Array | None = None
 
     @abstractmethod
     def batch(self, request: Request, batching: Batching) -> Any: ...
@@ -170,18 +173,18 @@ class Job:
         """Of the fields that `fetch` gives as bytes, where the dataset can tell."""
         return {} if self.decode_early else self.dataset.lengths(indices)
 
-    def load(self, keys: Any, seeds: Seeds, number: int) -> Done:
+    def load(self, keys: Any, seeds: Seeds, number: int, deferral: Deferral | None = None) -> Done:
         """A batch from storage, for when no ring lies between the two."""
 
         if self.maker.reads_for_itself:
             return self.maker.guarded(
-                partial(self._batch, self.maker.indices_of(keys), {}, seeds, number)
+                partial(self._batch, self.maker.indices_of(keys), {}, seeds, number, deferral)
             )
 
         def work() -> Done:
             indices = self.maker.indices_of(keys)
             fetched = self.fetch(indices, seeds, number, self.maker.borrows)
-            made = self._batch(indices, fetched.value, seeds, number)
+            made = self._batch(indices, fetched.value, seeds, number, deferral)
             seconds = fetched.decode_seconds + made.decode_seconds
             return Done(made.value, fetched.storage_seconds, seconds, *fetched[3:5], made.unfused)
 
@@ -204,7 +207,9 @@ class Job:
         seconds = fetched.storage_seconds + perf_counter() - start
         return fetched._replace(value=rest, storage_seconds=seconds)
 
-    def finish(self, indices: Array, rows: Rows, seeds: Seeds, number: int) -> Done:
+    def finish(
+        self, indices: Array, rows: Rows, seeds: Seeds, number: int, deferral: Deferral | None
+    ) -> Done:
         """A batch from the ring."""
 
         def work() -> Done:
@@ -216,7 +221,8 @@ class Job:
                     name for name, f in fields.items() if f.kind == "image" and self.maker.borrows
                 }
                 columns |= {name: unshared(columns[name]) for name in rows.loose.keys() - cut}
-            batch = self._batch(indices, {n: columns[n] for n in fields or columns}, seeds, number)
+            columns = {name: columns[name] for name in fields or columns}
+            batch = self._batch(indices, columns, seeds, number, deferral)
             return batch._replace(decode_seconds=perf_counter() - start)
 
         return self.maker.guarded(work)
@@ -234,10 +240,13 @@ class Job:
             columns = self.dataset.decode(indices, columns, self.maker.framings(len(indices)))
         return Done(columns, read - start, perf_counter() - read, len(indices) - cached, cached)
 
-    def _batch(self, indices: Array, columns: Columns, seeds: Seeds, number: int) -> Done:
+    def _batch(
+        self, indices: Array, columns: Columns, seeds: Seeds, number: int, deferral: Deferral | None
+    ) -> Done:
         start = perf_counter()
-        with Batching() as made:
+        with Batching(deferral and deferral._replace(resident=self.maker.resident)) as made:
             request = Request(indices, columns, self.decode_early, seeds, number)
             batch = self.maker.batch(request, made)
+            batch = deferred(batch, made) if deferral else batch
         unfused = {e: made.seconds[e[0]] for e in made.reasons.items()} if made.reasons else None
         return Done(batch, 0.0, perf_counter() - start, 0, 0, unfused)

@@ -1,7 +1,7 @@
 """`fmtbench.Loader`."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -12,12 +12,15 @@ import torch
 from torch.utils.data import SequentialSampler
 
 from fmtbench.core import forks
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError, require_whole
 from fmtbench.core.resources import Closing
 from fmtbench.core.schema import Fields, Resize, Size
+from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.wrapped import as_dataset
 from fmtbench.loading.device import copier_for, resolve
 from fmtbench.loading.engine import Engine
+from fmtbench.loading.in_memory import Decoding, InMemory
 from fmtbench.loading.job import Job
 from fmtbench.loading.maker import Collate, SampleMaker
 from fmtbench.loading.metrics import padded_batch, usual_uneven
@@ -29,12 +32,13 @@ from fmtbench.loading.order.planner import BatchSize, Planner, ring_settings
 from fmtbench.loading.order.ranks import ALONE, Ranks, in_process_group
 from fmtbench.loading.order.seeds import Use
 from fmtbench.loading.pipeline import Stats
-from fmtbench.loading.preload import Preloaded
+from fmtbench.loading.placement import Placement
+from fmtbench.loading.preload import Preloaded, copy_to
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.loading.reuse.footprint import held_bytes
 from fmtbench.loading.reuse.held import holdable, require_fixed
 from fmtbench.loading.reuse.settings import Reuse
-from fmtbench.loading.workers.config import configure
+from fmtbench.loading.workers.config import WorkerConfig, configure
 from fmtbench.loading.workers.keeper import WorkerKeeper
 from fmtbench.transforms.apply import Apply
 from fmtbench.transforms.base import Transform, is_own
@@ -82,7 +86,7 @@ class Loader(Closing):
         batch_transform: A function `(batch, info) -> batch`, or a list. It runs on the device.
         reuse: `Reuse(...)` delivers each sample several times for one read.
         cache: `Cache(...)` keeps stored samples from one epoch to the next.
-        preload: Whether to keep the whole dataset on the device.
+        preload: Whether to decode the whole dataset once, and keep it where it is worked on.
         rank: This process's number. A shuffled loader takes that of `torch.distributed`, even if
             the process group is made later. An unshuffled one does so only if given `uneven`.
         world_size: The number of ranks that share each epoch. Give it together with `rank`.
@@ -90,7 +94,10 @@ class Loader(Closing):
             some out, and "exact" gives each once. The default is "exact" if unshuffled, else "pad".
         workers: How many. None chooses by the cores and the memory, and 0 works in the caller.
         executor: Whether a worker is a "thread" or a "process". "auto" chooses.
-        device: Where batches go. "auto" is CUDA at `LOCAL_RANK`, or else MPS, or else the CPU.
+        device: Where batches go. "auto" is the current GPU or that of `LOCAL_RANK`, or else MPS,
+            or else the CPU.
+        process_on: Where the transform's fused steps run. "device" decodes and transforms on an
+            NVIDIA GPU, "cpu" does all in the workers, and "auto" moves the conversion to floats.
         memory_format: Of images. `torch.channels_last` is how they are stored, and costs no copy.
         read_ahead: Whether a shuffled pass over files that fit in memory reads them in large
             blocks, so that a cold epoch is limited by bandwidth and not by requests.
@@ -122,17 +129,16 @@ class Loader(Closing):
         workers: int | None = None,
         executor: str = "auto",
         device: str | int | torch.device = "auto",
+        process_on: str = "auto",
         memory_format: torch.memory_format = torch.channels_last,
         read_ahead: bool = True,
         persistent_workers: bool | None = None,
     ) -> None:
         require_kinds((reuse, Reuse), (cache, Cache), (pairs, Pairs))
-        if preload and (transform or collate or cache):
-            raise UsageError(
-                "preload=True gathers batches on the device, where transform, collate and cache "
-                "do not run. Use batch_transform."
-            )
+        if preload and cache:
+            raise UsageError("preload=True holds the whole dataset, so it needs no cache=.")
         self.dataset, self.device = dataset, resolve(device)
+        self._placement = placement = Placement(process_on, self.device)
         self.stats, self._read_ahead = Stats(), read_ahead
         source = as_dataset(dataset)
         order = "global" if shuffle is True else shuffle or None
@@ -145,10 +151,13 @@ class Loader(Closing):
             source = holdable(source, "cache" if cache else "reuse")
         steps, on_device = Compose(transform or ()).steps, Compose(batch_transform or ()).steps
         stretch = None if size is None else Resize.of(size)
-        maker = SampleMaker(source, stretch, steps, collate, memory_format)
+        if placement.deferral and source.fields and not collate and all(map(_scales, steps)):
+            steps, on_device = [], [*steps, *on_device]
+        staged = placement.has_stage and not (preload or collate) and _has_only_images(source)
+        maker = SampleMaker(source, stretch, steps, collate, memory_format, staged=staged)
         early = reuse is not None and reuse.cache == "decoded" and not source.traits.draws
         self._job = Job(maker, None if cache is None else CachedReads(source, cache), early)
-        if self.device.type == "cpu" and not (pairs or preload):
+        if self.device.type == "cpu" and not (pairs or (preload and not steps)):
             # The caller's thread would otherwise do this for all the workers.
             scaling = [*takewhile(_scales, on_device)]
             on_device = on_device[len(scaling) :]
@@ -187,20 +196,37 @@ class Loader(Closing):
         self.sampler = EpochSampler(self._epochs)
         largest = int(self._epochs.plan.sizes.max(initial=0)) * (2 if pairs or preload else 1)
         maker.check(largest)
-        choose = partial(configure, self._job, largest, workers, executor)
-        self._keeper = WorkerKeeper(self._job, choose, False if preload else persistent_workers)
-        self._engine = Engine(self._keeper, partial(copier_for, self.device))
-        self._preloaded = self._preload() if preload else None
+        choose = partial(configure, batch_size=largest, workers=workers, executor=executor)
+        self._preloaded: Preloaded | None = None
+        job, self._in_memory = self._job, preload and bool(maker.steps or collate)
+        if self._in_memory:
+            with self._stored(Job(Decoding(source, stretch), None, False), choose) as pieces:
+                held = InMemory(source, pieces)
+            job = Job(
+                replace(maker, dataset=held, resize=None, resident=self._copy(held)), None, False
+            )
+        elif preload:
+            with self._stored(job, choose) as batches:
+                self._preloaded = Preloaded(batches, source.traits, len(source), self.device)
+        self._keeper = WorkerKeeper(job, partial(choose, job), persistent_workers)
+        self._engine = Engine(self._keeper, partial(copier_for, self.device), None, placement)
 
-    def _preload(self) -> Preloaded:
-        source = self._job.dataset
+    def _copy(self, held: InMemory) -> Array | None:
+        """Its images, once the device has them too."""
+        if not (self._placement.has_stage and len(held.images)):
+            return None
+        self._placement.resident = copy_to(held.images, self.device)
+        return held.images
+
+    @contextmanager
+    def _stored(self, job: Job, choose: Callable[[Job], WorkerConfig]) -> Iterator[Iterator[Any]]:
+        """The whole dataset in the order of its storage, on the CPU."""
+        source, keeper = job.dataset, WorkerKeeper(job, partial(choose, job), False)
         stored = source.traits.indices_at(np.arange(len(source)))
         by_row = Planner(len(source), replace(source.traits, mix=None, order=None)).plan(0)
         plan = replace(by_row, fetch=replace(by_row.fetch, indices=stored))
-        on_the_cpu = Engine(self._keeper, lambda: None)
-        with self._keeper.workers() as workers, forks.openmp_guard():
-            batches = on_the_cpu.run_plan(workers, plan, 0, self.stats, scattered=False)
-            return Preloaded(batches, source.traits, len(source), self.device)
+        with keeper.workers() as workers, forks.openmp_guard():
+            yield Engine(keeper, lambda: None).run_plan(workers, plan, 0, self.stats, False)
 
     @property
     def workers(self) -> int:
@@ -231,7 +257,9 @@ class Loader(Closing):
             run = partial(self._preloaded.run, stats=self.stats)
             return self._engine.closing(self._pass(run, self.stats))
         stats, scattered = self.stats, self._read_ahead and self._epochs.planner.scattered
-        run = partial(self._engine.run_plan, stats=stats, scattered=scattered)
+        run = partial(
+            self._engine.run_plan, stats=stats, scattered=scattered, ring=not self._in_memory
+        )
         return self._engine.open(lambda workers: self._pass(partial(run, workers), stats))
 
     def _pass(self, run: Run, stats: Stats) -> Generator[Any, None, None]:
@@ -294,6 +322,13 @@ def require_kinds(*arguments: tuple[object, type]) -> None:
 
 def _scales(step: Transform) -> bool:
     return isinstance(step, ToFloat) and is_own(step)
+
+
+def _has_only_images(source: Dataset) -> bool:
+    """Whether some are to be decoded, and a program could do all that `size` does."""
+    drawn_on = any(field.kind in ("mask", "boxes") for field in source.fields.values())
+    images = [field for field in source.fields.values() if field.kind == "image"]
+    return not drawn_on and any(field.dtype == "uint8" and not field.dense for field in images)
 
 
 def _with_scaling(maker: SampleMaker, scaling: list[Any]) -> SampleMaker:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fmtbench.core.columns import Columns
+from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
@@ -25,6 +25,7 @@ from fmtbench.loading.order.seeds import Seeds, Use
 from fmtbench.loading.padding import Pad
 from fmtbench.loading.workers.info import describe_worker, note_seed
 from fmtbench.loading.workers.thread import in_worker_thread
+from fmtbench.transforms import actions
 from fmtbench.transforms.apply import Apply
 from fmtbench.transforms.base import ImageStep, Step, Transform, compiled, every_step, is_own
 from fmtbench.transforms.batching import Batching
@@ -49,11 +50,14 @@ class SampleMaker(Maker):
     memory_format: torch.memory_format
     # These run on the whole batch, where there are no other steps.
     scaling: Sequence[ToFloat] = ()
+    # Whether images go through the program even if it has no steps, so that a GPU decodes them.
+    staged: bool = False
+    resident: Array | None = None
 
     def __post_init__(self) -> None:
         self._own_steps = all(is_own(s) and type(s) is not Apply for s in every_step(self.steps))
         self.builtin = self._own_steps and (self.collate is None or is_builtin(self.collate))
-        self.by_sample = bool(self.steps or self.collate or not self.dataset.fields)
+        self.by_sample = bool(self.steps or self.collate or self.staged or not self.dataset.fields)
         self.computes = bool(self.steps or self.collate or self.scaling)
         self.borrows = bool(self.steps or self.resize)
         # The fields that no step touches, which stay in their columns.
@@ -125,12 +129,15 @@ class SampleMaker(Maker):
         (indices, columns, decoded, seeds, number), dataset = request, self.dataset
         draws = not self.builtin or dataset.traits.draws
         with self.seeded(seeds, Use.BATCH, number) if draws else nullcontext():
-            if self.steps and not (decoded or self.resize):
+            lazily = not decoded and (self.staged or (bool(self.steps) and not self.resize))
+            if lazily:
                 columns = dataset.decode_lazily(indices, columns)
             elif not decoded:
                 columns = dataset.decode(indices, columns, self.framings(len(indices)))
             if self.by_sample:
-                batch = self._through_samples(request._replace(columns=columns), batching)
+                batch = self._through_samples(
+                    request._replace(columns=columns, decoded=not lazily), batching
+                )
             else:
                 batch = batch_of_columns(columns, dataset.fields, self.memory_format)
         if self.collate is None or type(self.collate) is Pad:
@@ -162,7 +169,7 @@ class SampleMaker(Maker):
 
     def _samples(self, columns: Columns, request: Request, batching: Batching) -> list[Sample]:
         fields, count = self.dataset.fields, len(request.indices)
-        if not self.steps:
+        if not (self.steps or self.staged):
             return samples_of(columns, fields)
         kinds = {name: field.kind for name, field in fields.items() if field.picture}
         images = [name for name, kind in kinds.items() if kind == "image"]
@@ -174,6 +181,9 @@ class SampleMaker(Maker):
         for row in batching.samples(range(count)):
             values = {name: Picture(next(pixels[name]), TENSOR) for name in images}
             first = next(iter(values.values()), None)
+            if (stretch := self.resize) and not request.decoded:
+                for picture in values.values():
+                    picture.resize(actions.Resize((stretch.height, stretch.width), "bilinear"))
             if others:
                 # In the order of the fields, and still knowing which of them are boxes.
                 own, values = others[row] | values, copy.copy(others[row])

@@ -6,7 +6,7 @@ caller, and closing the generator stops everything.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -24,6 +24,7 @@ from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.reuse.schedule import Schedule, Step
 from fmtbench.loading.workers.config import WorkerConfig
 from fmtbench.loading.workers.pool import Workers
+from fmtbench.transforms.batching import Deferral
 
 # A copy from memory of up to this size takes about as long as handing it to a thread.
 INLINE_BYTES = 4 << 20
@@ -74,9 +75,16 @@ def _each(value: Any, several: bool) -> list[Any]:
 
 class Pipeline:
     def __init__(
-        self, workers: Workers, config: WorkerConfig, stats: Stats, ring: Ring, notice: Notice
+        self,
+        workers: Workers,
+        config: WorkerConfig,
+        stats: Stats,
+        ring: Ring,
+        notice: Notice,
+        deferral: Callable[[], Deferral | None],
     ) -> None:
-        self._notice = notice
+        self._notice, self._deferral = notice, deferral
+        self._under_way: deque[tuple[Future[Done], bool]] = deque()
         self._workers, self._config, self._stats, self._ring = workers, config, stats, ring
         self._job: Job = workers.job
         self._depth = config.prefetch * len(workers) + 1
@@ -86,14 +94,23 @@ class Pipeline:
         # With one use of each sample, the ring only saves requests, and memory needs none.
         once = plan.schedule and plan.schedule.times == 1 and plan.pairing is None
         if plan.schedule is None or (once and self._job.dataset.in_memory()):
-            return self._in_order(self._loads(plan, first))
+            return self.direct(plan, first)
         return self._through_ring(plan, plan.schedule, first)
+
+    def direct(self, plan: Plan, first: int) -> Iterator[Any]:
+        """The same with no ring, so that a sample is read for each use."""
+        return self._in_order(self._loads(plan, first))
+
+    def is_ready(self) -> bool:
+        """False while a worker is still making the next batch, or has failed to."""
+        upcoming = self._under_way[0][0] if self._under_way else None
+        return upcoming is None or (upcoming.done() and upcoming.exception() is None)
 
     def sampled(self, batches: Iterable[Any], seeds: Seeds) -> Iterator[Any]:
         """A batch for each set of keys, which are asked for only as they are needed."""
         alone = not len(self._workers)
         return self._in_order(
-            _Call("load", (keys, seeds, number), alone, self._turn(number))
+            _Call("load", (keys, seeds, number, self._deferral()), alone, self._turn(number))
             for number, keys in enumerate(batches)
         )
 
@@ -128,7 +145,7 @@ class Pipeline:
                 )
             else:
                 lane = plan.fetch.lane_at(step.positions[0], self._turn(number))
-                yield _Call("load", (indices, plan.seeds, number), False, lane)
+                yield _Call("load", (indices, plan.seeds, number, self._deferral()), False, lane)
 
     def _through_ring(self, plan: Plan, schedule: Schedule, first: int) -> Iterator[Any]:
         ring = self._ring
@@ -139,7 +156,7 @@ class Pipeline:
             for number, step in enumerate(self._filled(plan, schedule, first, finishing), first):
                 finishing.append(step)
                 indices, rows = plan.fetch.indices[step.positions], ring.rows(step.positions)
-                arguments = (indices, rows, plan.seeds, number)
+                arguments = (indices, rows, plan.seeds, number, self._deferral())
                 yield _Call("finish", arguments, not self._job.finish_computes, self._turn(number))
 
         for batch in self._in_order(finishes()):
@@ -204,7 +221,7 @@ class Pipeline:
         return self._start(_Call("fill", arguments, inline, fetch.lane_at(start)))
 
     def _in_order(self, calls: Iterator[_Call]) -> Iterator[Any]:
-        under_way: deque[tuple[Future[Done], bool]] = deque()
+        under_way = self._under_way
 
         def until(left: int) -> Iterator[Any]:
             while len(under_way) > left:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fmtbench.core import forks
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.resources import spare_memory
 from fmtbench.core.units import show_bytes
@@ -15,6 +16,23 @@ from fmtbench.loading.collate import Batch, unequal_shapes
 from fmtbench.loading.device import Copier, copier_for
 from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.pipeline import Stats
+
+
+def _room_on(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else spare_memory()
+
+
+def require_room(needed: int, free: int, where: object) -> None:
+    if needed > free:
+        raise UsageError(
+            f"preload=True needs {show_bytes(needed)}, and {where} has "
+            f"{show_bytes(free)} free. Use cache=fmtbench.Cache(capacity) instead."
+        )
+
+
+def copy_to(images: Array, device: torch.device) -> torch.Tensor:
+    require_room(images.nbytes, _room_on(device), device)
+    return torch.from_numpy(images).to(device)
 
 
 class Preloaded:
@@ -40,15 +58,7 @@ class Preloaded:
                     "Use cache=fmtbench.Cache() instead."
                 )
         needed = count * sum(value[0].nbytes for value in batch.values())
-        if self._device.type == "cuda":
-            free = torch.cuda.mem_get_info(self._device)[0]
-        else:
-            free = spare_memory()
-        if needed > free:
-            raise UsageError(
-                f"preload=True needs {show_bytes(needed)}, and {self._device} has "
-                f"{show_bytes(free)} free. Use cache=fmtbench.Cache(capacity) instead."
-            )
+        require_room(needed, _room_on(self._device), self._device)
         return {
             name: torch.empty(
                 (count, *value.shape[1:]),

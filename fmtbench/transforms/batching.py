@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import perf_counter
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -21,13 +21,26 @@ _MOST_BLOCKS = 24
 _local = threading.local()
 
 
+class Deferral(NamedTuple):
+    """What a batch leaves to the device. At the least, that is the conversion to floats."""
+
+    # All work on pixels that nothing else must see, and the decoding of JPEG files.
+    pixels: bool = False
+    decoding: bool = False
+    # Whether the CPU makes the images too, to be compared.
+    checked: bool = False
+    # Memory of which the device has a copy.
+    resident: Array | None = None
+
+
 class Batching:
     """Each image that a sample ends with is written straight into its row of the batch.
 
     The k-th image of every sample goes into the k-th block, so stacking them needs no copy.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, deferral: Deferral | None = None) -> None:
+        self.deferral = deferral
         self._count, self._sample, self._made = 0, -1, 0
         self._within = False
         self._blocks: list[tuple[Array, torch.dtype]] = []

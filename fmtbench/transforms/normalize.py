@@ -71,7 +71,7 @@ class ToFloat(Step):
         scale = self.scale_for(images.shape[-3] if self.mean else 1)
         interleaved = images.ndim == 4 and images.is_contiguous(memory_format=torch.channels_last)
         if not (interleaved and images.is_cpu and images.dtype == torch.uint8 and images.numel()):
-            return _in_torch(images, scale)
+            return scaled(images, scale)
         pixels = images.permute(0, 2, 3, 1).numpy()
         out = buffers.empty(pixels.shape, numpy_type(self.dtype), self._memory)
         cpu.render.scale_into(pixels, scale, out, channels_last=True)
@@ -122,9 +122,12 @@ class _Scaling(Operation):
                 picture.set_scale(self.step.scale_for(picture.channels))
 
 
-def _in_torch(images: torch.Tensor, scale: Scale) -> torch.Tensor:
+def scaled(
+    images: torch.Tensor, scale: Scale, layout: torch.memory_format = torch.preserve_format
+) -> torch.Tensor:
     """For any device and dtype. It computes in float32, since float16 cannot hold 65535."""
-    floats, white = images.to(torch.float32, copy=True), _WHITE.get(images.dtype, 1)
+    floats = images.to(torch.float32, copy=True, memory_format=layout)
+    white = _WHITE.get(images.dtype, 1)
     if not scale.mean:
         return floats.div_(white).to(scale.dtype)
     factor, offset = _affine(scale.mean, scale.std, white, floats.device)

@@ -15,7 +15,7 @@ from fmtbench.dataset.base import Sample
 from fmtbench.dataset.framing import as_tensor, is_view, kinds_of, pictures_of
 from fmtbench.images.boxes import SLIVER
 from fmtbench.images.encoded import Encoded
-from fmtbench.transforms import cpu
+from fmtbench.transforms import cpu, pending
 from fmtbench.transforms.batching import timed
 from fmtbench.transforms.dice import Dice, OwnDice
 from fmtbench.transforms.lazy import pillow_image
@@ -165,7 +165,7 @@ class SampleState:
         if member.image is not None and picture.form == PILLOW and not final:
             values[member.image] = pillow_image(cpu.render.pixels(picture))
         elif member.image is not None:
-            image = cpu.render.tensor(picture, channels_last, final)
+            image = pending.tensor(picture, channels_last, final)
             flat = getattr(self.values[member.image], "ndim", 3) == 2
             values[member.image] = image[0] if flat and len(image) == 1 else image
         if member.masks and (picture.moves or picture.mask_dtype):

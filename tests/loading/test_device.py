@@ -1,76 +1,16 @@
-import ctypes
 import os
-from types import SimpleNamespace
+from collections import OrderedDict, UserDict, defaultdict
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 import torch
+from stand_in import LazyCuda, LazyEvent
+from torch.nn.utils.rnn import pack_sequence
 
 import fmtbench
 from fmtbench.core import buffers
 from fmtbench.loading import device
 from fmtbench.loading.device import UPLOADS, Copier, CudaCopier
-
-
-class LazyCuda:
-    """A GPU at its most hostile: a copy happens only once something waits for it."""
-
-    def __init__(self, can_lock=True):
-        self.queued, self.done, self.staged, self.claimed = [], 0, [], []
-        self.can_lock, self.locked, self.lockings = can_lock, {}, 0
-        self.follows_workers = False
-
-    def pinned(self, tensor):
-        # With the same strides, as torch pins.
-        self.staged.append(torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype))
-        self.staged[-1].copy_(tensor)
-        return self.staged[-1]
-
-    def page_lock(self, address, size):
-        assert address not in self.locked
-        self.lockings += 1
-        self.locked |= {address: size} if self.can_lock else {}
-        return self.can_lock
-
-    def page_unlock(self, address):
-        del self.locked[address]
-
-    def upload(self, pinned):
-        address = pinned.data_ptr()
-        locked = any(0 <= address - start < size for start, size in self.locked.items())
-        assert locked or any(pinned is each for each in self.staged)
-        # By its address alone, as the bus sees it, so that this keeps no slot from returning.
-        memory = (ctypes.c_uint8 * pinned.nbytes).from_address(address)
-        source = torch.frombuffer(memory, dtype=pinned.dtype).as_strided(
-            pinned.shape, pinned.stride()
-        )
-        self.queued.append((source, torch.full_like(pinned, 77)))
-        return self.queued[-1][1]
-
-    def mark_uploads(self):
-        return LazyEvent(self, len(self.queued))
-
-    def follow_default_stream(self):
-        self.follows_workers = True
-
-    def wait_for(self, event):
-        event.synchronize()
-
-    def claim(self, tensor):
-        self.claimed.append(tensor)
-        return tensor
-
-
-class LazyEvent:
-    def __init__(self, cuda, position):
-        self.cuda, self.position = cuda, position
-
-    def query(self):
-        return self.cuda.done >= self.position
-
-    def synchronize(self):
-        for source, target in self.cuda.queued[self.cuda.done : self.position]:
-            target.copy_(source)
-        self.cuda.done = max(self.cuda.done, self.position)
 
 
 def send_all_then_receive(cuda):
@@ -132,7 +72,9 @@ def test_private_memory_is_locked_again_after_a_fork(shared, lockings):
 
 
 def test_every_pass_uploads_on_the_same_stream(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: SimpleNamespace(record_event=object))
+    monkeypatch.setattr(
+        torch.cuda, "Stream", lambda _, priority: SimpleNamespace(record_event=object)
+    )
     first, second, other = (device.Cuda(torch.device("cuda", n))._side for n in (5, 5, 6))
     device._side_stream.cache_clear()
     assert first is second is not other
@@ -163,14 +105,48 @@ def test_the_loader_delivers_through_a_copier(many, monkeypatch, reuse, kind):
     assert (cuda.lockings > 0) == (kind == "cuda")
 
 
-def test_auto_honours_the_local_rank(monkeypatch):
+def test_the_current_gpu_comes_before_the_local_rank(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setenv("LOCAL_RANK", "2")
-    assert device.resolve("auto") == torch.device("cuda:2")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert [device.resolve(name).index for name in ("auto", "cuda")] == [2, 0]
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    assert [device.resolve(name).index for name in ("auto", "cuda")] == [3, 3]
     assert device.resolve("cuda:1") == torch.device("cuda:1")
     with pytest.raises(fmtbench.UsageError, match="sees 4 GPUs"):
         device.resolve("cuda:4")
+
+
+class OwnBatch:
+    def __init__(self):
+        self.x = torch.ones(2)
+
+    def pin_memory(self):
+        return self
+
+
+def test_a_batch_keeps_its_types_on_the_way():
+    packed = pack_sequence([torch.ones(3), torch.ones(2)])
+    mappings = [kind(x=torch.ones(2)) for kind in (OrderedDict, UserDict)]
+    mappings += [defaultdict(list, x=torch.ones(2)), MappingProxyType({"x": torch.ones(2)})]
+    batch, copier = [packed, OwnBatch(), *mappings], Copier(torch.device("meta"))
+    moved = copier.receive(batch)
+    assert [*map(type, moved)] == [*map(type, batch)]
+    assert (moved[0].data.is_meta, moved[0].batch_sizes.is_cpu, moved[1].x.is_meta) == (True,) * 3
+    assert all(each["x"].is_meta for each in moved[2:])
+    assert all(each["x"].is_cpu for each in mappings) and batch[1].x.is_cpu
+    bare = type("Bare", (), {})()
+    bare.x = torch.ones(2)
+    assert copier.receive(bare).x.is_meta
+
+
+def test_a_batch_does_not_wait_for_the_next():
+    made = []
+    batches = (made.append(number) or torch.tensor(number) for number in range(4))
+    ready = iter([False, True, True, False]).__next__
+    copied = device.copied(batches, Copier(torch.device("cpu")), fmtbench.Stats(), ready)
+    assert [(int(batch), len(made)) for batch in copied] == [(0, 1), (1, 3), (2, 4), (3, 4)]
 
 
 @pytest.mark.cuda

@@ -16,25 +16,25 @@ class Cut:
     def __init__(self, size: Size, of_mask: bool) -> None:
         self.steps: list[str] = []
         self._size, self._of_mask = size, of_mask
-        self._axes: list[Indices] = [range(size[0]), range(size[1])]
+        self.axes: list[Indices] = [range(size[0]), range(size[1])]
         # If it blends pixels: the box to resize, its new size, and the filter's support.
-        self._resize: tuple[Crop, Size, int] | None = None
+        self.resize: tuple[Crop, Size, int] | None = None
         # Of the places whose index is -1.
-        self._fill: Colour | None = None
+        self.fill: Colour | None = None
 
     @property
     def shape(self) -> Size:
-        return len(self._axes[0]), len(self._axes[1])
+        return len(self.axes[0]), len(self.axes[1])
 
     def takes(self, step: str, action: Action) -> bool:
         """Whether the action has become part of this pass."""
-        rows, columns = self._axes
+        rows, columns = self.axes
         if type(action) is Crop:
             top, left, height, width = action
-            self._axes = [rows[top : top + height], columns[left : left + width]]
+            self.axes = [rows[top : top + height], columns[left : left + width]]
         elif type(action) is Flip:
-            self._axes[action.axis] = self._axes[action.axis][::-1]
-        elif type(action) is Pad and self._fill is None:
+            self.axes[action.axis] = self.axes[action.axis][::-1]
+        elif type(action) is Pad and self.fill is None:
             self._pad(action)
         elif type(action) is not Resize or not self._resized(action):
             return False
@@ -43,20 +43,20 @@ class Cut:
 
     def _pad(self, pad: Pad) -> None:
         options = {"constant_values": -1} if pad.mode == "constant" else {}
-        each = zip(self._axes, pad.margins, strict=True)
-        self._axes = [np.pad(_array(axis), ends, pad.mode, **options) for axis, ends in each]  # type: ignore[call-overload]
+        each = zip(self.axes, pad.margins, strict=True)
+        self.axes = [np.pad(_array(axis), ends, pad.mode, **options) for axis, ends in each]  # type: ignore[call-overload]
         if options:
-            self._fill = (pad.fill.mask,) if self._of_mask else pad.fill.image or (0,)
+            self.fill = (pad.fill.mask,) if self._of_mask else pad.fill.image or (0,)
 
     def _resized(self, resize: Resize) -> bool:
-        name, (rows, columns) = resize.mask_filter if self._of_mask else resize.filter, self._axes
+        name, (rows, columns) = resize.mask_filter if self._of_mask else resize.filter, self.axes
         if name not in resample.SUPPORTS:
-            each = zip(self._axes, resize.size, strict=True)
-            self._axes = [_array(axis)[_nearest(name, len(axis), new)] for axis, new in each]
-        elif self._resize is None and type(rows) is range and type(columns) is range:
+            each = zip(self.axes, resize.size, strict=True)
+            self.axes = [_array(axis)[_nearest(name, len(axis), new)] for axis, new in each]
+        elif self.resize is None and type(rows) is range and type(columns) is range:
             box = Crop(min(rows[0], rows[-1]), min(columns[0], columns[-1]), *self.shape)
-            self._resize = box, resize.size, resample.SUPPORTS[name]
-            self._axes = [
+            self.resize = box, resize.size, resample.SUPPORTS[name]
+            self.axes = [
                 range(resize.size[0])[:: rows.step],
                 range(resize.size[1])[:: columns.step],
             ]
@@ -66,34 +66,39 @@ class Cut:
 
     def needs(self) -> tuple[int, int]:
         """How many of the source's rows, and by how much a decoder may shrink them."""
-        if self._resize is None:
-            rows = self._axes[0]
+        if self.resize is None:
+            rows = self.axes[0]
             return 1 + int(max(rows[0], rows[-1]) if isinstance(rows, range) else rows.max()), 1
-        box, size, _ = self._resize
+        box, size, _ = self.resize
         return box.top + box.height, reduction_for(box[2:], size)
 
-    def within(self) -> Crop:
-        """The part of the source that it reads. It then counts from the corner of that part."""
-        if self._resize is None:
-            return Crop(0, 0, *self._size)
-        box, size, support = self._resize
-        self._resize = Crop(0, 0, box.height, box.width), size, support
-        return box
+    def within(self, reduction: int) -> Crop:
+        """The part that it reads of a source so shrunk. It then counts from that part's corner."""
+        if self.resize is None:
+            spans = [*map(_span, self.axes, self._size)]
+            self.axes = [_shifted(axis, s[0]) for axis, s in zip(self.axes, spans, strict=True)]
+        else:
+            (top, left, height, width), size, support = self.resize
+            ends = ((top, top + height), (left, left + width))
+            spans = [(low // reduction, -(-high // reduction)) for low, high in ends]
+            self.resize = Crop(top % reduction, left % reduction, height, width), size, support
+        (top, bottom), (left, right) = spans
+        return Crop(top, left, bottom - top, right - left)
 
     @property
     def blends(self) -> bool:
-        return self._resize is not None
+        return self.resize is not None
 
     def __call__(self, source: Array, reduction: int, out: Array | None) -> Array:
         """`source` is H x W x C and contiguous, and if it blends, of uint8 or float32."""
-        rows, columns = map(_array, self._axes)
+        rows, columns = map(_array, self.axes)
         channels, flat = source.shape[2], source.reshape(len(source), -1)
         if out is None:
             out = np.empty((len(rows), len(columns), channels), source.dtype)
         target = out.reshape(len(rows), -1)
         fill = np.empty(channels, source.dtype)
-        fill[:] = self._fill or 0
-        if self._resize is None:
+        fill[:] = self.fill or 0
+        if self.resize is None:
             as_bytes = (
                 flat.view(np.uint8),
                 rows,
@@ -103,12 +108,24 @@ class Cut:
             )
             resample.pick(*as_bytes)
             return out
-        box, size, support = self._resize
+        box, size, support = self.resize
         shrunk = (side / reduction for side in box)
         resample.resize(flat, channels, *shrunk, *size, rows, columns, support, target)
-        if self._fill is not None:
+        if self.fill is not None:
             out[rows < 0] = out[:, columns < 0] = fill
         return out
+
+
+def _span(indices: Indices, length: int) -> tuple[int, int]:
+    if isinstance(indices, range):
+        return min(indices[0], indices[-1]), max(indices[0], indices[-1]) + 1
+    return 0, length
+
+
+def _shifted(indices: Indices, by: int) -> Indices:
+    if isinstance(indices, range):
+        return range(indices.start - by, indices.stop - by, indices.step)
+    return indices
 
 
 def _array(indices: Indices) -> Array:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fmtbench.core.columns import Array
 from fmtbench.images.encoded import Encoded
-from fmtbench.transforms.actions import Action, Blur, Erase, Scale, Size, Tone, Warp
+from fmtbench.transforms.actions import Action, Blur, Crop, Erase, Scale, Size, Tone, Warp
 from fmtbench.transforms.batching import DECODING, output, tensor_of, timed
 from fmtbench.transforms.cpu import filters, floats, warp
 from fmtbench.transforms.cpu.cut import Cut
@@ -45,36 +45,57 @@ def _needs(picture: Picture, passes: list[Pass]) -> tuple[int, int]:
     return first.needs() if isinstance(first, Cut) else (picture.whole[0], 1)
 
 
+def passes_of(picture: Picture) -> list[Pass]:
+    return _passes(picture.actions, picture.whole, False)
+
+
 def announce(picture: Picture) -> None:
     """Before any of several views is rendered, so that one decoding serves them all."""
     if isinstance(picture.source, Encoded):
-        picture.source.expect(*_needs(picture, _passes(picture.actions, picture.whole, False)))
+        picture.source.expect(*_needs(picture, passes_of(picture)))
+
+
+def narrow(passes: list[Pass], size: Size, reduction: int) -> Crop:
+    """The part of the source that they read, which is what they must then be given."""
+    first = passes[0][1] if passes else None
+    return first.within(reduction) if isinstance(first, Cut) else Crop(0, 0, *size)
+
+
+def window(picture: Picture, passes: list[Pass]) -> tuple[Array, int]:
+    """The pixels to which `narrow` confines them, and by how much those have been shrunk."""
+    source, reduction = picture.source, 1
+    if isinstance(source, Encoded):
+        source, reduction = timed(DECODING, None, source.pixels, *_needs(picture, passes))
+    top, left, height, width = narrow(passes, picture.whole, reduction)
+    if not isinstance(source, Image.Image):
+        return source[top : top + height, left : left + width], reduction
+    if (height, width) != picture.whole:
+        source = source.crop((left, top, left + width, top + height))
+    return np.atleast_3d(np.asarray(source)), 1
 
 
 def pixels(picture: Picture, out: Array | None = None) -> Array:
     """H x W x C, before any floats. It may be the source itself, unless `out` is given."""
-    source, reduction = picture.source, 1
-    passes = _passes(picture.actions, picture.whole, False)
+    source, reduction, passes = picture.source, 1, passes_of(picture)
     if isinstance(source, Encoded):
         source, reduction = timed(DECODING, None, source.pixels, *_needs(picture, passes))
     elif isinstance(source, Image.Image):
-        if passes and isinstance(cut := passes[0][1], Cut) and cut.blends:
-            top, left, height, width = cut.within()
-            source = source.crop((left, top, left + width, top + height))
-        source = np.atleast_3d(np.asarray(source))
-    return _through(passes, source, reduction, False, out)
+        source, reduction = window(picture, passes)
+    return through(passes, source, reduction, False, out)
 
 
 def masks(picture: Picture) -> list[Array]:
     """New arrays, of H x W x C."""
     passes = _passes(picture.actions, picture.whole, True) if picture.masks else []
-    return [
-        _through(passes, mask, 1, True, None) if passes else mask.copy() for mask in picture.masks
-    ]
+    return [through(passes, mask, 1, True) if passes else mask.copy() for mask in picture.masks]
 
 
-def _through(
-    passes: list[Pass], image: Array, reduction: int, of_mask: bool, out: Array | None
+def through(
+    passes: Sequence[Pass],
+    image: Array,
+    reduction: int,
+    of_mask: bool = False,
+    out: Array | None = None,
 ) -> Array:
     image = source = np.ascontiguousarray(image)
     for number, (step, work) in enumerate(passes, 1):
@@ -182,7 +203,7 @@ def tensor(picture: Picture, channels_last: bool, final: bool) -> torch.Tensor:
 def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> None:
     """From N x H x W x C. `out` has that shape too, or N x C x H x W."""
     count, channels = len(images), images.shape[3]
-    factors, offsets = _affine(scale.mean, scale.std, white_of(images.dtype), channels)
+    factors, offsets = affine(scale.mean, scale.std, white_of(images.dtype), channels)
     source, single = _floated(images), scale.dtype == torch.float32
     target = out if single else np.empty(out.shape, np.float32)
     if channels_last or channels == 1:
@@ -195,7 +216,7 @@ def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> 
 
 
 @lru_cache(64)
-def _affine(
+def affine(
     mean: tuple[float, ...], std: tuple[float, ...], white: int, channels: int
 ) -> tuple[Array, Array]:
     """Each repeated over a run of pixels. With no mean, the factor is one to divide by."""

@@ -7,6 +7,8 @@ from fmtbench.transforms.actions import Tone
 from fmtbench.transforms.cpu import colour, filters
 
 _LEVELS = np.arange(256)
+# Their tables come from the image's own histogram.
+BY_COUNTS = ("autocontrast", "equalize")
 
 
 def toned(image: Array, tone: Tone) -> Array:
@@ -31,15 +33,20 @@ def toned(image: Array, tone: Tone) -> Array:
     return image
 
 
-def _table(name: str, amount: float, image: Array) -> Array:
+def fixed_table(name: str, amount: float) -> Array:
     if name == "invert":
         return 255 - _LEVELS
     if name == "solarize":
         return np.where(amount > _LEVELS, _LEVELS, 255 - _LEVELS)
     if name == "solarize_add":
         return np.where(_LEVELS < 128, np.minimum(_LEVELS + int(amount), 255), _LEVELS)
-    if name == "posterize":
-        return _LEVELS & -(1 << 8 - min(max(int(amount), 0), 8))
+    assert name == "posterize"
+    return _LEVELS & -(1 << 8 - min(max(int(amount), 0), 8))
+
+
+def _table(name: str, amount: float, image: Array) -> Array:
+    if name not in BY_COUNTS:
+        return fixed_table(name, amount)
     counts = np.zeros((image.shape[2], 256), np.int64)
     colour.count_levels(image.reshape(-1), counts)
     return np.stack([*map(_stretched if name == "autocontrast" else _equalized, counts)])

@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fmtbench.images.encoded import Encoded, Uses
-from fmtbench.transforms import cpu
+from fmtbench.transforms import cpu, pending
 from fmtbench.transforms.batching import timed
 from fmtbench.transforms.lazy import LazyImage, pillow_image
 from fmtbench.transforms.libraries.torchvision import tv
@@ -24,6 +24,8 @@ def picture_of(value: Any) -> Picture | None:
         source = value.source if isinstance(value, LazyImage) else None
         usable = value.mode in ("RGB", "L") and min(value.size)
         return Picture(value if source is None else source, PILLOW) if usable else None
+    if isinstance(value, pending.Pending):
+        value = value.made()
     if type(value) is not torch.Tensor and type(value) is not tv("Image"):
         return None
     usable = value.dtype == torch.uint8 and value.is_cpu and value.shape[:-2] in ((1,), (3,))
@@ -36,8 +38,8 @@ def picture_of(value: Any) -> Picture | None:
 def object_of(picture: Picture, final: bool) -> Any:
     if picture.form == PILLOW:
         return pillow_image(cpu.render.pixels(picture))
-    tensor = cpu.render.tensor(picture, channels_last=False, final=final)
-    return tensor.as_subclass(tv("Image")) if picture.form == TV_IMAGE else tensor
+    kind = tv("Image") if picture.form == TV_IMAGE else torch.Tensor
+    return pending.tensor(picture, False, final, kind)
 
 
 class Subject:

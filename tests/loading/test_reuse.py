@@ -326,7 +326,7 @@ def test_preload_reads_once_and_frees_the_order(many, monkeypatch):
     expected = Loader(fmtbench.open(many / "webdataset"), size=4)
     torch.testing.assert_close(list(loader), list(expected), rtol=0, atol=0)
     with pytest.raises(fmtbench.UsageError, match="batch_transform"):
-        Loader(dataset, preload=True, transform=lambda sample, rng: sample)
+        Loader(dataset, preload=True, cache=Cache())
 
 
 def test_run_measures_each_cache(cli, converted, tmp_path):

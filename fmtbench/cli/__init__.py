@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from fmtbench.cli import convert, inspect, probe, report, run, verify
+from fmtbench.cli import convert, exec, inspect, probe, report, run, verify
 from fmtbench.core.errors import Error, UsageError, require_posix
 from fmtbench.core.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(context_settings=exec.CONTEXT)(exec.exec)
 for command in (
     convert.convert,
     run.run,
@@ -42,6 +43,7 @@ def _root(
 
     \b
     Example:
+      fmtbench exec train.py
       fmtbench run photos --transform train
     """
 

@@ -3,14 +3,14 @@
 It imports little, since `exec --observe` needs no more than this.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, dataloader
-from torch.utils.data._utils import worker
+from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, dataloader, get_worker_info
 
 # All that torch's iterators read of a loader.
 SETTINGS = (
@@ -55,70 +55,55 @@ class Surroundings:
         return nullcontext({})
 
 
-class _Fetcher:
-    """Stands for the dataset."""
-
-    def __init__(self, loader: Any, fuse: bool, around: Surroundings) -> None:
-        self._dataset, self._fuse, self._around = loader.dataset, fuse, around
-        self._start: Callable[[int], None] | None = loader.worker_init_fn
-        self._fused  # noqa: B018  Kernels load before any fork.
-
-    @cached_property
-    def _fused(self) -> Any:
-        self._around.prepare()
-        if not self._fuse:
-            return self._dataset
-        from fmtbench.transforms.libraries.fusing import twin
-
-        return twin(self._dataset)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fused"}
-
-    def start_worker(self, number: int) -> None:
-        """The user's code looks for its own dataset there."""
-        object.__setattr__(worker.get_worker_info(), "dataset", self._dataset)
-        if self._start is not None:
-            self._start(number)
-
-    def __getitem__(self, key: Any) -> Any:
-        with self._around.fetching(self._fused, 1):
-            return self._fused[key]
-
-    def __getitems__(self, keys: Any) -> Any:
-        dataset = self._fused
-        with self._around.fetching(dataset, count_of(keys)):
-            together = getattr(dataset, "__getitems__", None)
-            return together(keys) if together else [dataset[key] for key in keys]
-
-    def __iter__(self) -> Iterator[Any]:
-        return _Stream(self._fused, self._around)
-
-    def __repr__(self) -> str:
-        return str(self._dataset)
-
-
-class _Stream(Iterator[Any]):
-    """Unlike a generator, it goes on after an error if the dataset's iterator does."""
-
-    def __init__(self, dataset: Any, around: Surroundings) -> None:
-        self._dataset, self._samples, self._around = dataset, iter(dataset), around
-
-    def __next__(self) -> Any:
-        with self._around.fetching(self._dataset, 1):
-            return next(self._samples)
-
-
 def count_of(keys: Any) -> int:
     return len(keys) if hasattr(keys, "__len__") else 1
 
 
-def torchs_iterator(loader: Any, fuse: bool, around: Surroundings) -> Any:
-    settings = settings_of(loader)
+def _fused(dataset: Any, fuse: bool, around: Surroundings) -> Any:
+    around.prepare()
     # torch shards and seeds a DataPipe by walking through it.
-    if not isinstance(loader.dataset, IterDataPipe | MapDataPipe):
-        settings.dataset = fetcher = _Fetcher(loader, fuse, around)
-        settings.worker_init_fn = fetcher.start_worker
+    if not fuse or isinstance(dataset, IterDataPipe | MapDataPipe):
+        return dataset
+    from fmtbench.transforms.libraries.fusing import twin
+
+    return twin(dataset)
+
+
+@dataclass
+class _Fetcher:
+    """Around torch's, which makes a batch of its keys."""
+
+    inner: Any
+    around: Surroundings
+
+    def fetch(self, keys: Any) -> Any:
+        count = count_of(keys) if self.inner.auto_collation else 1
+        with self.around.fetching(self.inner.dataset, count):
+            return self.inner.fetch(keys)
+
+
+def _start_worker(
+    users: Callable[[int], None] | None, fuse: bool, around: Surroundings, number: int
+) -> None:
+    """torch makes its fetcher next. This process is the loader's alone, so that can be changed."""
+    if users is not None:
+        users(number)
+    kinds: Any = dataloader._DatasetKind
+    usual, info = kinds.create_fetcher, get_worker_info()
+
+    def create(kind: int, dataset: Any, *more: Any) -> Any:
+        if info is None or dataset is not info.dataset:
+            return usual(kind, dataset, *more)
+        return _Fetcher(usual(kind, _fused(dataset, fuse, around), *more), around)
+
+    kinds.create_fetcher = staticmethod(create)
+
+
+def torchs_iterator(loader: Any, fuse: bool, around: Surroundings) -> Any:
+    fused = _fused(loader.dataset, fuse, around)  # Kernels load before any fork.
     if loader.num_workers:
-        return dataloader._MultiProcessingDataLoaderIter(settings)
-    return dataloader._SingleProcessDataLoaderIter(settings)
+        start = partial(_start_worker, loader.worker_init_fn, fuse, around)
+        return dataloader._MultiProcessingDataLoaderIter(settings_of(loader, worker_init_fn=start))
+    iterator: Any = dataloader._SingleProcessDataLoaderIter(settings_of(loader, dataset=fused))
+    iterator._dataset_fetcher = _Fetcher(iterator._dataset_fetcher, around)
+    return iterator

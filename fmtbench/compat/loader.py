@@ -14,6 +14,7 @@ from fmtbench.compat import order
 from fmtbench.compat.delegating import reason_to_delegate
 from fmtbench.compat.iterator import OnOurWorkers, on_torchs_workers
 from fmtbench.compat.planning import Arrangement, Extras
+from fmtbench.compat.script.takeover import surroundings_of
 from fmtbench.core.errors import UsageError, require_choice
 from fmtbench.loading.device import resolve
 from fmtbench.loading.loader import require_kinds
@@ -143,7 +144,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _get_iterator(self) -> Any:
         """From the attributes as they are now, since programs and frameworks set them."""
-        extras, around = self.__extras, None
+        extras, around = self.__extras, surroundings_of(self, self.__extras.fuse)
         if self.__delegates():
             iterator = on_torchs_workers(self, extras, around)
         else:

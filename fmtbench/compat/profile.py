@@ -53,11 +53,10 @@ def _kind_of(module: object, name: str) -> tuple[int, bool]:
     return next(each, (_REST, False))
 
 
-def _kind_of_builtin(function: Any) -> tuple[int, bool]:
-    owner, module = function.__self__, function.__module__
-    if module is None:  # A method, or one of OpenCV's functions.
-        module = "cv2" if owner is None else type(owner).__module__
-    return _kind_of(module, function.__name__)
+def _module_of(builtin: Any) -> str:
+    """A method names none, and nor do OpenCV's functions."""
+    owner = getattr(builtin, "__self__", None)
+    return str(builtin.__module__ or ("cv2" if owner is None else type(owner).__module__))
 
 
 class Profiler:
@@ -67,19 +66,29 @@ class Profiler:
         """`cost` is the seconds that it takes to follow one call or return."""
         self._cost = _cost_of_following() if cost is None else cost
         self._seconds = [0.0] * len(Split._fields)
+        # The seconds that following has added, and the libraries that were seen augmenting.
+        self.overhead, self.libraries = 0.0, set[str]()
+        self._most = float("inf")
+
+    def limited(self, overhead: float) -> Self:
+        """The next block is followed only until that has added this many seconds."""
+        self._most = self.overhead + overhead
+        return self
 
     def split(self, samples: int = 1) -> Split:
         return Split(*(max(0.0, seconds) / samples for seconds in self._seconds))
 
     def __enter__(self) -> Self:
         self._stack, self._events, self._mark = [_REST], 0, _clocks()
-        self._before = sys.getprofile()
+        self._before, self._following = sys.getprofile(), True
         sys.setprofile(self._follow)
         return self
 
     def __exit__(self, *_: object) -> None:
-        sys.setprofile(self._before)
-        self._charge(self._stack[-1])
+        if self._following:
+            sys.setprofile(self._before)
+            self._following = False
+            self._charge(self._stack[-1])
 
     def _follow(self, frame: FrameType, event: str, argument: Any) -> None:
         stack = self._stack
@@ -90,18 +99,24 @@ class Profiler:
                 found = _known[code] = _kind_of(frame.f_globals.get("__name__"), code.co_name)
             stack.append(found[0] if found[1] or was == _REST else was)
         elif event == "c_call":
-            kind, always = _kind_of_builtin(argument)
+            kind, always = _kind_of(_module_of(argument), argument.__name__)
             stack.append(kind if always or was == _REST else was)
         elif len(stack) > 1:
             stack.pop()
         if stack[-1] != was:
             self._charge(was)
+            if was == _REST and stack[-1] == _AUGMENTING:
+                module = _module_of(argument) if event == "c_call" else frame.f_globals["__name__"]
+                self.libraries.add(module.partition(".")[0])
+        if self.overhead + self._events * self._cost > self._most:
+            self.__exit__()
 
     def _charge(self, kind: int) -> None:
         wall, cpu, sleeps = (now - then for now, then in zip(_clocks(), self._mark, strict=True))
         self._seconds[kind] += cpu - self._events * self._cost
         if sleeps:
             self._seconds[_READING if kind == _DECODING else kind] += max(0.0, wall - cpu)
+        self.overhead += self._events * self._cost
         self._events, self._mark = 0, _clocks()
 
 

@@ -20,6 +20,8 @@ _watches: dict[int, "Watch"] = {}
 
 
 class Watch:
+    name: str
+
     def __init__(self, loader: Any) -> None:
         name, taken = _name_of(loader), {watch.name for watch in [*_watches.values()]}
         names = chain([name], (f"{name} #{number}" for number in count(2)))

@@ -1,6 +1,7 @@
 # Every public name. `__init__.py` reads this file, and imports each on first use.
 
 from . import transforms as transforms
+from .compat.folder import DatasetFolder as DatasetFolder
 from .compat.folder import ImageFolder as ImageFolder
 from .compat.loader import DataLoader as DataLoader
 from .conversion.convert import convert as convert

@@ -94,7 +94,8 @@ class OnOurWorkers(_Iterator):
         if self._pin_memory and loader.num_workers and torch.cuda.is_available():
             copier = partial(_Pinner, torch.device("cuda", torch.cuda.current_device()))
             self._pin_memory = False
-        return Engine(WorkerKeeper(job, config, loader.persistent_workers), copier, self._notice)
+        keeper = WorkerKeeper(job, config, loader.persistent_workers)
+        return Engine(keeper, copier, self._notice, self._extras.placement)
 
     def _pass(self, loader: Any, arrangement: Arrangement, new: bool) -> Batches:
         engine, epochs = self._engine, arrangement.epochs

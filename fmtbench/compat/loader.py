@@ -21,6 +21,7 @@ from fmtbench.loading.loader import require_kinds
 from fmtbench.loading.notice import Notice
 from fmtbench.loading.order.epochs import STATE_VERSION, Epochs
 from fmtbench.loading.order.user_sampler import as_distributed
+from fmtbench.loading.placement import PLACES
 from fmtbench.loading.reuse.cache import Cache
 from fmtbench.loading.reuse.settings import Reuse
 
@@ -54,6 +55,8 @@ class DataLoader(data.DataLoader[T_co]):
             transform runs for each use. Any other dataset is refused if its items are random.
         cache: `Cache(...)` keeps samples from one epoch to the next, on the same terms.
         device: Where batches go, such as "cuda" or "auto".
+        process_on: Where the fused steps run. "device" decodes and transforms on an NVIDIA GPU,
+            "cpu" does all in the workers, and "auto" moves the conversion to floats.
         rank: With `world_size`, takes this rank's share of each epoch, with no sampler.
         world_size: The number of ranks.
         fuse: Whether the steps of torchvision and timm that the dataset holds run on fmtbench's
@@ -85,17 +88,19 @@ class DataLoader(data.DataLoader[T_co]):
         reuse: Reuse | None = None,
         cache: Cache | None = None,
         device: str | int | torch.device = "cpu",
+        process_on: str = "auto",
         rank: int | None = None,
         world_size: int | None = None,
         fuse: bool = True,
     ) -> None:
         require_kinds((reuse, Reuse), (cache, Cache))
+        require_choice("process_on", process_on, PLACES)
         if isinstance(shuffle, str):
             require_choice("shuffle", shuffle, ("global", "block"))
         # Lightning builds the loader again, with a DistributedSampler around our sampler.
         wrapped = getattr(getattr(sampler, "dataset", None), "_sampler", None)
         by_block = shuffle == "block" or isinstance(wrapped, order.BlockShuffle)
-        extras = Extras(resolve(device), by_block, reuse, cache, rank, world_size, fuse)
+        extras = Extras(resolve(device), by_block, reuse, cache, rank, world_size, fuse, process_on)
         if isinstance(dataset, data.IterableDataset):
             if needs := extras.needs_plan or (cache and "cache"):
                 name = type(dataset).__name__

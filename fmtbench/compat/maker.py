@@ -13,7 +13,7 @@ from torch.utils.data import Subset, default_collate, get_worker_info
 from torch.utils.data._utils import collate
 from torch.utils.data._utils.worker import _generate_state
 
-from fmtbench.compat.folder import ImageFolder
+from fmtbench.compat.items import FolderItems
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.samples import acts_as
 from fmtbench.dataset.base import Dataset, wrapped_indices
@@ -36,7 +36,7 @@ class Unread(Items):
 
 def source_of(dataset: Any, held: bool) -> Dataset:
     """An ImageFolder's reading is kept apart from its transform, which then runs for each use."""
-    if acts_as(dataset, ImageFolder):
+    if acts_as(dataset, FolderItems):
         source: Dataset = dataset.source
         return source
     return Items(dataset) if held else Unread(dataset)
@@ -76,7 +76,7 @@ class ItemMaker(Maker):
 
     @cached_property
     def _fused(self) -> Any:
-        if self.fuse and isinstance(self.items, ImageFolder):
+        if self.fuse and isinstance(self.items, FolderItems):
             self.items.prepare()
         return twin(self.items) if self.fuse else self.items
 

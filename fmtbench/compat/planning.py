@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
 from fmtbench.loading.order.ranks import ALONE, Ranks
 from fmtbench.loading.order.user_sampler import as_distributed
+from fmtbench.loading.placement import Placement
 from fmtbench.loading.reuse.cache import Cache, CachedReads
 from fmtbench.loading.reuse.footprint import held_bytes
 from fmtbench.loading.reuse.held import Items, holdable
@@ -37,6 +38,11 @@ class Extras:
     rank: int | None = None
     world_size: int | None = None
     fuse: bool = True
+    process_on: str = "auto"
+
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement(self.process_on, self.device)
 
     @property
     def needs_plan(self) -> str | None:

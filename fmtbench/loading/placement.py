@@ -13,6 +13,7 @@ from fmtbench.loading.stage import Stage
 from fmtbench.transforms.batching import Deferral
 from fmtbench.transforms.cuda import decoder
 
+PLACES = ("auto", "cpu", "device")
 # The mean difference from the CPU's, in levels of 255, of nine images in ten, and of any image.
 # A GPU's decoder rounds in its own way, and steps such as equalize magnify that.
 USUAL_DIFFERENCE, MOST_DIFFERENCE = 3, 24
@@ -22,7 +23,7 @@ class Placement:
     """It lasts as long as its loader, so the stage is checked once."""
 
     def __init__(self, process_on: str, device: torch.device) -> None:
-        require_choice("process_on", process_on, ("auto", "cpu", "device"))
+        require_choice("process_on", process_on, PLACES)
         # What the next batch is asked to leave.
         self.deferral = None if process_on == "cpu" or device.type == "cpu" else Deferral()
         # Until the stage has proved itself on real GPUs, "auto" leaves it out.

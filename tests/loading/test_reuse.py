@@ -325,7 +325,7 @@ def test_preload_reads_once_and_frees_the_order(many, monkeypatch):
     monkeypatch.setattr(dataset, "read", None)
     expected = Loader(fmtbench.open(many / "webdataset"), size=4)
     torch.testing.assert_close(list(loader), list(expected), rtol=0, atol=0)
-    with pytest.raises(fmtbench.UsageError, match="batch_transform"):
+    with pytest.raises(fmtbench.UsageError, match="needs no cache"):
         Loader(dataset, preload=True, cache=Cache())
 
 

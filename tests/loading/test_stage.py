@@ -127,7 +127,7 @@ class Touching(recipes.OwnDataset):
         image, label = super().__getitem__(index)
         return {
             "own": image * 2 if index % 2 else image,
-            "other": self.augment(self.read(self.paths[0])),
+            "other": self.augment(self.read(self.paths[1])),
             "n": label,
         }
 
@@ -164,9 +164,7 @@ def test_the_data_loader_gives_the_same_batches(folder, gpu, name, process_on, d
         lambda **o: DataLoader(dataset, 4, True, num_workers=workers, **o), process_on, decibels
     )
     assert bool(gpu.launches) == (process_on == "device")
-    assert bool(gpu.decoded) == (
-        process_on == "device" and name not in ("Pillow", "a step of its own")
-    )
+    assert bool(gpu.decoded) == (process_on == "device" and name != "Pillow")
 
 
 @pytest.mark.parametrize("process_on", ["device", "auto"])

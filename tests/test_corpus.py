@@ -51,7 +51,9 @@ def test_one_portrait_in_every_orientation():
 def test_masks_splits_and_lists(tmp_path):
     membrane = fmtbench.open(CORPUS / "membrane/image", masks=CORPUS / "membrane/label", size=100)
     assert {int(value) for sample in membrane for value in sample["mask"].unique()} == {0, 255}
-    blood = fmtbench.convert(CORPUS / "blood/images", tmp_path, formats="hdf5", size=16)
+    blood = fmtbench.convert(
+        CORPUS / "blood/images", tmp_path, formats="hdf5", size=16, columns="label:skip"
+    )
     assert (blood.count, len(blood.datasets)) == (364, 3)
     assert fmtbench.open(CORPUS / "lists/comma/annotation.txt")[0]["label"] == 490
 

@@ -39,12 +39,12 @@ def inspect(
       fmtbench inspect data/lmdb --sheet samples.png
     """
     from fmtbench.cli.progress import console
-    from fmtbench.dataset.opening import open_all
+    from fmtbench.dataset.opening import read_source
     from fmtbench.report import inspection, terminal
     from fmtbench.sources.resolve import SourceOptions
 
     options = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
-    opened = open_all(dataset, options, mode)
+    opened = read_source([dataset], options, mode).datasets()
     if sheet is not None:
         inspection.write_sheet(opened[0], sheet)
     facts = [*map(inspection.facts_of, opened)]

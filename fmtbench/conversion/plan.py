@@ -23,9 +23,9 @@ from fmtbench.core.manifest import write_atomically
 from fmtbench.core.schema import Fields
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import STREAMS
-from fmtbench.formats.splits import is_held_out
 from fmtbench.sources.samples.base import Source
 from fmtbench.sources.samples.fields import fields_of, require_pictures
+from fmtbench.sources.splits import is_held_out
 
 SHARD_BYTES = 256 << 20
 # Bounds a worker's bookkeeping, and the work that an interruption loses.

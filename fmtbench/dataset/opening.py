@@ -1,8 +1,10 @@
-"""`fmtbench.open`."""
+"""The one way from a path to what it holds, and `fmtbench.open`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import DatasetError, SourceError, UsageError, require_choice
@@ -11,7 +13,7 @@ from fmtbench.core.urls import Place, place_of
 from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
 from fmtbench.formats import READERS
-from fmtbench.formats.discovery.catalog import catalogs_of
+from fmtbench.formats.discovery.catalog import Catalog, catalogs_of
 from fmtbench.formats.discovery.find import identify
 from fmtbench.images.orientation import UPRIGHT
 from fmtbench.sources.classes import Classes
@@ -19,6 +21,102 @@ from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
 from fmtbench.sources.resolve import tables_of
 from fmtbench.sources.samples.fields import fields_of
 from fmtbench.sources.samples.pillow import as_torchvision_reads
+from fmtbench.sources.samples.table import Table
+from fmtbench.sources.splits import in_order
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What some paths hold: converted datasets, or else the splits of a source."""
+
+    converted: Sequence[Place]
+    # Loose files or another tool's, by the name of each split, or by "" where there are none.
+    splits: Mapping[str, Table | Catalog]
+    options: SourceOptions
+    mode: str | None
+
+    @property
+    def main(self) -> str:
+        """The split to train on."""
+        return in_order(self.splits)[0]
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The path that gives each split by itself."""
+        return {name: split.alone for name, split in self.splits.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """How it was read, for the user to check."""
+        each = (
+            s.notes if isinstance(s, Table) else s.notes + s.reading for s in self.splits.values()
+        )
+        return [*dict.fromkeys(chain(*each))]
+
+    def warn(self, stacklevel: int = 2) -> None:
+        """Of what may not be meant, for a caller that shows no notes."""
+        tables = (split for split in self.splits.values() if isinstance(split, Table))
+        for doubt in dict.fromkeys(doubt for table in tables for doubt in table.doubts):
+            warnings.warn(doubt, stacklevel=stacklevel)
+
+    def dataset(
+        self, name: str, reader: str = "direct", resize: Resize | None = None
+    ) -> StoredDataset:
+        split, mode = self.splits[name], self.mode
+        if isinstance(split, Table):
+            if self.options.ignore_annotations:
+                return FolderDataset(*as_torchvision_reads(split), reader)
+            return FolderDataset(split, fields_of(split, mode, resize), reader)
+        if resize is not None:
+            raise UsageError(f"To resize the images of {split.alone}, give size= to the Loader.")
+        return ForeignDataset(split, reader)
+
+    def datasets(self) -> list[StoredDataset]:
+        """Every format of a conversion's output, or every split of a source."""
+        return [*map(ConvertedDataset, self.converted), *map(self.dataset, self.splits)]
+
+
+def read_source(
+    paths: Sequence[PathLike],
+    options: SourceOptions,
+    mode: str | None = None,
+    *,
+    exclude: Collection[Path] = (),
+    search: bool = True,
+    single: bool = False,
+) -> Reading:
+    """Every command and function that takes a path reads it here.
+
+    Args:
+        paths: The sources, which are merged.
+        options: What the user has said of how to read them.
+        mode: The colour mode of images.
+        exclude: Folders to pass over, such as the output.
+        search: Whether to look for converted datasets further down, as in a conversion's output.
+        single: Whether to refuse a source of several splits.
+    """
+    contents, splits = identify(paths, options.charset, search), dict[str, Table | Catalog]()
+    if contents.foreign:
+        # Before the scan, which may take long.
+        if single:
+            _require_one(
+                paths[0], {name: files.pattern for name, files in contents.foreign.items()}
+            )
+        # torchvision's way never delivers masks, so they raise no doubt.
+        own = replace(options, drawn_on=UPRIGHT) if options.ignore_annotations else options
+        splits.update(catalogs_of(contents.foreign, own, mode))
+    elif not contents.converted:
+        splits.update(tables_of(paths, options, exclude))
+    reading = Reading(contents.converted, splits, options, mode)
+    if single:
+        _require_one(paths[0], reading.paths)
+    return reading
+
+
+def _require_one(path: PathLike, splits: Mapping[str, str]) -> None:
+    if len(splits) > 1:
+        main = splits[in_order(splits)[0]]
+        raise SourceError(f"{path} holds the splits {', '.join(splits)}. Open one, such as {main}.")
 
 
 def open(
@@ -47,7 +145,8 @@ def open(
         fit: How images of other proportions meet `size`.
         mode: The colour mode of images. The default is rgb, or for deeper images their own.
         classes: Fixes the numbers of classes.
-        columns: The fields of a list file.
+        columns: The fields of a list file. For any source, "label:skip" takes no labels, and
+            "image:image" takes a folder's images without their annotations.
         masks: A folder of masks, named as their images are.
         root: Where the paths in a list or an annotation file start.
         charset: Of text files that are not Unicode.
@@ -71,59 +170,44 @@ def open_source(
 ) -> StoredDataset:
     require_choice("reader", reader, READERS)
     place = place_of(path)
-    contents = identify([place], source.charset)
+    try:
+        reading = read_source([place], source, mode, single=True)
+    except SourceError as error:
+        if source.ignore_annotations and " --" in str(error):
+            way = (
+                "Give such an option to open, as in ImageFolder(fmtbench.open(path, columns=...))."
+            )
+            error.args = (f"{error} {way}",)
+        raise
     dataset: StoredDataset
-    if contents.converted == [place]:
+    if len(reading.converted) == 1:
         if size is not None or mode is not None or source != SourceOptions():
             raise UsageError(
                 f"{place} is converted, so its fields, classes and size are set. "
                 "To resize while loading, give size= to the Loader."
             )
-        dataset = ConvertedDataset(place, reader, options)
-    elif inside := contents.converted:
+        dataset = ConvertedDataset(reading.converted[0], reader, options)
+    elif inside := reading.converted:
         raise DatasetError(f"{place} holds converted datasets. Open one, such as {inside[0]}.")
     elif options:
         raise UsageError(f"Unconverted files take no option {min(options)!r}.")
-    elif contents.foreign:
-        if source.ignore_annotations:  # Its masks are never delivered, so they raise no doubt.
-            source = replace(source, drawn_on=UPRIGHT)
-        if size is not None:
-            raise UsageError(f"To resize the images of {place}, give size= to the Loader.")
-        _require_no_splits(place, {n: n and files.pattern for n, files in contents.foreign.items()})
-        dataset = ForeignDataset(catalogs_of(contents.foreign, source, mode)[""], reader)
-        if mode is not None and mode not in (field.mode for field in dataset.fields.values()):
-            raise UsageError(
-                f"{place} has no image files to decode as {mode}. Convert it with --mode."
-            )
     else:
-        resize = None if size is None else Resize.of(size, fit)
-        tables = tables_of([place], source)
-        _require_no_splits(place, {name: place / name for name in tables})
-        if source.ignore_annotations:
-            dataset = FolderDataset(*as_torchvision_reads(tables[""]), reader)
-        else:
-            dataset = FolderDataset(tables[""], fields_of(tables[""], mode, resize), reader)
+        dataset = reading.dataset(
+            reading.main, reader, None if size is None else Resize.of(size, fit)
+        )
+    if (
+        mode is not None
+        and isinstance(dataset, ForeignDataset)
+        and mode not in (f.mode for f in dataset.fields.values())
+    ):
+        raise UsageError(f"{place} has no image files to decode as {mode}. Convert it with --mode.")
+    if source.ignore_annotations and "label" not in dataset.fields:
+        raise SourceError(
+            f"{place} has no labels, so every target would be -1. Give a folder for each class or "
+            "a list file, or transforms= for masks and boxes. For the images alone, use "
+            f"fmtbench.ImageFolder(fmtbench.open({str(place)!r}))."
+        )
+    reading.warn(stacklevel=4)
     if dataset.reader != reader:
         warnings.warn(f"{place}: {dataset.notes[0]}", stacklevel=3)
     return dataset
-
-
-def open_all(
-    path: PathLike, source: SourceOptions, mode: str | None = None
-) -> Sequence[StoredDataset]:
-    """Every format of a conversion's output, or every split of a source."""
-    contents = identify([path], source.charset)
-    if contents.converted:
-        return [ConvertedDataset(place) for place in contents.converted]
-    if contents.foreign:
-        return [*map(ForeignDataset, catalogs_of(contents.foreign, source, mode).values())]
-    tables = tables_of([path], source).values()
-    return [FolderDataset(table, fields_of(table, mode, None), "direct") for table in tables]
-
-
-def _require_no_splits(folder: Place, paths: dict[str, object]) -> None:
-    if "" not in paths:
-        first = next(iter(paths.values()))
-        raise SourceError(
-            f"{folder} holds the splits {', '.join(paths)}. Open one, such as {first}."
-        )

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.formats.grouping import EVERY, Grouping, grouped, require_one_split, role_of
+from fmtbench.formats.grouping import EVERY, Grouping, grouped, require_one_split
 from fmtbench.formats.scanning import KEY, Refusal
-from fmtbench.formats.splits import split_of
 from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult, as_file
 from fmtbench.images import codec
 from fmtbench.sources.files.walk import named_as_file
+from fmtbench.sources.roles import role_of
+from fmtbench.sources.splits import split_of
 from fmtbench.storage.files import MAX_FILE_BYTES
 
 Arrays = Mapping[str, Any]

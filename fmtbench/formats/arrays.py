@@ -25,9 +25,9 @@ from fmtbench.formats.array_samples import (
     samples_in,
 )
 from fmtbench.formats.base import LibraryReader, Writer
-from fmtbench.formats.grouping import role_of
 from fmtbench.formats.scanning import Refusal, Rows, Scanner, Wanted, by_name
 from fmtbench.formats.survey import NUMBERS, OTHER, Column, ColumnBuilder, ScanResult
+from fmtbench.sources.roles import role_of
 from fmtbench.storage.files import MAX_FILE_BYTES
 from fmtbench.storage.handles import Handles
 

@@ -275,6 +275,8 @@ class Format:
     inner_file: str | None = None
     # Files beside the parts that have the signature, and no samples.
     metadata_files: tuple[str, ...] = ()
+    # Whether a file of it that is named like another format's shard only describes that.
+    describes_others: bool = False
     # Whether a file with no signature is as a writer leaves a shard that got no samples.
     is_empty_shard: Callable[[Path], bool] = lambda path: False
 

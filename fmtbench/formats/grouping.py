@@ -8,13 +8,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain
 
-from fmtbench.formats import splits
 from fmtbench.formats.scanning import Refusal
+from fmtbench.sources import splits
 from fmtbench.sources.files.walk import named_as_file
-from fmtbench.sources.roles import ROLES, suggests
+from fmtbench.sources.roles import role_of
 
 EVERY = "*"
 # Each cuts a name into what comes before its key, the key, and what follows.
@@ -51,20 +50,6 @@ class Grouping:
 def natural(name: object) -> list[str]:
     """A key for sorting that puts 2 before 10."""
     return [p.zfill(20) if p.isdigit() else p for p in re.split(r"(\d+)", str(name))]
-
-
-@lru_cache(1024)
-def role_of(name: str) -> str | None:
-    """What the last word of a pattern or a path suggests. For `labels/n_*`, that is the folder."""
-    steps = re.split("[/@]", name.lower())
-    for step in reversed(steps):
-        word = splits.WORD.sub("", step).replace(EVERY, "").strip("_-.: ")
-        word = word.partition(".")[0].strip("_-")
-        if role := next((role for role in (*ROLES, "text", "key") if suggests(word, role)), None):
-            return role
-        if EVERY not in step:
-            return None
-    return None if re.search("[a-z]", splits.WORD.sub("", name.lower())) else "image"
 
 
 def grouped(names: Sequence[str], sort: Sort, asked: Mapping[str, str]) -> Grouping:

@@ -1,5 +1,6 @@
 """The contract for reading files that another tool wrote, and a start for files of records."""
 
+import io
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -140,10 +141,8 @@ def read_exactly(file: BinaryIO, size: int) -> bytes:
     """In steps, so that a false size costs no more memory than the file has to give."""
     if not 0 <= size <= MAX_FILE_BYTES:
         raise ValueError(f"a record claims {size:,} bytes, and the limit is 1 GiB")
-    steps = []
-    while size:
-        steps.append(file.read(min(size, 16 * STREAM_BUFFER)))
-        if not steps[-1]:
+    data = io.BytesIO()
+    while data.tell() < size:
+        if not data.write(file.read(min(size - data.tell(), 16 * STREAM_BUFFER))):
             raise ValueError("it is truncated")
-        size -= len(steps[-1])
-    return b"".join(steps)
+    return data.getvalue()

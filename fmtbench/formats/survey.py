@@ -21,7 +21,7 @@ from fmtbench.images.headers import mode_of, size_of
 NUMBERS, PICTURES, TEXT, BYTES, OTHER = "numbers", "image files", "text", "bytes", "other values"
 # TEXT could be a label or a key. This is too long for that, or has line breaks or the like.
 FREE_TEXT = "free text"
-_LONGEST_TEXT = 1024
+_LONGEST_TEXT, _LONGEST_FREE_TEXT = 1024, 16 << 20
 # Pictures' sizes only tell whether samples will batch, so after the first few they are spot checks.
 _SIZED_FIRST, _SIZED_EVERY = 256, 16
 
@@ -168,10 +168,11 @@ class ColumnBuilder:
             self._bands.append(codec.layout_of(picture, "image"))
 
     def _add_text(self, texts: StringsBuilder, value: Any) -> None:
-        try:
-            texts.append(value if isinstance(value, str) else value.decode())
-        except (AttributeError, UnicodeError):
-            self._texts = None
+        self._texts = None
+        if isinstance(value, str | bytes) and len(value) <= _LONGEST_FREE_TEXT:
+            with suppress(UnicodeError):
+                texts.append(value if isinstance(value, str) else value.decode())
+                self._texts = texts
 
     def _see(self, shape: Shape) -> None:
         self._shape = [common_shape(self._shape[0], shape) if self._shape else shape]

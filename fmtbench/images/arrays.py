@@ -21,6 +21,7 @@ import numpy as np
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError
 from fmtbench.images.orientation import meant, upright, upright_size
+from fmtbench.images.tiff import require_tiles
 
 MAX_BYTES = 1 << 30
 MAX_PAGES = 65_536
@@ -93,7 +94,7 @@ def deep_colour(data: bytes) -> Array:
 
 
 def _tiff(data: bytes) -> Contents:
-    """The bands of every page in turn. Thumbnails and overviews are copies, and are passed over."""
+    """The bands of every page in turn. Overviews, and masks of what is valid, are passed over."""
     tifffile = _library("tifffile", "tiff", "Keeping the values, bands and pages of a TIFF file")
     # By pages, since the series of an OME-TIFF may name other files.
     file, pages = tifffile.TiffFile(io.BytesIO(data)), []
@@ -102,7 +103,7 @@ def _tiff(data: bytes) -> Contents:
             raise ValueError(f"it has more than the limit of {MAX_PAGES:,} pages")
         page = page.aspage()
         pages += [page, *(each.aspage() for each in islice(page.pages or (), MAX_PAGES))]
-    pages = [page for page in pages if not page.is_reduced] or pages[:1]
+    pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
     # tifffile only logs that the chain of pages is broken, and gives those before the break.
     end = file.pages.next_page_offset
     if not pages or struct.unpack_from(file.tiff.offsetformat, data, end)[0]:
@@ -110,6 +111,10 @@ def _tiff(data: bytes) -> Contents:
     first, repeats = pages[0], 1
     if len({(page.shaped[2:4], page.dtype) for page in pages}) > 1:
         raise ValueError("its pages differ in size or type; save each kind in a file of its own")
+    for page in pages:
+        require_tiles(
+            page.tilewidth, page.tilelength * page.tiledepth, page.size, page.samplesperpixel
+        )
     if first.dtype is None:
         raise ValueError("its samples are of a type that tifffile cannot read")
     if len(pages) == 1 and (first.is_imagej or first.is_shaped):

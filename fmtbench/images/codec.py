@@ -182,6 +182,8 @@ def open_image(data: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(data), formats=FILE_TYPES)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+    if image.format == "TIFF":
+        tiff.check_tiles(data)
     return image
 
 

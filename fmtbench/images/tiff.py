@@ -8,7 +8,10 @@ from fmtbench.images.orientation import meant
 
 # By photometric interpretation: RGB, CMYK, YCbCr and Lab. The others have one sample.
 _COLOURS = {2: 3, 5: 4, 6: 3, 8: 3}
-_SUBFILE_TYPE, _DEPTH, _REDUCED, _ALPHA = 254, 32997, 1, (1, 2)
+_SUBFILE_TYPE, _DEPTH, _ALPHA = 254, 32997, (1, 2)
+# A reduced copy, or a mask of the valid pixels as GDAL writes.
+_NO_PAGE = 1 | 4
+_MOST_TILE_VALUES = 1 << 26
 _BELOW, _MOST_OVERVIEWS, _ORIENTATION = 330, 64, 274
 _PAGES = "more pages than one picture"
 
@@ -24,6 +27,25 @@ def _first_page(data: bytes) -> tuple[tags.ImageFileDirectory_v2, io.BytesIO]:
 
 def orientation(data: bytes) -> int:
     return meant(_first_page(data)[0].get(_ORIENTATION))
+
+
+def require_tiles(width: int, height: int, values: int, samples: int) -> None:
+    """A decoder makes room for a whole tile, however small the picture of `values` numbers is."""
+    if width * height * samples > max(_MOST_TILE_VALUES, 4 * values):
+        raise ValueError(f"its tiles of {width:,} x {height:,} are past the limit for its size")
+
+
+def check_tiles(data: bytes) -> None:
+    page = _first_page(data)[0]
+    sides = (
+        tags.TILEWIDTH,
+        tags.TILELENGTH,
+        tags.IMAGEWIDTH,
+        tags.IMAGELENGTH,
+        tags.SAMPLESPERPIXEL,
+    )
+    across, down, width, height, samples = (int(page.get(tag, 1)) for tag in sides)
+    require_tiles(across, down, width * height * samples, samples)
 
 
 def _is_misread(page: tags.ImageFileDirectory_v2) -> bool:
@@ -64,6 +86,6 @@ def beyond_one_picture(data: bytes) -> str | None:
             return None
         seen.add(stream.seek(waiting.pop()))
         page.load(stream)
-        if not page.get(_SUBFILE_TYPE, 0) & _REDUCED:
+        if not page.get(_SUBFILE_TYPE, 0) & _NO_PAGE:
             break
     return _PAGES

@@ -1,18 +1,15 @@
 """The names of classes, as `--classes` gives them."""
 
-import json
 import os
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.manifest import Manifest, datasets_under
-from fmtbench.sources.files.lines import read_lines
+from fmtbench.sources.files.lines import json_in, read_lines
 from fmtbench.sources.folders.scan import scan_folder
+from fmtbench.sources.options import Classes as Classes
 from fmtbench.sources.samples.labels import canonical, union
-
-Classes = str | os.PathLike[str] | Sequence[str]
 
 
 def class_names(classes: Classes, charset: str | None) -> list[str]:
@@ -36,15 +33,12 @@ def class_names(classes: Classes, charset: str | None) -> list[str]:
 
 
 def _names_in_file(path: Path, charset: str | None) -> list[str]:
-    lines = [line.strip() for _, line in read_lines(path, charset)]
     if path.suffix.lower() != ".json":
         return [
-            line[1:-1] if len(line) > 2 and line[0] == line[-1] == '"' else line for line in lines
+            line.strip().removeprefix('"').removesuffix('"')
+            for _, line in read_lines(path, charset)
         ]
-    try:
-        names = json.loads("\n".join(lines))
-    except (ValueError, RecursionError):
-        names = None
+    names = json_in(path, 64 << 20, charset)
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise SourceError(f"{path} is not a JSON list of names. Give one, or a name on each line.")
     return names

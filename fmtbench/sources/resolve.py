@@ -1,53 +1,198 @@
 """From paths and options to a table for each split."""
 
 import os
-from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
-from fmtbench.sources.annotations.find import annotated_splits, read_folder
+from fmtbench.core.text import counted
+from fmtbench.sources import refusals
+from fmtbench.sources.annotations.find import SUFFIXES
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.files.archives import located
-from fmtbench.sources.files.walk import Walk, named_as_file, naming_unreadable
-from fmtbench.sources.folders import layouts
+from fmtbench.sources.files.walk import naming_unreadable
+from fmtbench.sources.folders.classes import class_folders
 from fmtbench.sources.folders.masks import with_masks
-from fmtbench.sources.folders.scan import count_unread, splits_in
-from fmtbench.sources.lists.table import read_list
-from fmtbench.sources.options import PathLike
+from fmtbench.sources.folders.scan import unread_in
+from fmtbench.sources.layouts import Layout, layout_of
+from fmtbench.sources.options import IMAGES_ALONE, NO_LABELS, PathLike, Request
 from fmtbench.sources.options import SourceOptions as SourceOptions
 from fmtbench.sources.samples.bands import add_npz_members
-from fmtbench.sources.samples.boxes import Boxes
-from fmtbench.sources.samples.labels import are_numerals, union
+from fmtbench.sources.samples.labels import (
+    MOST_COUNTED,
+    are_numerals,
+    is_counting,
+    positions,
+    shared_by_splits,
+    union,
+)
+from fmtbench.sources.samples.merging import merged
 from fmtbench.sources.samples.table import Table
-from fmtbench.sources.summary import sample_line
-from fmtbench.storage.unpacked import as_given, named_as_given
+from fmtbench.sources.splits import in_order, split_of
+from fmtbench.sources.summary import sample_line, some_of
+from fmtbench.storage.unpacked import as_given, named_as_given, noting_copies
 
 
 def tables_of(
     paths: Sequence[PathLike], options: SourceOptions, exclude: Collection[Path] = ()
 ) -> dict[str, Table]:
-    """By the name of each split, or by "" where there are none. All share one class mapping."""
-    with named_as_given(), naming_unreadable():
-        masks, root = (path and located(Path(path)) for path in (options.masks, options.root))
-        options = replace(options, masks=masks, root=root)
+    """By the name of each split, or by "" where there are none."""
+    with named_as_given(), naming_unreadable(), noting_copies() as copies:
+        request = _request(options, exclude)
         # A source that is given twice, as a shell's patterns may do, is taken once.
-        distinct = {os.path.realpath(path): path for path in paths}.values()
-        tables = _tables([located(Path(path)) for path in distinct], options, exclude)
+        distinct = {os.path.realpath(path): Path(path) for path in paths}.values()
+        tables = _joined(
+            [_read(located(path, options.charset), request) for path in distinct], request
+        )
+        labelled = [table for table in tables.values() if "label" in table.values]
+        if labelled and options.checks_labels:
+            name = labelled[0].name if len(labelled) == 1 else paths[0]
+            labels = [table.values["label"] for table in labelled]
+            refusals.require_varied(name, labels, union(table.classes for table in labelled))
+    _count_classes(labelled)
     for split, table in tables.items():
-        table.name, table.drawn_on = as_given(table.name), options.drawn_on
+        table.name, table.drawn_on, table.unpacked = as_given(table.name), options.drawn_on, copies
         table.plain = frozenset(table.kinds if options.columns else ())
-        table.notes = [*map(as_given, table.notes)]
+        table.notes, table.doubts = [*map(as_given, table.notes)], [*map(as_given, table.doubts)]
         table.problems = table.problems and Strings.of(p and as_given(p) for p in table.problems)
         table.notes.append(_first_sample(table, split))
         add_npz_members(table)
     return tables
+
+
+def _request(options: SourceOptions, exclude: Collection[Path]) -> Request:
+    if options.fields is not None:
+        raise UsageError("--fields is for another tool's dataset, and these are loose files.")
+    charset, given = options.charset, (options.masks, options.root)
+    masks, root = (None if path is None else located(Path(path), charset) for path in given)
+    classes = None if options.classes is None else class_names(options.classes, charset)
+    own: dict[str, Any] = {"classes": classes, "masks": masks, "root": root}
+    return Request(**vars(options) | own, exclude=[*exclude, *([masks] if masks else [])])
+
+
+def _read(path: Path, request: Request) -> dict[str, Table]:
+    """One source. A split that is given by itself is read as it would be among the others."""
+    # torchvision reads class folders whatever lies among them, and numbers each split by itself.
+    as_torchvision = request.ignore_annotations and path.is_dir() and _has_classes(path, request)
+    layout = layout_of(path, replace(request, columns=IMAGES_ALONE) if as_torchvision else request)
+    names = [*layout.splits] if layout.chosen is None else [layout.chosen]
+    tables = {name: _finished(layout, name, request) for name in names}
+    classes = {name: table.classes for name, table in tables.items()}
+    if request.classes is None and any(classes.values()):
+        classes = _with_others(layout, classes)
+        for name, shared in shared_by_splits(classes).items():
+            if name in tables and classes[name]:
+                _renumber(tables[name], name, shared, classes, as_torchvision)
+    if layout.chosen is None and path.is_dir():
+        _count_the_rest(layout, [*tables.values()], request)
+    bare = all({*t.kinds} <= {"image", "label"} and not t.described_by for t in tables.values())
+    bare = bare and path.is_dir() and len(union(classes.values())) < 2
+    if bare and request.checks_labels and not request.images_alone:
+        refusals.require_no_unused_labels(path, [*tables.values()], request)
+    for name, table in tables.items():
+        table.origins = Origins.one(len(table), as_given(str(path)))
+        table.alone = as_given(str(layout.splits[name].paths[0]))
+    return tables if layout.chosen is None else {"": tables[layout.chosen]}
+
+
+def _count_the_rest(layout: Layout, tables: list[Table], request: Request) -> None:
+    """A split that is a folder has counted what lies in that."""
+    folders = [split.paths[0] for split in layout.splits.values() if split.is_folder]
+    if layout.top not in folders:
+        described = [table for table in tables if table.described_by]
+        apart, reason = [*request.exclude, *folders], "image in no split"
+        tables[0].left_out += unread_in(layout.top, described, apart, reason)
+
+
+def _has_classes(folder: Path, request: Request) -> bool:
+    return len(class_folders(folder, request)) > 1
+
+
+def _finished(layout: Layout, name: str, request: Request) -> Table:
+    table = layout.splits[name].read()
+    if request.columns == NO_LABELS:
+        table = table.without("label")
+    elif request.images_alone and layout.top.suffix.lower() in SUFFIXES:
+        table = table.without("boxes", "labels", "text")
+    if not request.lenient:
+        refusals.require_annotated(table)
+    if (masks := request.masks) is None:
+        return table
+    return with_masks(table, masks / name if (masks / name).is_dir() else masks)
+
+
+def _with_others(layout: Layout, classes: dict[str, list[str]]) -> dict[str, list[str]]:
+    """With those of the splits that were not asked for, as far as they can be read."""
+    likely, classes = [name for names in classes.values() for name in names], dict(classes)
+    for name, split in layout.splits.items():
+        with suppress(SourceError, PermissionError):
+            if name not in classes:
+                classes[name] = split.classes(likely) if split.classes else split.read().classes
+    return {name: classes[name] for name in layout.splits if name in classes}
+
+
+def _renumber(
+    table: Table, name: str, shared: list[str], classes: dict[str, list[str]], keeps_own: bool
+) -> None:
+    trained = classes[main] if split_of(main := in_order(classes)[0]) == "train" else []
+    known = positions(table.classes, trained or table.classes) >= 0
+    if new := [repr(each) for each, old in zip(table.classes, known, strict=True) if not old]:
+        table.doubt(
+            f"The split {name} has {counted(len(new), 'class', 'classes')} that training lacks: "
+            f"{some_of(new)}. Rename any that is misspelled."
+        )
+    if not keeps_own:
+        table.number_by(shared)
+    elif table.classes != shared[: len(table.classes)]:
+        table.doubt(
+            f"{table.name} numbers its classes otherwise than {main} does, as in torchvision. For "
+            "the same numbers, use fmtbench.ImageFolder(fmtbench.open(path))."
+        )
+
+
+def _joined(sources: list[dict[str, Table]], request: Request) -> dict[str, Table]:
+    if len({"" in splits for splits in sources}) > 1:
+        raise SourceError(
+            "Some of these sources have splits and some do not. Give each split's folders."
+        )
+    tables, fixed = [table for splits in sources for table in splits.values()], request.classes
+    named = fixed or union(table.classes for table in tables)
+    # The user's classes say what numbers mean, unless every number is the name of one.
+    numerals = {int(label) for table in tables for label in {*table.numerals()}} if fixed else ()
+    if are_numerals(named) and {*map(int, named)}.issuperset(numerals):
+        for table in tables:
+            table.name_numerals(named)
+        # Beside the classes 0 and 1, a list's label 5 keeps its value.
+        _count_classes([table for table in tables if table.has_numerals and not fixed])
+    lists = [table.classes for table in tables if table.classes]
+    bare = any("label" in table.values and not table.classes for table in tables)
+    if bare and lists and not fixed and not is_counting(named):
+        raise SourceError(
+            "Some of these sources name their classes and some number them. "
+            "Say what the numbers mean with --classes."
+        )
+    # COCO and YOLO give their classes an order, which models that were trained on them rely on.
+    shared = fixed or (lists[0] if lists and lists.count(lists[0]) == len(lists) else union(lists))
+    for table in tables:
+        if fixed or len(sources) > 1 or not table.classes:
+            table.number_by(shared)
+        table.match_columns(next((each.headings for each in tables if each.headings), {}))
+    names = dict.fromkeys(name for splits in sources for name in splits)
+    return {name: merged([splits[name] for splits in sources if name in splits]) for name in names}
+
+
+def _count_classes(tables: Sequence[Table]) -> None:
+    """Labels that are whole numbers get a class for each number up to the largest."""
+    if tables and all(table.has_numerals for table in tables):
+        least = min(table.values["label"].min() for table in tables)
+        most = max(table.values["label"].max() for table in tables)
+        for table in tables if least >= -1 and most < MOST_COUNTED else ():
+            table.count_classes(int(most) + 1)
 
 
 def _first_sample(table: Table, split: str) -> str:
@@ -56,168 +201,4 @@ def _first_sample(table: Table, split: str) -> str:
     if table.boxes and (objects := table.boxes.edges[1]):
         values |= {"label": table.boxes.labels[0]} if "labels" in table.kinds else {}
         values |= {"boxes": objects}
-    return sample_line(table.keys[0], values, table.classes, split)
-
-
-def _tables(
-    paths: Sequence[PathLike], options: SourceOptions, exclude: Collection[Path]
-) -> dict[str, Table]:
-    fixed = None if options.classes is None else class_names(options.classes, options.charset)
-    exclude = [*exclude, *([Path(options.masks)] if options.masks else [])]
-    sources = [_splits(Path(path), options, fixed, exclude) for path in paths]
-    if len({"" in splits for splits in sources}) > 1:
-        raise SourceError(
-            "Some of these sources have splits and some do not. Give each split's folders."
-        )
-    for path, splits in zip(paths, sources, strict=True):
-        for table in splits.values():
-            table.origins = Origins.one(len(table), as_given(str(path)))
-    tables = [table for splits in sources for table in splits.values()]
-    named = fixed or union(table.classes for table in tables)
-    # The user's classes say what numbers mean, unless every number is the name of one.
-    numerals = {int(label) for table in tables for label in {*table.numerals()}} if fixed else ()
-    if are_numerals(named) and {*map(int, named)}.issuperset(numerals):
-        for table in tables:
-            table.name_numerals(named)
-    classes = fixed or union(table.classes for table in tables)
-    # COCO and YOLO give their classes an order, which models that were trained on them rely on.
-    if not fixed and all("labels" in t.kinds and t.classes == tables[0].classes for t in tables):
-        classes = tables[0].classes
-    if not fixed and classes and any("label" in t.values and not t.classes for t in tables):
-        raise SourceError(
-            "Some of these sources name their classes and some number them. "
-            "Say what the numbers mean with --classes."
-        )
-    for table in tables:
-        table.number_by(classes)
-        table.match_columns(next((each.headings for each in tables if each.headings), {}))
-    names = dict.fromkeys(name for splits in sources for name in splits)
-    return {name: _merged([splits[name] for splits in sources if name in splits]) for name in names}
-
-
-def _splits(
-    path: Path, options: SourceOptions, fixed: list[str] | None, exclude: Collection[Path]
-) -> dict[str, Table]:
-    if not path.exists():
-        # One split of an annotated dataset is named as if it were a folder: data.yaml/train.
-        inner = annotated_splits(path.parent, options, fixed) if path.parent.exists() else None
-        if inner and path.name in inner:
-            return {"": _among(inner[path.name], inner.values())}
-        raise SourceError(f"{path} does not exist. Give a folder of images, or a list file.")
-    if options.fields is not None:
-        raise UsageError(f"--fields is for another tool's dataset, and {path} is not one.")
-    plain = path.is_dir() and options.images_alone
-    if annotated := None if plain else annotated_splits(path, options, fixed):
-        tables = annotated
-        if path.is_dir():
-            for table in tables.values():
-                table.left_out.clear()  # The count of the whole folder has these too.
-            count_unread(path, [*tables.values()], exclude, "image in no split")
-    elif not path.is_dir():
-        if named_as_file(path.name):
-            raise SourceError(f"{path} is one file. Give a folder of them, or a list file.")
-        root = None if options.root is None else Path(options.root)
-        columns, charset, finds = options.columns, options.charset, options.finds_targets
-        tables = {"": read_list(path, columns, root, charset, fixed, finds_boxes=finds)}
-    elif options.root is not None:
-        raise UsageError(f"--columns and --root describe a list file, and {path} is a folder.")
-    else:
-        tables = _folder(path, options, fixed, exclude)
-    if options.masks is None:
-        return tables
-    masks = Path(options.masks)
-    return {
-        name: with_masks(table, masks / name if (masks / name).is_dir() else masks)
-        for name, table in tables.items()
-    }
-
-
-def _folder(
-    path: Path, options: SourceOptions, fixed: list[str] | None, exclude: Collection[Path]
-) -> dict[str, Table]:
-    _, folders = Walk(Path(os.path.abspath(path)), exclude).entries("")
-    are_classes = fixed is not None and set(folders) <= set(fixed)
-    splits = [] if are_classes else splits_in(path, exclude)
-    tables = {name: read_folder(path, name, options, fixed, exclude) for name in splits or [""]}
-    lone = tables[""].classes if not splits and fixed is None else []
-    lone = lone if lone and (path / lone[0]).is_dir() else []  # Or an annotation named it.
-    if len(lone) == 1 and (within := splits_in(path / lone[0], exclude)):
-        raise SourceError(
-            f"{path} has all its images in {lone[0]!r}, which holds the splits "
-            f"{', '.join(within)}. Give {path / lone[0]} as the source."
-        )
-    if splits:
-        apart = [*exclude, *(path / name for name in splits)]
-        count_unread(path, [*tables.values()], apart, "image beside the splits")
-    if not options.ignore_annotations:
-        tables = layouts.without_false_classes(tables, fixed)
-    first = next(iter(tables.values()))
-    if (
-        all([*table.kinds] == ["image"] for table in tables.values())
-        and first.left_out[".csv file"]
-    ):
-        first.notes.append("There are no labels. If a .csv file has them, give that as the source.")
-    for table in tables.values() if fixed is None else ():
-        if "label" in table.values and not table.described_by:
-            table.notes += layouts.doubts_of_folders(table)
-    first.notes += layouts.doubts_of_splits(tables)
-    return tables
-
-
-def _among(table: Table, splits: Collection[Table]) -> Table:
-    """With the classes of all the splits, so that each numbers them alike when opened alone."""
-    if table.boxes and any(other.classes != table.classes for other in splits):
-        table.number_by(union(other.classes for other in splits))
-    return table
-
-
-def _merged(tables: Sequence[Table]) -> Table:
-    """Paths, and so keys, then start from the folder that all the sources are in."""
-    first = tables[0]
-    if len(tables) == 1:
-        return first
-    for table in tables:
-        if _layout(table) != _layout(first):
-            raise SourceError(
-                f"{first.name} has {_layout(first)}, and {table.name} has {_layout(table)}. "
-                "Only sources with the same fields can be merged."
-            )
-    root = Path(os.path.commonpath([table.root for table in tables]))
-    prefixes = [os.path.join(*table.root.relative_to(root).parts, "") for table in tables]
-    paths = {
-        name: Strings.of(
-            os.path.join(prefix, path)
-            for prefix, table in zip(prefixes, tables, strict=True)
-            for path in table.paths[name]
-        )
-        for name in first.paths
-    }
-    keys = next(iter(paths.values()))
-    if (given := [as_given(str(t.root)) for t in tables]) != [str(t.root) for t in tables]:
-        # Keys start from the folder that holds the archives, wherever they were unpacked.
-        top = os.path.commonpath(given)
-        keys = Strings.of(os.path.relpath(as_given(os.path.join(root, key)), top) for key in keys)
-        prefixes = [os.path.join(*Path(each).relative_to(top).parts, "") for each in given]
-    return Table(
-        " and ".join(table.name for table in tables),
-        root,
-        keys,
-        first.kinds,
-        paths,
-        {name: np.concatenate([table.values[name] for table in tables]) for name in first.values},
-        first.classes,
-        sum((table.left_out for table in tables), Counter[str]()),
-        texts={n: Strings.of(chain(*(table.texts[n] for table in tables))) for n in first.texts},
-        charset=first.charset,
-        boxes=first.boxes and Boxes.joined([table.boxes for table in tables if table.boxes]),
-        problems=Strings.of(chain(*(t.problems or [""] * len(t) for t in tables))),
-        notes=[note for table in tables for note in table.notes],
-        headings=next((table.headings for table in tables if table.headings), {}),
-        origins=Origins.joined([t.origins.under(p) for t, p in zip(tables, prefixes, strict=True)]),
-    )
-
-
-def _layout(table: Table) -> str:
-    shapes = {name: f"{v.dtype}{list(v.shape[1:]) or ''}" for name, v in table.values.items()}
-    shapes |= dict.fromkeys(table.paths.keys() & {"text"}, "files of text")
-    return ", ".join(f"{n} ({shapes.get(n, kind)})" for n, kind in sorted(table.kinds.items()))
+    return sample_line(table.keys[0], values, [] if table.counted else table.classes, split)

@@ -1,9 +1,11 @@
-"""What a column probably is, by its name and its shape, in any kind of source."""
+"""What a column, a file or a folder probably is, by its name, in any kind of source."""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fmtbench.core.errors import UsageError
+from fmtbench.sources.splits import WORD
 
 # The fields that a column can become by its name alone.
 ROLES = ("image", "label", "mask")
@@ -18,16 +20,30 @@ _NAMES = {
     "mask": r"masks?|seg(mentation)?|image/segmentation/class/encoded",
     "text": _CAPTION,
     "boxes": r"(gt_)?(boxes|(b|bounding_?)box(es)?)",
+    "labels": r"(categor(y|ies)|labels?|class(es)?)(_ids?)?",
     "key": r"(image/)?(file_?names?|paths?|keys?)",
 }
 # People head a list's columns otherwise than programs name arrays: there, y is a coordinate.
 _HEADINGS = {
-    "label": r"(label|class|category|target)([ _.-]?(id|idx|index|name))?|labels",
+    "label": r"(label|class|category|target)([ _.-]?(id|idx|index|name))?|labels|choice",
+    # Where no heading says label, these are still none.
+    "no label": r"width|height|fold|split|set|subset|usage|partition",
+    # These are the parts of one vector, and no quantities of their own.
+    "part": r"(.*[ _.-])?[xyzwh]|.*\d",
     "mask": r".*(mask|seg|label|annot).*",
     "text": _CAPTION,
     "key": r"id|idx|index|n[or]\.?|row([ _.]?(id|names?))?|unnamed: 0.*|\.+1?"
     r"|(image|img|sample)[ _-]?id",
     "path": r"((f|file|image|img|photo|picture|path|name|id|code|rel|full)s?\d?[ _.-]?){1,3}",
+}
+_IMAGES = r"((jpe?g|png|raw|all)[ _-]?)?(images?|imgs?)|jpe?g|leftimg8bit"
+# Each without any split or number in its name.
+_FOLDERS = {
+    "images": _IMAGES,
+    "derived": r"annotations?|masks|labels|gt(fine)?|ground[ _-]?truths?|segmentation\w*|trimaps"
+    r"|\w*visuali[sz]ations?|thumbnails",
+    "mask": r"mask|label",
+    "unsorted": rf"{_IMAGES}|data|all|unknown|unlabell?ed|default|obj|obj_+data|part|batch|shard",
 }
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom")
 _CORNER_AND_SIZE = [
@@ -39,6 +55,37 @@ _CORNER_AND_SIZE = [
 
 def suggests(name: str, role: str, heading: bool = False) -> bool:
     return re.fullmatch((_HEADINGS if heading else _NAMES)[role], name) is not None
+
+
+@lru_cache(1024)
+def role_of(name: str) -> str | None:
+    """What the last word of a path or a pattern suggests. For `labels/n_*`, that is the folder."""
+    for step in reversed(re.split("[/@]", name.lower())):
+        word = WORD.sub("", step).replace("*", "").strip("_-.: ").partition(".")[0].strip("_-")
+        if role := next((role for role in (*ROLES, "text", "key") if suggests(word, role)), None):
+            return role
+        if "*" not in step:
+            return None
+    return None if re.search("[a-z]", WORD.sub("", name.lower())) else "image"
+
+
+def role_in(file: str) -> tuple[str, str]:
+    """Of a file that holds one field, as `train_y.h5` does: that, and the rest of its name."""
+    pieces = re.split(r"([\W_]+)", file.lower())
+    # `data` is in the names of all kinds of file.
+    for place in sorted(range(len(pieces)), key=lambda place: (pieces[place] == "data", -place)):
+        for role in (role for role in ROLES if suggests(pieces[place], role)):
+            if place < len(pieces) - 1 or "." not in file:
+                return role, "".join([*pieces[:place], "*", *pieces[place + 1 :]])
+    return "", file
+
+
+def is_folder_of(name: str, *kinds: str) -> bool:
+    """The kinds are "images", what is "derived" from them, "mask", and any that is "unsorted"."""
+    bare = WORD.sub("", name.lower()).rstrip("0123456789").strip(" _-")
+    if not bare:
+        return bool(WORD.search(name.lower())) and bool({"images", "unsorted"} & {*kinds})
+    return any(re.fullmatch(_FOLDERS[kind], bare) for kind in kinds)
 
 
 def names_a_mask(name: str) -> bool:

@@ -78,18 +78,23 @@ def is_tar(path: Path) -> bool:
     return False
 
 
-def members_of(archive: Path) -> Iterator[Member]:
-    """In their order. A member can be opened until the next is taken."""
+def members_of(archive: Path, charset: str | None = None) -> Iterator[Member]:
+    """In their order. One can be opened until the next is taken. `charset` is of their names."""
     is_zip = archive.name.lower().endswith(".zip") and not is_tar(archive)
-    return _of_zip(archive) if is_zip else _of_tar(archive)
+    if is_zip:
+        return _of_zip(archive, charset)
+    # Nearly all tars are in UTF-8, whatever the character set of a list that they hold.
+    odd = charset and any(re.search("[\udc80-\udcff]", m.name) for m in _of_tar(archive, None))
+    return _of_tar(archive, charset if odd else None)
 
 
-def _of_tar(path: Path) -> Iterator[Member]:
-    with tarfile.open(path, tarinfo=StrictHeader) as archive:
+def _of_tar(path: Path, charset: str | None) -> Iterator[Member]:
+    with tarfile.open(path, tarinfo=StrictHeader, encoding=charset or "utf-8") as archive:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
             if info.size < 0:
                 raise ValueError(_DAMAGED)
+            require_within_growth(path, info.offset_data + info.size)
             if says_nothing(info):
                 continue
             target = info.linkname
@@ -112,13 +117,14 @@ def another_follows(file: Any) -> bool:
     return is_tar_header(file.read(16 * STREAM_BUFFER).lstrip(b"\0")[:512])
 
 
-def _of_zip(path: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(path) as archive:
+def _of_zip(path: Path, charset: str | None) -> Iterator[Member]:
+    # Many programs write UTF-8 and do not set the flag that says so.
+    with zipfile.ZipFile(path, metadata_encoding=charset or "utf-8") as archive:
         infos = archive.infolist()
         # Unlike a tar, it says beforehand what it holds.
         _check_totals(path, len(infos), sum(info.file_size + _BLOCK for info in infos))
         for info in infos:
-            name, target = _zip_name(info), ""
+            name, target = info.filename.replace("\\", "/"), ""
             if info.flag_bits & 1:
                 raise ValueError(f"its member {name!r} is encrypted")
             # zipfile sets no bound on what one read of the other methods gives.
@@ -129,14 +135,6 @@ def _of_zip(path: Path) -> Iterator[Member]:
                     target = os.fsdecode(link.read(MAX_NAME))
             kind = "link" if target else "folder" if name.endswith("/") else "file"
             yield Member(name, kind, info.file_size, partial(archive.open, info), target)
-
-
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    name = info.filename
-    # Many programs write UTF-8 and do not set the flag that says so.
-    with suppress(UnicodeError):
-        name = name if info.flag_bits & 0x800 else name.encode("cp437").decode()
-    return name.replace("\\", "/")
 
 
 def _steps(name: str) -> list[str]:
@@ -154,19 +152,33 @@ def _steps(name: str) -> list[str]:
 def _check_totals(archive: Path, count: int, size: int) -> None:
     if count > MAX_MEMBERS:
         raise ValueError(f"it has more than the limit of {MAX_MEMBERS:,} members")
-    if size > FREE_BYTES + MAX_GROWTH * archive.stat().st_size:
-        raise ValueError(
+    require_within_growth(archive, size)
+
+
+class TooLargeError(ValueError):
+    pass
+
+
+def require_within_growth(packed: Path, size: int) -> None:
+    """`size` is what it has unpacked to so far, or is about to."""
+    if size > FREE_BYTES and size > FREE_BYTES + MAX_GROWTH * packed.stat().st_size:
+        raise TooLargeError(
             f"it unpacks to more than the limit of 256 MiB plus {MAX_GROWTH} times its own size"
         )
 
 
-def unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path, charset: str | None) -> None:
     """Into a new folder. Every file gets the archive's time, so that each unpacking is alike."""
     try:
-        with closing(members_of(archive)) as members:  # type: ignore[type-var]
+        with closing(members_of(archive, charset)) as members:  # type: ignore[type-var]
             _unpack(archive, members, folder)
     except Error:
         raise
+    except UnicodeDecodeError as error:
+        raise SourceError(
+            f"The names in {archive}, such as {error.object!r:.80}, are not {error.encoding}. Name "
+            "their character set, as in --charset gbk, --charset shift_jis or --charset cp437."
+        ) from error
     except Exception as error:  # The libraries raise nearly anything on damaged input.
         reason = cause(error)
         if isinstance(error, FileExistsError | NotADirectoryError):

@@ -6,6 +6,8 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -207,10 +209,25 @@ class Bucket(Store):
         """The size and the tag of every object. obstore asks for them a page at a time."""
 
         def attempt() -> dict[str, tuple[int, str | None]]:
-            found = (each for page in self.client.list() for each in page)
-            return {each["path"]: (each["size"], _tag(each)) for each in found}
+            # Consoles make an empty object for a folder, whose name here is "".
+            return {e["path"]: (e["size"], _tag(e)) for e in self._objects("") if e["path"]}
 
         return self._request(attempt, "", "list")
+
+    def _objects(self, prefix: str) -> list[Any]:
+        """obstore fails a whole listing for one key such as `a//b`, so that is listed around."""
+        from obstore.exceptions import InvalidPathError
+
+        with suppress(InvalidPathError):
+            return [each for page in self.client.list(prefix) for each in page]
+        with suppress(InvalidPathError):
+            level = self.client.list_with_delimiter(prefix)
+            return [*level["objects"], *chain(*map(self._objects, level["common_prefixes"]))]
+        # One name stands for those that cannot be spelled. Digits and letters sort after them.
+        found = [{"path": f"{prefix}//", "size": 0, "e_tag": None}]
+        with suppress(InvalidPathError):
+            found += chain(*self.client.list(prefix, offset=f"{prefix}/0".lstrip("/")))
+        return found
 
     def put(self, name: str, content: Path | bytes) -> None:
         self._request(lambda: self.client.put(name, content), name, "write")

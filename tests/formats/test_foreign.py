@@ -280,7 +280,10 @@ def test_the_index_is_kept_elsewhere_until_it_is_stale(tmp_path, monkeypatch):
     status = path.stat()
     write_tar(path, [{"png": png(pixels), "cls": b"7"} for pixels in PIXELS])
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert (path.stat().st_size, set(fmtbench.open(path).labels)) == (status.st_size, {7})
+    assert (path.stat().st_size, set(fmtbench.open(path, fields="label=cls").labels)) == (
+        status.st_size,
+        {7},
+    )
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
     assert (len(fmtbench.open(path)), os.listdir(tmp_path)) == (COUNT, ["a.tar"])
 

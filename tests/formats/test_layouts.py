@@ -39,7 +39,7 @@ from others import (
 from test_foreign import assert_the_samples, refusal
 
 import fmtbench
-from fmtbench.formats.splits import splits_of
+from fmtbench.sources.splits import splits_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no byte ranges")
 NAMES = [("ant", "bee", "cat")[label] for label in LABELS]
@@ -481,7 +481,7 @@ def test_splits_are_never_merged_unsaid(tmp_path):
     for name in ("cifarTrain.h5", "cifarTest.h5"):
         write_hdf5(tmp_path / name, {"data": PIXELS})
     assert f"splits train, test. Open one, such as {tmp_path}/cifarTrain.h5" in refusal(tmp_path)
-    assert "named as the splits test, train" in fmtbench.open(tmp_path / "*.h5").notes[0]
+    assert f"Open one, such as {tmp_path}/cifarTrain.h5" in refusal(tmp_path / "*.h5")
 
 
 def test_a_sound_file_of_another_kind_is_called_what_it_is(tmp_path):
@@ -493,3 +493,32 @@ def test_a_sound_file_of_another_kind_is_called_what_it_is(tmp_path):
     ]:
         (tmp_path / "a2").write_bytes(data)
         assert words in refusal(tmp_path / "a2") and words in refusal(tmp_path)
+
+
+def test_images_labels_and_masks_in_files_of_their_own(tmp_path):
+    write_hdf5(tmp_path / "split_train_x.h5", {"x": PIXELS})
+    write_hdf5(tmp_path / "split_train_y.h5", {"y": LABELS.astype("u1").reshape(-1, 1, 1, 1)})
+    for path in (tmp_path, tmp_path / "split_train_x.h5", tmp_path / "*.h5"):
+        assert_read(path)
+    masks = np.arange(COUNT * 80).reshape(COUNT, 8, 10)
+    write_hdf5(tmp_path / "split_train_mask.h5", {"x": masks})
+    for reader in ("direct", "library"):
+        assert np.array_equal([s["mask"] for s in fmtbench.open(tmp_path, reader)], masks)
+    write_hdf5(tmp_path / "split_train_y.h5", {"y": LABELS[1:]})
+    assert "12 samples, and 11 values" in refusal(tmp_path)
+
+
+def test_the_pairs_of_face_verification(tmp_path):
+    (tmp_path / "lfw.bin").write_bytes(pickle.dumps((PNGS, [True, False] * 3)))
+    dataset = fmtbench.open(tmp_path / "lfw.bin")
+    assert dataset.labels.tolist() == [1, 0] * 3
+    assert np.array_equal([dataset[1]["image"], dataset[1]["image2"]], PLANES[2:4])
+
+
+@pytest.mark.parametrize("values", [PIXELS[0], PIXELS[0].astype("f4")], ids=["rgb", "bands"])
+def test_gdals_mask_of_valid_pixels_is_no_band(tmp_path, values):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(values, photometric="rgb", metadata=None)
+        file.write(np.ones((8, 10), bool), photometric="mask", subfiletype=4, metadata=None)
+    theirs = tifffile.imread(tmp_path / "a.tif").transpose(2, 0, 1)
+    assert np.array_equal(fmtbench.open(tmp_path)[0]["image"], theirs)

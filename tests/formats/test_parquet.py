@@ -79,3 +79,25 @@ def test_raw_pixels_are_written_as_files_that_pillow_opens(tmp_path, mode, size)
         image, mask = (Image.open(io.BytesIO(row[name]["bytes"])) for name in ("image", "mask"))
         assert np.array_equal(np.atleast_3d(image), sample["image"].permute(1, 2, 0))
         assert np.array_equal(mask, sample["mask"])
+
+
+def test_each_configuration_is_a_dataset_of_its_own(tmp_path):
+    for name in ("cropped", "full"):
+        (tmp_path / name).mkdir()
+        write(tmp_path / name / "train-00000-of-00001.parquet")
+    with pytest.raises(fmtbench.SourceError, match=f"Give {tmp_path}/cropped as the source"):
+        fmtbench.open(tmp_path)
+    result = fmtbench.convert([*tmp_path.iterdir()], tmp_path / "out", formats="hdf5", workers=1)
+    assert (len(fmtbench.open(tmp_path / "cropped")), result.count) == (COUNT, 2 * COUNT)
+
+
+def test_a_folder_reads_as_pyarrow_reads_it(tmp_path):
+    table = pa.table({"image": [*map(png, range(4))], "label": ["a b", "c"] * 2, "n": range(4)})
+    parquet.write_to_dataset(table, tmp_path, partition_cols=["label"])
+    parquet.write_metadata(table.schema, tmp_path / "_metadata")
+    (tmp_path / "_temporary").mkdir()
+    parquet.write_table(table, tmp_path / "_temporary/part-0.parquet")
+    dataset = fmtbench.open(tmp_path)
+    theirs = parquet.read_table(tmp_path).select(["label", "n"]).to_pylist()
+    assert [{"label": dataset.classes[s["label"]], "n": s["n"]} for s in dataset] == theirs
+    assert "_metadata file (1)" in " ".join(dataset.notes)

@@ -1,7 +1,9 @@
 """A zip or a tar of a folder, against the folder itself."""
 
+import gc
 import io
 import os
+import pickle
 import shutil
 import stat
 import subprocess
@@ -35,7 +37,7 @@ def folder(tmp_path):
 
 
 def copies(cache):
-    return [path for path in cache.glob("*") if path.is_dir()]
+    return [*cache.glob("*")]
 
 
 def pack(folder, kind="zip", levels=1, name="all"):
@@ -86,7 +88,7 @@ def test_splits_masks_lists_and_merges_reach_into_archives(tmp_path):
         save(root / "masks" / split / "cat/1.png", picture(1).convert("L"))
     (root / "list.csv").write_text("images/val/cat/1.png,7\n")
     archive = pack(root)
-    with pytest.raises(fmtbench.SourceError, match=r"such as \S+/all\.zip/images/train"):
+    with pytest.raises(fmtbench.SourceError, match=r"such as \S+/all\.zip/all/images/train"):
         fmtbench.open(f"{archive}/images")
     assert "mask" in fmtbench.open(f"{archive}/images/val", masks=f"{archive}/masks/val")[0]
     assert fmtbench.open(f"{archive}/all/list.csv").labels.tolist() == [7]
@@ -192,4 +194,40 @@ def test_a_copy_stays_while_it_is_read_and_goes_even_after_a_kill(folder, tmp_pa
         assert os.path.isfile(f"{copy}/photos/ant/0000.png")
         holder.kill()
     fmtbench.convert(pack(folder, "tar"), tmp_path / "b", formats="lmdb", workers=1)
+    assert copies(cache) == []
+
+
+@pytest.mark.parametrize(("charset", "names"), [("gbk", "狗猫"), ("shift_jis", "能表")])
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_names_in_another_character_set(tmp_path, kind, charset, names):
+    # zipfile writes only ASCII and UTF-8, so stand-ins of the same length are replaced.
+    stand_ins = dict(zip(("@1", "@2"), names, strict=True))
+    for name in stand_ins:
+        save(tmp_path / "sets/all" / name / "a.png", picture(0))
+    archive = tmp_path / f"all.{kind}"
+    if kind == "zip":
+        data = (tmp_path / pack(tmp_path / "sets/all", levels=0)).read_bytes()
+        for name, real in stand_ins.items():
+            data = data.replace(f"{name}/".encode(), f"{real}/".encode(charset))
+        archive.write_bytes(data)
+        with pytest.raises(fmtbench.SourceError, match=f"--charset {charset}"):
+            fmtbench.open(archive)
+    else:
+        with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT, encoding=charset) as packed:
+            for name, real in stand_ins.items():
+                packed.add(tmp_path / "sets/all" / name, real)
+    assert fmtbench.open(archive, charset=charset).classes == [*names]
+
+
+def test_a_copy_lasts_as_long_as_its_dataset_and_comes_back_with_a_pickle(folder, cache):
+    dataset = fmtbench.open(archive := pack(folder))
+    saved, first = pickle.dumps(dataset), dataset[0]
+    del dataset
+    gc.collect()
+    assert copies(cache) == []
+    torch.testing.assert_close(pickle.loads(saved)[0], first)
+    gc.collect()
+    os.utime(archive, (1, 1))
+    with pytest.raises(fmtbench.SourceError, match="has changed since it was opened"):
+        pickle.loads(saved)
     assert copies(cache) == []

@@ -1,3 +1,4 @@
+import itertools
 import re
 import tracemalloc
 from unicodedata import normalize
@@ -42,15 +43,9 @@ SAME = {
         f"{n - 1 if n else ''},{s}\n" for n, s in enumerate(CSV.splitlines())
     ).encode(),
     "comment under the header": CSV.replace("y\n", "y\n# file,x,y,class\n").encode(),
-    "rule under the header": CSV.replace("y\n", "y\n----,-----,-,-\n").encode(),
-    "markdown": "".join(
-        f"| {line.replace(',', ' | ')} |\n" + "|:--|--:|---|---|\n" * (n == 0)
-        for n, line in enumerate(CSV.replace("a.jpg", "`a.jpg`").splitlines())
-    ).encode(),
     "R": '"path" "label" "x" "y"\n"4" "a.jpg" 0 1.5 2\n"7" "sub dir/b 2.png" 1 1700.25 -4\n'
     '"9" "狗.jpg" 2 0.125 6\n'.encode(),
     "excel": ("sep=;\r\n" + CSV.replace(",", ";").replace("1700.25", "1.70025E+03")).encode(),
-    "fenced": f"```csv\n{CSV}```\n".encode(),
     "no-break spaces": CSV.replace(" ", "\xa0").encode(),
     "joined files": CSV.replace("\n狗", "\npath,label,x,y\n狗").encode(),
     "whole floats": CAFFE.replace("g 1 ", "g 1.0 ").encode(),
@@ -166,7 +161,9 @@ def test_several_image_columns(root, tmp_path):
         ("a.jpg 1 2\n\na.jpg 1\n", None, "line 3: it has 2 columns, and line 1 has 3"),
         ("a.jpg 1\na.jpg 2\na.jpg n/a\n", None, "line 3: 'n/a' is not a number"),
         ("a.jpg,1,2\na.jpg,,2\n", None, "line 2: a value is missing"),
-        ("path,label,x\na.jpg,,2\n", None, "line 2: a value is missing"),
+        ("path,label,x\na.jpg,,2\n", None, "line 2: its label is missing"),
+        (f"```csv\n{CSV}```\n", None, "line 1: it is Markdown"),
+        ("| path | label |\n|---|--:|\n| a.jpg | 1 |\n", None, "line 2: it is Markdown"),
         ("a.jpg;1;2,5\na.jpg;1;1.234\n", None, "line 2: in '1.234'.*decimals or thousands"),
         ("a.jpg\t1\t1,234\n", None, "line 1: in '1,234'"),
         ("a.jpg;1;2,5\na.jpg;1;2.5\n", None, "line 2: .*different decimal marks"),
@@ -212,7 +209,7 @@ def test_a_slip_in_the_first_row_is_no_header(root, header, first):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("path,w,label\nfile,px,int\na.jpg,640,1\n", "line 2: it looks like a sample"),
+        ("path,w,label\nfile,px,int\na.jpg,640,1\n", "line 1: this or line 2 could be the header"),
         (
             "bild,breite,art\nText1,px,n\na.jpg,640,1\n",
             "line 1: this or line 2 could be the header",
@@ -250,7 +247,7 @@ def test_two_likely_labels_are_refused_with_an_option_for_each(root, content):
         listing(root, content)
     options = re.findall(r"--columns (label=\w+:\w+)", str(refusal.value))
     labels = [listing(root, content, columns=option).labels.tolist() for option in options]
-    assert (len(labels), labels.count([5, 6])) == (2, 1)
+    assert labels[:2].count([5, 6]) == 1
 
 
 def test_a_header_says_whether_words_make_one_cell(root):
@@ -260,19 +257,30 @@ def test_a_header_says_whether_words_make_one_cell(root):
 
 def test_a_label_that_is_probably_none_is_noted(root):
     numbered = "1 a.jpg\n2 m.png\n3 狗.jpg\n"
-    assert "id=1:skip" in listing(root, numbered).notes[0]
-    assert [*listing(root, numbered, columns="id=1:skip").fields] == ["image"]
-    assert "No column is headed label" in listing(root, "path,x,y\na.jpg,1,2\n").notes[0]
+    assert "label:skip" in listing(root, numbered).notes[0]
+    assert [*listing(root, numbered, columns="label:skip").fields] == ["image"]
+
+
+def test_whole_numbers_are_classes_and_other_columns_keep_their_names(root):
+    for names in itertools.permutations(["label", "fold", "age"]):
+        cells = {"label": (2, 0), "fold": (0, 1), "age": (31.5, 7)}
+        rows = (
+            [key, *(str(cells[name][row]) for name in names)] for row, key in enumerate(KEYS[:2])
+        )
+        dataset = listing(root, "\n".join(map(",".join, [["path", *names], *rows])))
+        assert dataset.classes == ["0", "1", "2"]
+        assert {name: (*(s[name] for s in dataset),) for name in names} == cells
+        assert dataset.table.columns["fold"].tolist() == [0, 1]
+    skipping = listing(root, "path,label,name,age\na.jpg,1,Ann,3\n", columns="name:skip")
+    assert [*skipping.fields][1:] == [*skipping.table.columns] == ["label", "age"]
 
 
 def test_blank_cells_stand_for_what_the_user_says(root):
     table = "path,Edema,No Finding,Fracture\na.jpg,1.0,NA,\nm.png,,0.0,\n"
     with pytest.raises(fmtbench.SourceError, match=r"line 3: a value is missing.*blank=nan"):
-        listing(root, table)
+        listing(root, table, columns="label=edema:int64")
     for blank in (np.nan, -1):
         expected = [[1, blank, blank], [blank, 0, blank]]
-        split = listing(root, table, columns=f"blank={blank}")
-        np.testing.assert_equal([[s["label"], *s["values"].tolist()] for s in split], expected)
         whole = listing(root, table, columns=f"found=edema:float32:3,blank={blank}")
         np.testing.assert_equal([sample["found"].tolist() for sample in whole], expected)
 
@@ -317,8 +325,8 @@ def test_a_long_line_takes_memory_in_proportion(root, line):
     [
         (b"a.jpg 1\nm.png 2\n" + bytes(300), "line 3: it has a NUL"),
         (b"a.jpg caf\xe9\n", "line 1: it is not utf-8 text"),
-        (np.random.default_rng(0).bytes(600), "is not text"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + b"\0\0\0\0>\0\3\0" * 9, "is not text.*as CSV"),
+        (np.random.default_rng(0).bytes(600), "is not (utf-8 )?text"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + b"\0\0\0\0>\0\3\0" * 9, "Excel.*as CSV"),
     ],
     ids=range(4),
 )

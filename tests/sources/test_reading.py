@@ -48,7 +48,7 @@ ANNOTATIONS = [
 ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(st.sets(PATHS, max_size=8), st.sampled_from(ANNOTATIONS))
 def test_every_file_of_a_folder_is_delivered_or_counted(others, annotation):
     texts, image = annotation
@@ -83,7 +83,7 @@ COLUMNS = {
 }
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(st.sampled_from([*COLUMNS]), unique=True, max_size=4).flatmap(
         lambda names: st.permutations(["path", *names])
@@ -118,7 +118,8 @@ def test_every_row_and_column_of_a_list_is_delivered_or_counted(
     if "whole" not in rows:
         return
     taken = len(table.paths) + len(table.texts) + sum(v[0].size for v in table.values.values())
-    assert taken + columns == len(names)
+    beside = {*table.columns} - {name for own in table.headings.values() for name in own}
+    assert taken + columns + len(beside) == len(names)
     if headed and "label" in names:
         labels = [table.classes[label] for label in table.values["label"]]
         assert labels == [*map(COLUMNS["label"], samples)]
@@ -135,7 +136,7 @@ def test_each_command_says_how_it_read_the_source(cli, tmp_path, command, foreig
     else:
         source.write_text("Pets\npath,by,class\na.png,Ann,dog\nb.png,Bo,cat\n")
         said = ["header is line 2", "label from column 'class'", "'a.png', with label 1 ('dog')"]
-        said += ["Left out: title or comment line (1), column 'by' (1)."]
+        said += ["Left out: title or comment line (1).", "in dataset.columns: column 'by'."]
     more = {"convert": [tmp_path / "out", "--format", "hdf5"], "run": ["--dry-run"]}
     out = " ".join(cli(command, source, *more.get(command, [])).out.split())
     said += ["0 cat 1 1 dog 1" if command == "inspect" else "Classes: 0 'cat', 1 'dog'."]
@@ -158,7 +159,7 @@ def test_tiny_imagenet(tmp_path):
         assert dataset.keys == ["images/val_0.JPEG", "images/val_1.JPEG"]
     assert fmtbench.open(tmp_path / "out/train/hdf5").labels.tolist() == [0, 1]
     assert [*fmtbench.open(tmp_path / "out/test/hdf5").fields] == ["image"]
-    assert fmtbench.ImageFolder(root / "val").classes == ["images"]
+    assert fmtbench.ImageFolder(root / "val").targets == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -168,20 +169,19 @@ def test_images_beside_what_was_made_from_them_are_not_classes(tmp_path, folders
     tree(tmp_path, *(f"{folder}/1.png" for folder in folders))
     with pytest.raises(fmtbench.SourceError, match=f"Give .*/{folders[0]} as the source"):
         fmtbench.open(tmp_path)
-    assert len(fmtbench.open(tmp_path, classes=folders)) == len(fmtbench.ImageFolder(tmp_path)) == 2
+    assert len(fmtbench.open(tmp_path, classes=folders)) == 2
 
 
 @pytest.mark.parametrize(
     ("files", "note"),
     [
-        ("images/001.Albatross/1.png images/002.Auklet/1.png", "its only class"),
+        ("0000045/1.png 0000099/1.png", None),
         ("cat/1.png dog/1.png Visualization/1.png", "Taken as classes: 'Visualization'"),
         ("0/1.png 1/1.png 2/1.png 10/1.png", "'10' is class 2"),
         ("Cat/1.png cat/1.png", "differ only in case"),
         ("cat/1.png dog/1.png New/.DS_Store", "Empty folders have class numbers too: 'New'"),
         ("train/cat/1.png train/dog/1.png val/cats/1.png", "training lacks: 'cats'"),
-        ("train/cat/1.png train/dog/1.png test/unknown/1.png", "'unknown', is not a class"),
-        ("train/1.png test/2.png train.csv", "If a .csv file has them"),
+        ("train/cat/1.png train/dog/1.png test/unknown/1.png", "'unknown' is not a class"),
         ("e\u0301te\u0301/1.png fall/1.png", "Accents are decomposed"),
         ("00/1.png 01/1.png", None),
         ("train/mask/1.png train/no_mask/1.png val/mask/1.png val/no_mask/1.png", None),

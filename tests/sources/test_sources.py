@@ -116,7 +116,7 @@ def test_several_sources_merge_their_classes_by_name(cli, tmp_path):
         "2024/2.png": "ant",
     }
     with pytest.raises(fmtbench.SourceError, match="same fields"):
-        fmtbench.convert([first, tmp_path / "2024"], tmp_path / "other")
+        fmtbench.convert([first, tree(tmp_path / "2025", "1.png")], tmp_path / "other")
 
 
 @pytest.mark.parametrize("names", [("a/1.png", "b/2.png"), ("1.png", "2.png")])

@@ -26,13 +26,16 @@ from fmtbench.formats.discovery.remarks import (
     classes_by_file,
     classes_by_folder,
     names_of_files,
+    partitions,
     quoted,
     remarks_on,
+    side_by_side,
 )
 from fmtbench.formats.grouping import EVERY
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY, Refusal, Scanner
 from fmtbench.formats.survey import NUMBERS, Column, ScanResult, joined
+from fmtbench.sources.options import NO_LABELS, SourceOptions
 from fmtbench.sources.roles import names_coordinates
 from fmtbench.sources.samples.boxes import Boxes
 from fmtbench.sources.summary import sample_line
@@ -61,6 +64,8 @@ class Catalog:
     boxes: Boxes | None
     # What its masks and boxes were drawn on, if that is known.
     drawn_on: str | None = None
+    # The path that gives it without the other splits.
+    alone: str = ""
 
     @property
     def notes(self) -> list[str]:
@@ -87,8 +92,9 @@ def assembled(
     files: list[File],
     scanner: Scanner,
     given: dict[str, str],
-    finds_targets: bool,
+    options: SourceOptions,
 ) -> Catalog:
+    beside, finds_targets = side_by_side(scans), options.finds_targets
     remarks, scanner.in_order = remarks_on(scans), all(scan.in_order for scan in scans.values())
     beyond_library = next(filter(None, (scan.beyond_library for scan in scans.values())), None)
     strays = [name for scan in scans.values() for name in scan.strays]
@@ -101,6 +107,8 @@ def assembled(
     names = dict.fromkeys(name for scan in scans.values() for name in scan.columns)
     columns = {n: joined([scan.columns.get(n) for scan in scans.values()]) for n in names}
     own_counts = tuple(scan.count for scan in scans.values() if scan.count) or None
+    if own_counts and len(own_counts) == len(scans):
+        columns = partitions([*scans], own_counts) | columns
     if FILES in given.values() and columns:
         columns[FILES] = names_of_files(scans, own_counts or next(iter(columns.values())).counts)
     chosen = naming.choose(found.pattern, columns, own_counts, given, scanner.takes_patterns)
@@ -132,6 +140,8 @@ def assembled(
             chosen = {"image": chosen["image"], "label": FOLDERS} | chosen
     if [*chosen] == ["image"] and not (notes or objects):
         notes = classes_by_file(scans)
+    if options.columns == NO_LABELS and len(chosen) > 1:
+        chosen.pop("label", None)
     for name, theirs in chosen.items():
         column = columns[theirs]
         if name == "label":
@@ -185,7 +195,11 @@ def assembled(
         settings={
             "bindings": bindings,
             "notes": notes,
+            "beside": beside,
             "indexed": [*index],
+            # Whether its classes are only those that occur in it.
+            "found_classes": not first.classes.get(label := chosen.get("label", ""))
+            or label == FOLDERS,
             "unmovable": [n for n in fields if finds_targets and _is_unmovable(fields[n], given)],
             "beyond_library": beyond_library,
             "in_order": all(scan.in_order for scan in scans.values()),

@@ -1,6 +1,5 @@
 """Finding the boxes in another tool's dataset."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from shlex import quote
@@ -136,9 +135,7 @@ def _labels(
 ) -> tuple[str | None, Array | None]:
     """The column beside the boxes that has a class for each."""
     beside = (n for n in columns if parent_of(n) == parent_of(names[0]) and n not in asked.values())
-    likely = (
-        n for n in beside if re.fullmatch(r"(categor(y|ies)|labels?|class(es)?)(_ids?)?", _own(n))
-    )
+    likely = (name for name in beside if suggests(_own(name), "labels"))
     for name in [asked["labels"]] if "labels" in asked else likely:
         if columns[name].holds == NUMBERS and columns[name].shape != ():
             each = [classified(value)[1].ravel() for value in values(name, None)]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fmtbench.core.errors import SourceError, UsageError, require_choice
-from fmtbench.core.index import IndexFile, arrays_of, write_index
+from fmtbench.core.errors import Error, SourceError, UsageError, require_choice
+from fmtbench.core.index import IndexFile, arrays_of, is_inline, write_index
 from fmtbench.core.manifest import File, Manifest
 from fmtbench.core.resources import cache_home
 from fmtbench.core.schema import ASKED, BANDS, EVERY_MODE, LOSSLESS, MODES, Field
@@ -20,39 +20,66 @@ from fmtbench.formats import load
 from fmtbench.formats.discovery import naming
 from fmtbench.formats.discovery.assembly import Catalog as Catalog
 from fmtbench.formats.discovery.assembly import assembled
-from fmtbench.formats.discovery.find import ForeignFiles
+from fmtbench.formats.discovery.find import ForeignFiles, other_splits
 from fmtbench.formats.discovery.recognise import reading
 from fmtbench.sources.classes import class_names
-from fmtbench.sources.options import SourceOptions
+from fmtbench.sources.options import NO_LABELS, SourceOptions
+from fmtbench.sources.refusals import require_varied
 from fmtbench.sources.samples.boxes import Boxes
-from fmtbench.sources.samples.labels import renumbered
+from fmtbench.sources.samples.labels import renumbered, shared_by_splits, union
+from fmtbench.sources.summary import left_out_line
 from fmtbench.storage.files import unreadable
 
 # A change to what a scan finds must raise this, so that earlier catalogs are made again.
-_VERSION = 5
+_VERSION = 6
 
 
 def catalogs_of(
     splits: Mapping[str, ForeignFiles], options: SourceOptions, mode: str | None
 ) -> dict[str, Catalog]:
-    """For each split. All share one class mapping."""
-    if options.columns or options.masks or options.root:
+    """For each split. A split that is given by itself numbers its classes as among the others."""
+    if options.columns not in (None, NO_LABELS) or options.masks or options.root:
         raise UsageError(
             f"--columns, --masks and --root describe image files, and this is a dataset in "
             f"{next(iter(splits.values())).format}. Name its fields with --fields."
         )
-    catalogs = {
-        name: replace(_in_mode(catalog_of(found, options), mode), drawn_on=options.drawn_on)
-        for name, found in splits.items()
-    }
-    named = {tuple(catalog.manifest.classes) for catalog in catalogs.values()} - {()}
-    if options.classes is None and len(named) <= 1:
-        return catalogs
-    given = options.classes or sorted({name for classes in named for name in classes})
-    classes = class_names(given, options.charset)
+    catalogs = {name: _finished(found, options, mode) for name, found in splits.items()}
     # A test split often has no labels.
-    labelled = [name for name, catalog in catalogs.items() if "label" in catalog.manifest.fields]
-    return catalogs | {name: with_classes(catalogs[name], classes) for name in labelled or catalogs}
+    labelled = {name: each for name, each in catalogs.items() if "label" in each.manifest.fields}
+    if options.classes is not None:
+        fixed = class_names(options.classes, options.charset)
+        return catalogs | {
+            n: with_classes(each, fixed) for n, each in (labelled or catalogs).items()
+        }
+    own = {name: each.manifest.classes for name, each in labelled.items()}
+    if own.get("") and catalogs[""].manifest.settings["found_classes"]:
+        own[""] = _among_others(splits[""], options) or own[""]
+    for name, classes in shared_by_splits(own).items():
+        if own[name] and classes != catalogs[name].manifest.classes:
+            catalogs[name] = with_classes(catalogs[name], classes)
+    if labelled and options.checks_labels:
+        labels = [
+            c.index["label"] for c in labelled.values() if is_inline(c.manifest.fields["label"])
+        ]
+        require_varied(next(iter(splits.values())).pattern, labels, union(own.values()))
+    return catalogs
+
+
+def _among_others(found: ForeignFiles, options: SourceOptions) -> list[str]:
+    """The classes that a split has when its whole folder is read."""
+    with suppress(Error):
+        splits = other_splits(found)
+        own = {name: catalog_of(each, options).manifest.classes for name, each in splits.items()}
+        for name, classes in shared_by_splits(own).items():
+            if os.path.samefile(min(splits[name].paths), min(found.paths)):
+                return classes
+    return []
+
+
+def _finished(found: ForeignFiles, options: SourceOptions, mode: str | None) -> Catalog:
+    catalog = _in_mode(catalog_of(found, options), mode)
+    catalog.manifest.settings["notes"] += left_out_line(found.left_out)
+    return replace(catalog, drawn_on=options.drawn_on, alone=found.pattern)
 
 
 def _in_mode(catalog: Catalog, mode: str | None) -> Catalog:
@@ -92,7 +119,7 @@ def catalog_of(found: ForeignFiles, options: SourceOptions) -> Catalog:
     except OSError as error:
         raise unreadable(error.filename, error) from error
     stamp = _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses.values()])
-    asked = [_VERSION, *map(str, statuses), given, options.finds_targets]
+    asked = [_VERSION, *map(str, statuses), given, options.finds_targets, options.columns]
     cache = cache_home() / "indexes" / f"{_digest(asked)}.npz"
     if (cached := _read(cache, root)) and cached.manifest.settings["stamp"] == stamp:
         return cached
@@ -102,7 +129,7 @@ def catalog_of(found: ForeignFiles, options: SourceOptions) -> Catalog:
             scans[str(path.relative_to(root))] = scanner.scan(path, numbers)
     files = [File(str(file.relative_to(root)), s.st_size, "") for file, s in statuses.items()]
     with reading(Path(found.pattern), found.format):
-        catalog = assembled(found, root, scans, files, scanner, given, options.finds_targets)
+        catalog = assembled(found, root, scans, files, scanner, given, options)
     catalog.manifest.settings.update(stamp=stamp, asked=scanner.asked)
     _write(cache, catalog)
     return catalog

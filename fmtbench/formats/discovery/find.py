@@ -3,10 +3,11 @@
 import glob
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from braceexpand import braceexpand
@@ -23,7 +24,6 @@ from fmtbench.formats.discovery.recognise import (
     refuse_known_kinds,
 )
 from fmtbench.formats.grouping import natural
-from fmtbench.formats.splits import ORDER, splits_of
 from fmtbench.sources.annotations.find import SUFFIXES
 from fmtbench.sources.files.archives import is_packed_folder
 from fmtbench.sources.files.lines import at_line, read_lines
@@ -35,6 +35,8 @@ from fmtbench.sources.files.walk import (
     naming_unreadable,
 )
 from fmtbench.sources.options import PathLike
+from fmtbench.sources.roles import role_in
+from fmtbench.sources.splits import in_order, split_of, splits_of
 from fmtbench.storage.stores import store_at
 
 MOST_FILES = 100_000
@@ -48,6 +50,8 @@ Part = tuple[str, Path]
 class ForeignFiles:
     format: str
     paths: list[Path]
+    # The other files of its folder, counted by their kind.
+    left_out: Counter[str] = field(default_factory=Counter)
 
     @property
     def pattern(self) -> str:
@@ -100,12 +104,44 @@ def _foreign_splits(paths: Sequence[PathLike], charset: str | None) -> dict[str,
             "pattern such as 'shards/*.tar'."
         )
     files, given = [path for _, path in parts], Path(paths[0])
-    if len(paths) == 1 and given.is_dir():
-        return {split: ForeignFiles(name, own) for split, own in _by_split(given, files).items()}
-    if files == [given]:
+    if is_folder := len(paths) == 1 and given.is_dir() and not format_of(given):
+        _require_one_configuration(given, files)
+    elif len(files) == 1 and os.path.lexists(given):
         with reading(given, name):
-            files = load(name).scanner.with_siblings(given)
-    return {"": ForeignFiles(name, files)}
+            files = load(name).scanner.with_siblings(files[0]) + _companions(files[0], name)
+        return {"": ForeignFiles(name, files)}
+    splits = {split: ForeignFiles(name, own) for split, own in _by_split(files, is_folder).items()}
+    if is_folder:
+        scanner = load(name).scanner
+        read = {str(file) for path in files for file in (path, *scanner.files(path))}
+        read |= {os.path.dirname(file) for file in read}  # An LMDB is known by a file in it.
+        others = (Path(file) for file in _entries(given, set()) if file not in read)
+        kinds = (f"{file.suffix.lower() or file.name} file" for file in others)
+        next(iter(splits.values())).left_out.update(kinds)
+    return splits
+
+
+def _companions(path: Path, name: str) -> list[Path]:
+    """`train_y.h5` has the labels of `train_x.h5`."""
+    role, rest = role_in(path.name)
+    beside = sorted(path.parent.iterdir()) if role == "image" else []
+    alike = (file for file in beside if role_in(file.name) in (("label", rest), ("mask", rest)))
+    return [file for file in alike if format_of(file) == (name, file)]
+
+
+def _require_one_configuration(folder: Path, files: list[Path]) -> None:
+    """Hugging Face keeps each version of a dataset in a folder of its own, with all its splits."""
+    homes = set[Path]()
+    for path in (file.relative_to(folder) for file in files):
+        if not split_of(path.as_posix()):
+            return
+        homes.add(Path(*takewhile(lambda step: not split_of(step) and "=" not in step, path.parts)))
+    if len(homes) > 1 and Path() not in homes:
+        first, second, *_ = (folder / home for home in sorted(homes))
+        raise SourceError(
+            f"{first} and {second} each hold a dataset with its splits. Give {first} as the "
+            "source, or any other of them, or give several to join them."
+        )
 
 
 def _parts(path: Path, charset: str | None) -> list[Part]:
@@ -140,7 +176,8 @@ def _of_pattern(pattern: str) -> list[Part]:
         paths += sorted(map(Path, matched), key=natural)
     if len(names) == 1 and not any(map(format_of, paths[:_ENOUGH_IMAGES])):
         raise SourceError(f"{pattern} matches no dataset. For images, give their folder.")
-    return _recognised(paths) if len(names) == 1 else [*map(_required, paths)]
+    own = [path for path in paths if path.name[:1] != "_"] or paths
+    return _recognised(own) if len(names) == 1 else [*map(_required, paths)]
 
 
 def _required(path: Path) -> Part:
@@ -163,7 +200,12 @@ def _recognised(paths: list[Path]) -> list[Part]:
     for path in (path for path, part in kinds.items() if not part and _family(path) in families):
         if path.is_dir() or not all(load(name).is_empty_shard(path) for name in names):
             _required(path)
-    return [part for part in kinds.values() if part]
+    parts = [part for part in kinds.values() if part]
+    # img2dataset writes a table of what it fetched beside each shard.
+    stems = Counter(path.with_suffix("") for _, path in parts)
+    return [
+        p for p in parts if not (load(p[0]).describes_others and stems[p[1].with_suffix("")] > 1)
+    ]
 
 
 def _family(path: Path) -> str:
@@ -181,6 +223,8 @@ def _of_folder(folder: Path) -> list[Part]:
             others.append(Path(path))
         else:
             return []
+    # As in pyarrow, what begins with _ is a writer's own: `_metadata`, `_temporary/`, `_SUCCESS`.
+    others = [p for p in others if not any(s[0] == "_" for s in p.relative_to(folder).parts)]
     if sum(format_of(path) is not None for path in others) <= images:
         return []
     return _recognised(sorted(others, key=natural))
@@ -234,12 +278,15 @@ def _names_hdf5(path: Path, charset: str | None) -> bool:
     return any(_HDF5_NAME.search(line) for _, line in islice(read_lines(path, charset), 8))
 
 
-def _by_split(folder: Path, paths: list[Path]) -> dict[str, list[Path]]:
+def _by_split(paths: list[Path], strict: bool) -> dict[str, list[Path]]:
+    """Without `strict`, files are one dataset unless some are of one split and some of another."""
     splits = defaultdict[str, list[Path]](list)
-    names = splits_of([path.relative_to(folder).as_posix() for path in paths])
-    for split, path in zip(names, paths, strict=True):
+    top = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
+    for split, path in zip(
+        splits_of([os.path.relpath(path, top) for path in paths]), paths, strict=True
+    ):
         splits[split].append(path)
-    if len(splits) == 1:
+    if len(splits.keys() - (set() if strict else {""})) <= 1:
         return {"": paths}
     if "" in splits:
         named_one = next(own[0] for split, own in splits.items() if split)
@@ -247,4 +294,17 @@ def _by_split(folder: Path, paths: list[Path]) -> dict[str, list[Path]]:
             f"{named_one} is named as a split, and {splits[''][0]} is not. Give the files of one "
             "dataset, with a pattern such as 'shards/train-*'."
         )
-    return {split: splits[split] for split in (*ORDER, *splits) if split in splits}
+    return {split: splits[split] for split in in_order(splits)}
+
+
+def other_splits(found: ForeignFiles) -> dict[str, ForeignFiles]:
+    """All the splits of the folder of which these files are one, if there is such a folder."""
+    own = {*map(os.path.abspath, found.paths)}
+    first = Path(min(own))
+    for named in (path for path in (first, *first.parents[:2]) if split_of(path.name)):
+        with suppress(SourceError):
+            splits = _foreign_splits([named.parent], None)
+            if any(own == {*map(str, each.paths)} for each in splits.values()):
+                return splits
+        break
+    return {}

@@ -27,7 +27,7 @@ def as_labels(column: Column, names: list[str] | None) -> tuple[Column, list[str
             names, values = None, np.array([*map(int, texts)])
         else:
             names, values = numbered(texts)
-    if values is None or values.shape[1:] not in ((), (1,)):
+    if values is None or values.size != len(values):
         return column, [], []
     with np.errstate(invalid="ignore"):
         labels = values.astype(np.int64).reshape(-1)

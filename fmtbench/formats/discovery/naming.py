@@ -13,13 +13,13 @@ import numpy as np
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.schema import BANDS, LOSSLESS, MODES, Field, listed_field
 from fmtbench.formats import layout as layouts
-from fmtbench.formats.grouping import EVERY, role_of
+from fmtbench.formats.grouping import EVERY
 from fmtbench.formats.layout import Layout
 from fmtbench.formats.scanning import KEY
-from fmtbench.formats.splits import split_of
 from fmtbench.formats.survey import FREE_TEXT, NUMBERS, PICTURES, TEXT, Column
 from fmtbench.sources.options import FieldMap
-from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, names_a_mask, suggests
+from fmtbench.sources.roles import MASK_FIELDS, ROLES, channel_axis, names_a_mask, role_of, suggests
+from fmtbench.sources.splits import split_of
 
 _BY_CODE = "give fmtbench.convert a Python dataset that reads it"
 

@@ -1,5 +1,6 @@
 """Reading a foreign dataset by its catalog."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,9 +117,23 @@ class ForeignLibraryReader(StreamReader[Rows]):
         return _with_targets(self._catalog, indices, {name: columns[name] for name in self.fields})
 
     def open(self, part: str) -> Rows:
-        wanted = {b.theirs: b.layout.dtype if b.layout else "" for b in self._bindings.values()}
-        with reading(self.path(part), self.manifest.format):
-            return self._scanner.open(self.path(part), wanted, self._library)
+        beside, format = (
+            self._catalog.manifest.settings["beside"].get(part, {}),
+            self.manifest.format,
+        )
+        wanted = defaultdict[str, dict[str, str]](dict)
+        homes = {b.theirs: beside.get(b.theirs, (part, b.theirs)) for b in self._bindings.values()}
+        for binding in self._bindings.values():
+            file, name = homes[binding.theirs]
+            wanted[file][name] = binding.layout.dtype if binding.layout else ""
+        with reading(self.path(part), format):
+            opened = {f: self._scanner.open(self.path(f), wanted[f], self._library) for f in wanted}
+
+        def values(rows: Array) -> dict[str, Any]:
+            read = {file: each(rows) for file, each in opened.items()}
+            return {ours: read[file][name] for ours, (file, name) in homes.items()}
+
+        return values
 
     def read_part(self, handle: Rows, rows: Array) -> Columns:
         values = handle(rows)

@@ -11,6 +11,7 @@ from fmtbench.core.errors import Error, SourceError, parse_failure
 from fmtbench.formats.base import Format
 from fmtbench.formats.compression import compression_in, open_stream
 from fmtbench.formats.scanning import Refusal
+from fmtbench.storage.archives import TooLargeError
 
 _HEAD = 1024
 _UNPACK = "Unpack it, and give what was in it."
@@ -24,6 +25,10 @@ _UNREAD = {
     rb"7z\xbc\xaf": ("a 7z archive", _UNPACK),
     rb"Rar!\x1a": ("a RAR archive", _UNPACK),
     rb"PK\x03\x04.{26}[^/]*/data\.pkl": ("a file of torch.save", _EXPORT),
+    rb"PK\x03\x04.{26}(\[Content_|_rels/|docProps/|xl/|mimetype)": (
+        "a spreadsheet",
+        "Save it as CSV.",
+    ),
     rb"PK\x03\x04": ("a zip archive", "If it holds a folder of images, end its name in .zip."),
     rb"ARROW1\0|\xff{4}..\0\0\x10\0": ("an Arrow file", "Save it as Parquet."),
     rb"SQLite format 3\0": ("an SQLite database", _EXPORT),
@@ -31,6 +36,7 @@ _UNREAD = {
     rb"CDF[\x01\x02\x05]": ("a classic netCDF file", "Save it as netCDF-4, which is HDF5."),
     rb"\x0e\x03\x13\x01": ("an HDF4 file", "Make HDF5 of it with h4toh5."),
     rb"\x0a\x23\xd7\xce": ("an MXNet RecordIO file", _EXPORT),
+    rb"\xd0\xcf\x11\xe0": ("an old Excel or Office file", "Save a spreadsheet as CSV."),
     rb"\0\0\x08[\x01-\x04]\0": ("an IDX file, like MNIST's", _EXPORT),
 }
 
@@ -97,6 +103,8 @@ def reading(path: Path, name: str) -> Iterator[None]:
         raise
     except Refusal as error:
         raise SourceError(f"Cannot read {path} as {name}: {error}. {error.way_out}") from error
+    except TooLargeError as error:
+        raise SourceError(f"Cannot read {path} as {name}: {error}. {_UNPACK}") from error
     except Exception as error:  # Parsers and libraries raise nearly anything on damaged input.
         raise SourceError(
             f"Cannot read {path} as {name}: {parse_failure(error)}. "

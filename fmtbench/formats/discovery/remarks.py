@@ -2,15 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from urllib.parse import unquote
 
 from fmtbench.core.columns import offsets_of
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
-from fmtbench.formats.splits import split_of, splits_of
+from fmtbench.formats.discovery.labels import as_numbers
+from fmtbench.formats.scanning import KEY
 from fmtbench.formats.survey import NUMBERS, TEXT, Column, ScanResult
+from fmtbench.sources.roles import role_in
 from fmtbench.sources.samples.labels import numbered
+from fmtbench.sources.splits import split_of, splits_of
 from fmtbench.sources.summary import some_of
 
 # The column of labels that come from the folders in the samples' keys.
@@ -28,11 +33,6 @@ def remarks_on(scans: Mapping[str, ScanResult]) -> list[str]:
     if strays := [name for scan in scans.values() for name in scan.strays]:
         names = quoted([*dict.fromkeys(strays)])
         notes.append(f"Left out, as part of no sample: {counted(len(strays), 'item')} ({names}).")
-    if len(splits := {*splits_of([*scans])} - {""}) > 1:
-        notes.append(
-            f"These files are named as the splits {', '.join(sorted(splits))}, and were read as "
-            "one dataset. To keep them apart, give their folder."
-        )
     return notes
 
 
@@ -58,6 +58,35 @@ def classes_by_folder(keys: Column) -> tuple[tuple[Column, list[str]] | None, li
 def names_of_files(files: Iterable[str], counts: tuple[int, ...]) -> Column:
     stems = zip(map(_stem, files), counts, strict=True)
     return Column(TEXT, counts, texts=Strings.of(s for s, count in stems for _ in range(count)))
+
+
+def partitions(files: Sequence[str], counts: tuple[int, ...]) -> dict[str, Column]:
+    """Spark and pyarrow move a column into the names of folders: `label=cat/part-0.parquet`."""
+    each = [dict(re.findall(r"([^/=]+)=([^/]*)/", file)) for file in files]
+    found = {}
+    for name in (name for name in each[0] if all(name in own for own in each)):
+        texts = (unquote(own[name]) for own, n in zip(each, counts, strict=True) for _ in range(n))
+        found[name] = as_numbers(Column(TEXT, counts, texts=Strings.of(texts)))
+    return found
+
+
+def side_by_side(scans: dict[str, ScanResult]) -> dict[str, dict[str, tuple[str, str]]]:
+    """Moves the columns of `train_y.h5` into the scan of `train_x.h5`.
+
+    It returns, for each such file, the file and the name there of each column that it has gained.
+    """
+    roles = {name: role_in(name) for name in scans}
+    images = {rest: name for name, (role, rest) in roles.items() if role == "image"}
+    gained = defaultdict[str, dict[str, tuple[str, str]]](dict)
+    for name, (role, rest) in roles.items():
+        if role in ("label", "mask") and (main := images.get(rest)):
+            own, columns = scans.pop(name), scans[main].columns
+            for theirs, column in own.columns.items():
+                ours = role if len(own.columns.keys() - {KEY}) == 1 and theirs != KEY else theirs
+                if columns.setdefault(ours, column) is column:
+                    gained[main][ours] = name, theirs
+                    scans[main].classes[ours] = own.classes.get(theirs, [])
+    return dict(gained)
 
 
 def classes_by_file(files: Iterable[str]) -> list[str]:

@@ -9,9 +9,9 @@ import h5py
 
 from fmtbench.core.columns import Array
 from fmtbench.formats.arrays import ArrayScanner, chunk_ranges
-from fmtbench.formats.grouping import role_of
 from fmtbench.formats.hdf5.read import Reader
 from fmtbench.formats.hdf5.tree import Tree
+from fmtbench.sources.roles import role_of
 
 
 class Scanner(ArrayScanner):

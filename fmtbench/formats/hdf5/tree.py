@@ -11,9 +11,9 @@ from typing import Any
 
 import h5py
 
-from fmtbench.formats.grouping import role_of
 from fmtbench.formats.hdf5.read import open_file
 from fmtbench.formats.scanning import Refusal
+from fmtbench.sources.roles import role_of
 
 # Links to groups can stand for far more names than a file holds.
 _MOST_ALIASES, _MOST_DEPTH = 1_000_000, 64

@@ -12,7 +12,7 @@ import lmdb
 
 from fmtbench.core import forks
 from fmtbench.core.columns import Array
-from fmtbench.formats.grouping import EVERY, Grouping, grouped, require_one_split, role_of
+from fmtbench.formats.grouping import EVERY, Grouping, grouped, require_one_split
 from fmtbench.formats.layout import FROM_BGR_PLANES
 from fmtbench.formats.lmdb.btree import SIGNATURE, duplicate_keys, walk
 from fmtbench.formats.lmdb.read import MOST_DATABASES, environments
@@ -20,6 +20,7 @@ from fmtbench.formats.lmdb.values import datum_in, value_of
 from fmtbench.formats.scanning import Record, RecordScanner, Refusal, Rows, Wanted, by_name
 from fmtbench.formats.survey import Piece, ScanResult, classified
 from fmtbench.images import codec
+from fmtbench.sources.roles import role_of
 
 _COUNT = re.compile(r"(.*/)?(__len__|len(gth)?|n(um)?[-_]?(samples|images)|nSamples)")
 _BOOKKEEPING = re.compile(rf"(.*/)?(__\w+__|keys)|{_COUNT.pattern}")

@@ -34,7 +34,7 @@ def _values(column: pa.ChunkedArray) -> Array:
     while inner := getattr(kind, "storage_type", None) or getattr(kind, "value_type", None):
         kind = inner
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        dtype = kind.to_pandas_dtype()
+        dtype = pa.array([], kind).to_numpy().dtype
         with suppress(TypeError, ValueError):  # Lists of unequal lengths, or with gaps.
             values = [None if value is None else np.array(value, dtype) for value in values]
     return objects(values)

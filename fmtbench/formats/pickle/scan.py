@@ -12,13 +12,16 @@ from fmtbench.formats import scanning
 from fmtbench.formats.pickle import FORMAT
 from fmtbench.formats.pickle.unpickle import load_foreign
 from fmtbench.formats.scanning import Record, Refusal, Rows, Wanted
-from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult
+from fmtbench.formats.survey import ColumnBuilder, Piece, ScanResult, as_file
 
 
 def _columns(batch: Any) -> tuple[dict[str, Any], int | None]:
     """With the count, if it is a list of samples. Columns of a dict may differ in length."""
     if isinstance(batch, np.ndarray):
         return {"image": batch}, None
+    if isinstance(batch, list) and _is_pairs(batch):
+        images = [*map(as_file, batch[0])]
+        return {"image": images[::2], "image2": images[1::2], "label": batch[1]}, None
     if isinstance(batch, list) and _is_images_and_labels(batch):
         return dict(zip(("image", "label"), batch, strict=True)), None
     if isinstance(batch, list):
@@ -35,7 +38,24 @@ def _columns(batch: Any) -> tuple[dict[str, Any], int | None]:
     return found, None
 
 
+def _is_pairs(batch: list[Any]) -> bool:
+    """As face recognition's `lfw.bin`: image files two by two, and whether each two are alike."""
+    if len(batch) != 2 or not _are_files(batch[0]) or not isinstance(batch[1], list | np.ndarray):
+        return False
+    return len(batch[0]) == 2 * len(batch[1])
+
+
+def _are_files(values: Any) -> bool:
+    return (
+        isinstance(values, list)
+        and len(values) > 1
+        and all(isinstance(as_file(v), bytes) for v in values)
+    )
+
+
 def _is_images_and_labels(batch: list[Any]) -> bool:
+    if len(batch) == 2 and _are_files(batch[0]) and isinstance(batch[1], list | np.ndarray):
+        return len(batch[0]) == len(batch[1]) and not _are_files(batch[1])
     if len(batch) != 2 or not isinstance(batch[0], np.ndarray):
         return False
     return 0 < np.ndim(batch[1]) <= max(2, batch[0].ndim - 1) and (

@@ -15,6 +15,7 @@ from fmtbench.formats.survey import Piece
 from fmtbench.formats.tfrecord import BYTES, FLOATS, FORMAT, INTEGERS, checksum
 from fmtbench.formats.tfrecord.read import with_tf_data
 from fmtbench.images import codec
+from fmtbench.storage.archives import require_within_growth
 
 _SIDES = ("height", "width", "channels", "depth")
 
@@ -57,7 +58,9 @@ class Scanner(RecordScanner):
             while head := file.read(12):
                 if checksum(head[:8]) != head[8:]:
                     raise ValueError(f"the record at byte {offset:,} is truncated or damaged")
-                data = read_exactly(file, struct.unpack("<Q", head[:8])[0])
+                (size,) = struct.unpack("<Q", head[:8])
+                require_within_growth(path, offset + size if compressed else 0)
+                data = read_exactly(file, size)
                 if checksum(data) != file.read(4):
                     raise ValueError(f"the record at byte {offset:,} fails its checksum")
                 yield None, [Piece("", data, offset=None if compressed else offset + 12)]

@@ -13,7 +13,13 @@ from fmtbench.formats.compression import compression_of, open_stream
 from fmtbench.formats.scanning import Refusal, read_exactly
 from fmtbench.formats.survey import Piece
 from fmtbench.sources.files.walk import is_litter
-from fmtbench.storage.archives import StrictHeader, another_follows, is_tar_header, says_nothing
+from fmtbench.storage.archives import (
+    StrictHeader,
+    another_follows,
+    is_tar_header,
+    require_within_growth,
+    says_nothing,
+)
 from fmtbench.storage.files import MAX_FILE_BYTES
 
 # As the library has it, a key ends at the first dot of the file's own name.
@@ -42,10 +48,11 @@ class Shard:
         # What WebDataset's own reader would get wrong.
         self.irregular: str | None = None
         self._places: dict[str, Place] = {}
+        self._compression = compression_of(path, is_tar_header)
 
     def samples(self) -> Iterator[tuple[str, dict[str, Piece]]]:
         """The key of each, and its members by their suffixes."""
-        compression = compression_of(self._path, is_tar_header)
+        compression = self._compression
         with (
             open_stream(self._path, compression) as file,
             tarfile.TarFile(fileobj=file, tarinfo=StrictHeader) as archive,
@@ -61,6 +68,8 @@ class Shard:
     def _members(self, archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
+            if self._compression:
+                require_within_growth(self._path, member.offset_data + member.size)
             if says_nothing(member):
                 continue
             if member.issparse():

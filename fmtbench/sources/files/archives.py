@@ -119,10 +119,10 @@ def _is_one_folder(archive: Path) -> bool:
     return True
 
 
-def located(path: Path) -> Path:
+def located(path: Path, charset: str | None = None) -> Path:
     """The path to read. That is another if it is an archive, or leads into one: `all.zip/val`."""
     if is_packed_folder(path):
-        return _packed_folder(path)
+        return _packed_folder(path, charset)
     for archive in () if os.path.lexists(path) else path.parents:
         inside = path.relative_to(archive)
         if (
@@ -130,14 +130,14 @@ def located(path: Path) -> Path:
             and archive.is_file()
             and ".." not in inside.parts
         ):
-            whole = unpacked(archive) / inside
-            return whole if whole.exists() else _packed_folder(archive) / inside
+            whole = unpacked(archive, charset) / inside
+            return whole if whole.exists() else _packed_folder(archive, charset) / inside
     return path
 
 
-def _packed_folder(archive: Path) -> Path:
+def _packed_folder(archive: Path, charset: str | None) -> Path:
     """Most archives hold the folder that was packed, or the whole path to it, and not its files."""
-    folder = top = unpacked(archive)
+    folder = top = unpacked(archive, charset)
     while inner := _lone_folder(folder):
         # Further down, a lone folder of files is a class.
         if folder != top and not any(path.is_dir() for path in inner.iterdir()):

@@ -2,19 +2,21 @@
 
 import io
 import json
+import os
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from fmtbench.core.errors import SourceError, UsageError, cause
+from fmtbench.core.errors import SourceError, cause
 
 MAX_LINE = 1 << 20
-# json.detect_encoding needs a mark or an ASCII character first, and a list may begin with any
-# letter. So it is shown wide text from the first dot or line break on.
-_FIRST_WIDE_LETTERS = re.compile(rb"\A(..)*?(?=[.\r\n]\0|\0(\0\0)?[.\r\n])", re.DOTALL)
-_CONTROL = re.compile("[\x01-\x08\x0e-\x19]")
+_NUL = (
+    "it has a NUL character, so it is not text, or its writing was interrupted. Give an image "
+    "folder, a list file or a dataset, and save a spreadsheet as CSV. For UTF-16 with no "
+    "byte-order mark, pass --charset utf-16-le."
+)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -24,18 +26,15 @@ def at_line(path: Path, number: int, problem: str) -> SourceError:
 
 def read_lines(path: Path, charset: str | None, blank: bool = False) -> Iterator[tuple[int, str]]:
     """Each line with its number. One that is blank comes only with `blank`."""
-    number, start = 0, b""
+    number = 0
     try:
         with open(path, "rb") as file:
-            charset = _charset_of(start := file.read(512), charset)
-            file.seek(0)
+            charset = _charset_of(file.peek(4)[: 3 if charset else 4], charset)
             text = io.TextIOWrapper(file, charset, "surrogateescape")
             while line := text.readline(MAX_LINE + 2):
                 number += 1
                 if "\0" in line:
-                    _require_text(path, start, charset)
-                    problem = "it has a NUL character, as an interrupted write leaves. Remove it."
-                    raise at_line(path, number, problem)
+                    raise at_line(path, number, _NUL)
                 if len(line) > MAX_LINE + 1:
                     problem = f"it is over the limit of {MAX_LINE:,} characters. Is this a list?"
                     raise at_line(path, number, problem)
@@ -46,21 +45,9 @@ def read_lines(path: Path, charset: str | None, blank: bool = False) -> Iterator
                 if blank or line.strip():
                     yield number, line
     except UnicodeError as error:
-        _require_text(path, start, charset)
         raise at_line(path, max(number, 1), _not_in(charset)) from error
     except OSError as error:
         raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
-
-
-def _require_text(path: Path, start: bytes, charset: str | None) -> None:
-    """Text with a stray byte, or in another character set, has next to no control characters."""
-    wide = start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-    text = start.decode(charset or "utf-8", "replace") if wide else start.decode("latin-1")
-    if len(_CONTROL.findall(text)) > 2 or len(re.findall("[^\0]\0{4}", text)) > 1:
-        raise SourceError(
-            f"{path} is not text, and not a dataset in a format that fmtbench knows. Give an image "
-            "folder, a list file or a dataset. Save a spreadsheet as CSV first."
-        )
 
 
 def read_document(path: Path, limit: int) -> bytes:
@@ -75,17 +62,18 @@ def read_document(path: Path, limit: int) -> bytes:
         raise SourceError(f"Cannot read {path}: {cause(error)}. Check its path.") from error
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, count: int = 1 << 16) -> bytes:
     """To look for ASCII words in, whatever its character set. Empty if it cannot be read."""
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(1 << 16).replace(b"\0", b"")
+    with suppress(OSError), open(path if path.is_file() else os.devnull, "rb") as file:
+        return file.read(count).replace(b"\0", b"")
     return b""
 
 
 def text_of(data: bytes, charset: str | None, path: Path | str) -> str:
-    charset = _charset_of(data[:512], charset)
+    # Three bytes show a byte-order mark, and are too few for a NUL to be taken for UTF-16.
+    charset = _charset_of(data[:3], charset)
     try:
-        return data.decode(charset).removeprefix("\ufeff")
+        return data.decode(charset)
     except UnicodeError as error:
         raise SourceError(f"{path}: {_not_in(charset)}") from error
 
@@ -95,10 +83,13 @@ def _not_in(charset: str | None) -> str:
 
 
 def _charset_of(start: bytes, given: str | None) -> str:
-    if given is not None:
-        try:
-            "".encode(given)
-        except LookupError:
-            raise UsageError(f"Unknown character set {given!r}. Try gbk or cp1252.") from None
-    found = json.detect_encoding(_FIRST_WIDE_LETTERS.sub(b"", start, count=1))
-    return given if given and found == "utf-8" else found.removesuffix("-sig")
+    """What the file itself says comes before what was given for a whole folder of files."""
+    found = json.detect_encoding(start)
+    return given if given and found == "utf-8" else found
+
+
+def json_in(path: Path, limit: int, charset: str | None) -> Any:
+    try:
+        return json.loads(text_of(read_document(path, limit), charset, path))
+    except (ValueError, RecursionError) as error:
+        raise SourceError(f"{path} is not valid JSON: {error}. Correct it.") from None

@@ -1,13 +1,13 @@
 """Finding the images under a folder."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from fmtbench.core.errors import SourceError, cause
-from fmtbench.core.manifest import is_dataset
+from fmtbench.core.manifest import is_copy, is_dataset
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".bmp", ".dib"}
@@ -16,6 +16,8 @@ IMAGE_SUFFIXES = frozenset(
 CONTAINER_SUFFIXES = (".npz", ".nii", ".nii.gz")
 ARRAY_SUFFIXES = (".npy", *CONTAINER_SUFFIXES)
 _SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+# Links that lead to one folder. Folders that each link twice to the next double at every level.
+_MOST_LINKS = 16
 _LITTER_PREFIXES = ("._", ".DS_Store", ".ipynb_checkpoints", ".fmtbench")
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 
@@ -63,23 +65,34 @@ class Walk:
         """It passes over the folders in `exclude`, and the files whose whole paths are `known`."""
         self.root, self._known = root, known
         self.left_out: Counter[str] = Counter()
+        # If it is made a list, it gets the whole path of each file that is left out.
+        self.others: list[str] | None = None
+        self._links = defaultdict[str, set[str]](set)
         self._excluded = {os.path.realpath(path) for path in exclude}
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The sample files and the folders directly in `folder`, each relative to the root."""
         found: dict[str, list[str]] = {"file": [], "folder": [], "": []}
+        for kind, path in self._listed(folder):
+            found[kind].append(path)
+        return sorted(found["file"]), sorted(found["folder"])
+
+    def _listed(self, folder: str) -> Iterator[tuple[str, str]]:
         try:
             with os.scandir(self.root / folder) as entries:
                 for entry in entries:
                     if not is_litter(entry.name) and entry.path not in self._known:
-                        path = f"{folder}/{entry.name}" if folder else entry.name
-                        found[self._sort(entry)].append(path)
+                        yield self._sort(entry), f"{folder}/{entry.name}" if folder else entry.name
         except OSError as error:
             raise SourceError(
                 f"Cannot list {self.root / folder}: {cause(error)}. "
                 "Make it a readable folder, or move it out of the source."
             ) from error
-        return sorted(found["file"]), sorted(found["folder"])
+
+    def has_files(self, folder: str) -> bool:
+        """It stops at the first, where listing a large folder would take long."""
+        listed = self._listed(folder)
+        return any(kind == "file" or (kind and self.has_files(path)) for kind, path in listed)
 
     def files(self, folder: str) -> Iterator[str]:
         files, folders = self.entries(folder)
@@ -102,20 +115,30 @@ class Walk:
         if entry.is_dir():
             if os.path.realpath(entry.path) in self._excluded:
                 return ""
-            if is_dataset(Path(entry.path)):
+            if is_dataset(Path(entry.path)) or is_copy(Path(entry.path)):
                 return self._leave("converted dataset")
             if entry.name.startswith("."):
                 return self._leave("hidden folder")
-            return self._leave("link loop") if linked and self._loops(entry.path) else "folder"
+            return self._follow(entry.path) if linked else "folder"
         if entry.is_file() and (named_as_sample or holds_an_image(entry.path, suffix)):
             return "file"
+        if self.others is not None:
+            self.others.append(entry.path)
         return self._leave(f"{suffix} file" if suffix else "file with no extension")
 
-    def _loops(self, link: str) -> bool:
-        """Whether the link leads to, or above, a folder on the way down to it."""
+    def _follow(self, link: str) -> str:
+        """Unless the link leads to, or above, a folder on the way down to it."""
         target = os.path.realpath(link)
         passed = (p for p in Path(link).parents if p.is_relative_to(self.root))
-        return any(Path(os.path.realpath(folder)).is_relative_to(target) for folder in passed)
+        if any(Path(os.path.realpath(folder)).is_relative_to(target) for folder in passed):
+            return self._leave("link loop")
+        self._links[target].add(link)
+        if len(self._links[target]) > _MOST_LINKS:
+            raise SourceError(
+                f"In {self.root}, links lead to {target} in more than the limit of {_MOST_LINKS} "
+                "ways, and each would repeat its images. Remove the links."
+            )
+        return "folder"
 
     def _leave(self, reason: str) -> str:
         self.left_out[reason] += 1

@@ -1,56 +1,63 @@
 """An image folder: a subfolder for each class, or flat with no labels, or split into several."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, filterfalse
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.core.errors import SourceError
+from fmtbench.core.manifest import is_copy
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.sources.files.walk import CONTAINER_SUFFIXES, Walk, is_array, is_empty
+from fmtbench.sources.options import Request
+from fmtbench.sources.roles import is_folder_of
 from fmtbench.sources.samples.table import Table
+from fmtbench.sources.splits import in_order, split_folders, split_of
 
-_SPLIT = re.compile(
-    r"(train(ing|val)?|val(id|idation)?|dev|eval|test(ing)?)([_-]?(set|\d+))?", re.I
-)
+# Among more folders than this, a name such as `mnist_te` is no split.
+_MOST_SPLITS = 8
 
 
-def splits_in(root: Path, exclude: Collection[Path] = ()) -> list[str]:
-    """The subfolders that are splits. A lone `train` among other folders is a class of trains."""
-    walk = Walk(Path(os.path.abspath(root)), exclude)
+def filled_folders(walk: Walk, folders: Sequence[str]) -> Iterator[str]:
+    # COCO keeps pictures of its segments beside its JSON files.
+    own = (n for n in folders if n != "annotations" or not any((walk.root / n).glob("*.json")))
+    return filter(walk.has_files, own)
+
+
+def split_folders_in(root: Path, request: Request, strict: bool) -> list[Path]:
+    """A lone `train` among other folders is a class of trains. `strict` minds those others."""
+    walk = Walk(Path(os.path.abspath(root)), request.exclude)
     loose, folders = walk.entries("")
-    if not any(map(_SPLIT.fullmatch, folders)):
+    if len(folders) > _MOST_SPLITS and not any(map(split_of, folders)):
         return []
-    filled = [name for name in folders if next(walk.files(name), None)]
-    splits = [name for name in filled if _SPLIT.fullmatch(name)]
-    others = [name for name in filled if name not in splits]
-    if len(splits) < 2 and (others or loose):
+    names = [*filled_folders(walk, folders)]
+    if request.classes is not None and {*names} <= {*request.classes}:
+        return []
+    splits = [name for name in split_folders(names) if not is_folder_of(name, "derived", "mask")]
+    others = sorted({*names} - {*splits}) if strict else []
+    if len(splits) < 2 and (others or (strict and loose)):
         return []
     if others:
         raise SourceError(
             f"{root} holds {', '.join(splits)}, which look like splits, beside {others[0]!r}, "
-            f"which does not. Give each split by itself, as {root / splits[0]}, or if all of them "
-            "are classes, name them with --classes."
+            f"which does not. Give each split by itself, as {root / in_order(splits)[0]}, or if "
+            "all of them are classes, name them with --classes."
         )
-    return splits
+    return [root / name for name in splits]
 
 
-def count_unread(
+def unread_in(
     folder: Path, tables: Sequence[Table], exclude: Collection[Path], reason: str
-) -> None:
-    """Adds to the first table's count each file that no table reads. `reason` is for images."""
-    known = {os.path.abspath(file) for table in tables for file in table.described_by}
-    for table in tables:
-        files = chain(*table.paths.values()) if table.described_by else ()
-        known.update(os.path.normpath(os.path.join(table.root, file)) for file in files)
+) -> Counter[str]:
+    """The files that no table reads, counted by their kind. `reason` is for images."""
+    known = {path for table in tables for path, _ in table.files()}
     walk = Walk(Path(os.path.abspath(folder)), exclude, known)
-    unread = sum(1 for _ in walk.files(""))
-    tables[0].left_out += walk.left_out + Counter({reason: unread})
+    unread = Counter(".npy file" if key.endswith(".npy") else reason for key in walk.files(""))
+    return walk.left_out + unread
 
 
 def _without_sidecars(
@@ -86,6 +93,8 @@ def scan_folder(root: Path, exclude: Collection[Path] = ()) -> Table:
         )
     walk.left_out["image outside the class folders"] += len(loose) if filed else 0
     keys = Strings.of((key for name in classes for key in found[name]) if filed else loose)
+    if not keys and is_copy(copy := root / "folder"):
+        raise SourceError(f"{root} holds a converted folder. Give {copy} as the source.")
     if not keys:
         others = ", ".join(f"{reason}: {count:,}" for reason, count in (+walk.left_out).items())
         raise SourceError(

@@ -15,10 +15,9 @@ from fmtbench.sources.lists.numbers import CellError, mostly_numeric
 from fmtbench.sources.roles import box_headings, suggests
 from fmtbench.sources.samples.boxes import SHARES, Boxes, corners_of
 from fmtbench.sources.samples.collector import Collector
+from fmtbench.sources.samples.labels import MOST_COUNTED, counting
 from fmtbench.sources.samples.table import Table
 
-# Labels that are numbers keep their values, so there is a class for each number up to the largest.
-_MOST_NUMBERED = 100_000
 _IN_SHARES = "No number of a box is above 1, so they are shares of its image."
 
 
@@ -95,10 +94,10 @@ def _names(
         return [fixed[0] if fixed else "object"] * count, None
     names = [normalize("NFC", cell) for cell in label.cells]
     given = {*names} - {""}
-    numbered = all(name.isdecimal() and len(name) < len(str(_MOST_NUMBERED)) for name in given)
+    numbered = all(name.isdecimal() and len(name) < len(str(MOST_COUNTED)) for name in given)
     if not (given and numbered) or given <= {*(fixed or ())}:
         return names, None
-    classes = fixed or [*map(str, range(max(map(int, given)) + 1))]
+    classes = fixed or counting(max(map(int, given)) + 1)
     return [classes[int(n)] if n and int(n) < len(classes) else n for n in names], classes
 
 

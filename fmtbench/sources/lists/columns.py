@@ -3,21 +3,23 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from fmtbench.core.errors import UsageError, require_choice
 from fmtbench.sources.files.walk import is_array
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.grid import Column, Grid
-from fmtbench.sources.lists.labels import choose_label, headed_label
+from fmtbench.sources.lists.labels import choose_label, headed_label, other_columns
 from fmtbench.sources.lists.numbers import CellError, looks_numeric, mostly_numeric
-from fmtbench.sources.roles import suggests
+from fmtbench.sources.roles import box_headings, suggests
 
 FILE_KINDS = ("image", "mask", "array")
 # Four columns, as two corners or as a corner and a size.
 BOX_TYPES = ("boxes", "xywh")
 _WHOLE = tuple(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))
 _NUMBERS = ("bool", *_WHOLE, "float16", "float32", "float64")
+# More columns of numbers than this are a vector, whatever their headings.
+_MOST_NAMED = 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Wanted:
     heading: str | None = None
 
 
+_NO_LABEL = Wanted("label", "skip")
 Assignment = list[tuple[Wanted, list[Column]]]
 
 
@@ -70,18 +73,30 @@ def assign(grid: Grid, wanted: list[Wanted], by_heading: bool = False) -> Assign
     others = [column for column in grid.columns if not column.holds_files]
     given = [each for each in wanted if each.type not in FILE_KINDS]
     assigned = _files(grid.files, files, [each for each in wanted if each.type in FILE_KINDS])
-    if given:
+    skipped = [_named(others, each) if each.type == "skip" else [] for each in given]
+    if not all(own or each == _NO_LABEL for each, own in zip(given, skipped, strict=True)):
         assigned += _by_spec(others, given)
     else:
+        # Columns to skip leave the rules for the others as they are.
+        dropped, labelled = {*chain(*skipped)}, _NO_LABEL not in given
+        others = [column for column in others if column not in dropped]
         captions = [c for c in others if suggests(c.name, "text", heading=True)]
-        others = [column for column in others if column not in captions]
-        assigned += _by_heading(others) if by_heading else _by_convention(grid, others)
+        others = [c for c in others if not suggests(c.name, "text", heading=True)]
+        assigned += _by_heading(others, labelled) if by_heading else _usual(grid, others, labelled)
         assigned += _captions(captions)
     assigned = [pair for pair in assigned if pair[0].type != "skip"]
     names = [each.name for each, _ in assigned]
     if len(set(names)) < len(names):
         raise UsageError(f"Two fields share a name in {', '.join(names)}. Rename one in --columns.")
     return assigned
+
+
+def unskipped(grid: Grid, wanted: list[Wanted]) -> list[Column]:
+    """The first column under each heading, but for files, nested values and those to skip."""
+    plain = [c for c in grid.columns if c.name and not c.holds_files and c.declared is not dict]
+    skipped = {c for each in wanted if each.type == "skip" for c in _named(plain, each)}
+    named = {column.name: column for column in reversed(plain) if column not in skipped}
+    return [*reversed(named.values())]
 
 
 def _files(files: Files, columns: list[Column], wanted: list[Wanted]) -> Assignment:
@@ -92,8 +107,8 @@ def _files(files: Files, columns: list[Column], wanted: list[Wanted]) -> Assignm
     # Those that match no heading describe the last columns, so `mask:mask` alone is enough.
     rest = [each for each in wanted if each not in named.values()]
     given = [named.get(column) or (rest.pop() if rest else None) for column in columns[::-1]]
-    masks = [column for column in columns if suggests(column.name, "mask", heading=True)]
-    masks = masks[1:] if len(masks) == len(columns) else masks
+    masks = {column for column in columns if suggests(column.name, "mask", heading=True)}
+    masks -= {*columns[:1]} if len(masks) == len(columns) else set()
     assigned, seen = Assignment(), Counter[str]()
     for column, each in zip(columns, reversed(given), strict=True):
         kind = "array" if is_array(files.path(column.cells[0])) else "image"
@@ -148,27 +163,41 @@ def _field_name(column: Column) -> str:
     return re.sub(r"\W+", "_", column.name).strip("_")[:64]
 
 
-def _by_heading(columns: list[Column]) -> Assignment:
+def _label(column: Column | None) -> Assignment:
+    kind = None if column is None or mostly_numeric(column.cells) else "str"
+    return [(Wanted("label", kind), [column])] if column else []
+
+
+def _named_fields(columns: list[Column]) -> dict[str, Column]:
+    """Those whose headings can name a field, by that name."""
+    taken, fields = ("", "index", "image", "label", "values", "mask", "boxes"), dict[str, Column]()
+    for column in (column for column in columns if _field_name(column) not in taken):
+        fields.setdefault(_field_name(column), column)
+    return fields
+
+
+def _by_heading(columns: list[Column], labelled: bool) -> Assignment:
     """Nested values are left out, and so are numbers that some sample lacks."""
     label = headed_label([c for c in columns if c.name == "label"] or columns)
-    fields: dict[str, tuple[Wanted, list[Column]]] = {}
-    for column in columns:
-        name, numeric = _field_name(column), mostly_numeric(column.cells)
-        if column is label:
-            name, kind = "label", None if numeric else "str"
-        else:
-            kind = None if numeric and column.declared is not str else "text"
-        whole = kind == "text" or all(column.cells)
-        if whole and column.declared is not dict and name not in ("", "index", "image", *fields):
-            fields[name] = Wanted(name, kind), [column]
-    return [*fields.values()]
+    assigned = _label(label if labelled else None)
+    for name, column in _named_fields([c for c in columns if c is not label]).items():
+        is_text = column.declared is str or not mostly_numeric(column.cells)
+        if column.declared is not dict and (is_text or all(column.cells)):
+            assigned.append((Wanted(name, "text" if is_text else None), [column]))
+    return assigned
 
 
-def _by_convention(grid: Grid, columns: list[Column]) -> Assignment:
-    """Numbers other than the label are `values`."""
-    label, rest = choose_label(grid, columns)
-    if label is None:
-        return []
+def _usual(grid: Grid, columns: list[Column], labelled: bool) -> Assignment:
+    """Other numbers keep their headings, but those such as x and y, or with none, are `values`."""
+    label, rest = choose_label(grid, columns) if labelled else (None, other_columns(grid, columns))
+    rest = rest if labelled or grid.header_line else rest[1:]
     numbers = [column for column in rest if mostly_numeric(column.cells)]
-    assigned = [(Wanted("label", None if mostly_numeric(label.cells) else "str"), [label])]
-    return assigned + [(Wanted("values", "float32", len(numbers)), numbers)] * bool(numbers)
+    box, _ = box_headings([column.name for column in numbers]) or ([], False)
+    own = [c for at, c in enumerate(numbers) if not (at in box or suggests(c.name, "part", True))]
+    named = _named_fields(own) if len(own) <= _MOST_NAMED else {}
+    vector = [column for column in numbers if column not in named.values()]
+    return [
+        *_label(label),
+        *[(Wanted("values", "float32", len(vector)), vector)] * bool(vector),
+        *((Wanted(name, None), [column]) for name, column in named.items()),
+    ]

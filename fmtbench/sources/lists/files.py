@@ -24,7 +24,7 @@ class Files:
     def path(self, cell: str) -> str:
         """As it is opened: relative to the root, or absolute."""
         if self.by_name:
-            return self.by_name.get(normalize("NFC", cell), [cell])[0]
+            return (self._named(cell) or [cell])[0]
         doubtful = "\\" in cell or cell.startswith("/") or not cell.isascii()
         if doubtful and not os.path.isfile(os.path.join(self.root, cell)):
             slashed = re.sub(r"\\+", "/", cell)
@@ -34,6 +34,13 @@ class Files:
             cell = next((s for s in spellings if os.path.isfile(self.root / s)), slashed)
         return cell.removeprefix("./")
 
+    def _named(self, cell: str) -> list[str]:
+        """The whole path of another machine, as Label Studio's lists have, is known by its end."""
+        steps = re.split(r"[/\\]", normalize("NFC", cell))
+        is_whole = len(steps) > 1 and re.fullmatch("|[A-Za-z]:", steps[0])
+        ends = ("/".join(steps[start:]) for start in ((-2, -1) if is_whole else (0,)))
+        return next(filter(None, map(self.by_name.get, ends)), [])
+
     def exists(self, cell: str) -> bool:
         return bool(cell) and os.path.isfile(os.path.join(self.root, self.path(cell)))
 
@@ -42,7 +49,7 @@ class Files:
 
     def doubt(self, cell: str) -> str:
         """Why this names more than one file, or nothing."""
-        both = self.by_name.get(normalize("NFC", cell), [])[:2] if self.by_name else []
+        both = self._named(cell)[:2] if self.by_name else []
         advice = "Give the list's own folder of images with --root, or write whole paths"
         return f"{cell!r} could be {' or '.join(both)}. {advice}" * (len(both) > 1)
 

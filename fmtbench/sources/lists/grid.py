@@ -4,23 +4,28 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
+import numpy as np
+
+from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.sources.files.lines import at_line, read_lines
 from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.lists.files import Files, places
-from fmtbench.sources.lists.header import header_in, header_of
-from fmtbench.sources.lists.numbers import only_numbers
-from fmtbench.sources.lists.rows import SPACES, Line, Splitter, tidy
+from fmtbench.sources.lists.header import header_of, headers_in
+from fmtbench.sources.lists.numbers import looks_numeric, only_numbers
+from fmtbench.sources.lists.rows import SPACES, Line, Row, rows_of, with_phrases
 from fmtbench.sources.roles import suggests
 
 # In order of preference, where two fit a file equally well.
 DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _SNIFFED_LINES = 50
+_MARKDOWN = re.compile(r"```|\|? ?:?-{2,}:? ?\|")
 
 
 @dataclass(eq=False)
@@ -29,7 +34,7 @@ class Column:
     name: str
     # Counted from 1.
     place: int
-    # As they were written, and tidied to read as names or numbers.
+    # As they were written, and without the spaces around a name or a number.
     texts: Strings
     cells: Strings
     holds_files: bool = False
@@ -52,71 +57,79 @@ class Grid:
     # The other lines that hold anything.
     left_out: Counter[str] = field(default_factory=Counter)
 
+    def take(self, rows: Array) -> "Grid":
+        columns = [
+            replace(c, texts=c.texts.take(rows), cells=c.cells.take(rows)) for c in self.columns
+        ]
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[rows].tolist())
+
 
 def read_grid(path: Path, root: Path | None, charset: str | None) -> Grid:
-    splitter, above = _sniff(path, charset, root), list[Line]()
-    records, files = splitter.records(path, read_lines(path, charset, blank=True)), splitter.files
-    for start, line in records:
-        first = splitter.cells(line)
-        if any(map(files.is_file, first)) and not _is_comment(line, first, files):
+    (delimiter, files), above = _sniff(path, charset, root), list[Row]()
+    rows = rows_of(path, read_lines(path, charset, blank=True), delimiter, files)
+    for first in rows:
+        if any(map(files.is_file, first.cells)) and not _is_comment(first, files):
             break
-        above.append((start, line))
+        above.append(first)
     else:
         raise SourceError(f"{path} names no images outside its comments. Remove their #.")
+    rows, raw = chain([first], rows), headers_in(above, first.cells, delimiter)
     # Under `path label split`, "cat train" is two cells.
-    words = (apart := replace(splitter, phrases=False)).cells(line)
-    if words != first and any(each.rank[1] for each in header_in(above, words, apart)):
-        splitter, first = apart, words
-    head = [(start, line), *islice(records, _SNIFFED_LINES)]
-    header = header_of(path, above, [splitter.cells(line) for _, line in head], splitter)
-    names = header.names if header and header.names else [""] * len(first)
-    against = "the header" if any(names) else f"line {start}"
+    if delimiter == SPACES and not any(header.rank[1] for header in raw):
+        rows = (with_phrases(row, files) for row in rows)
+    head = [*islice(rows, _SNIFFED_LINES)]
+    header, model = header_of(path, above, head, delimiter, files), head[0].cells
+    names = header.names if header and header.names else [""] * len(model)
     left_out = Counter({"title or comment line": len(above) - bool(header)})
-    again = {line for number, line in above if header and number == header.line}
     builders, numbers, hashed = [StringsBuilder() for _ in names], array("q"), list[int]()
-    for number, line in chain(head, records):
-        texts = splitter.texts(line)
-        if line in again or _is_comment(line, texts, files):
-            left_out["repeated header" if line in again else "title or comment line"] += 1
+    for row in chain(head, rows):
+        again = header is not None and row.text == header.row.text
+        if again or _is_comment(row, files):
+            left_out["repeated header" if again else "title or comment line"] += 1
             continue
-        if any(texts[len(names) :]) or (len(texts) < len(names) and any(first[len(texts) :])):
+        cells = row.cells
+        if delimiter == SPACES and len(cells) > len(names):
+            cells = with_phrases(row, files).cells
+        if any(cells[len(names) :]) or (len(cells) < len(names) and any(model[len(cells) :])):
+            against = "the header" if any(names) else f"line {first.number}"
             problem = (
-                f"it has {len(texts)} columns, and {against} has {len(names)}. Give every line the "
+                f"it has {len(cells)} columns, and {against} has {len(names)}. Give every line the "
                 "same columns, and quote any name that holds the separator."
             )
-            raise at_line(path, number, problem)
-        numbers.append(number)
-        hashed += [number] * (line.lstrip().startswith("#") and not files.exists(texts[0]))
-        for builder, text in zip(builders, texts + [""] * len(names), strict=False):
-            builder.append(text)
+            raise at_line(path, row.number, problem)
+        numbers.append(row.number)
+        hashed += [row.number] * (row.text.lstrip().startswith("#") and not files.exists(cells[0]))
+        for builder, cell in zip(builders, chain(cells, repeat("")), strict=False):
+            builder.append(cell)
     if 0 < len(hashed) < len(numbers):
         problem = "it could be a comment or a sample. Put a space after its #, or quote that cell."
         raise at_line(path, hashed[0], problem)
     built = zip(names, (builder.build() for builder in builders), strict=True)
     kept = enumerate(((name, texts) for name, texts in built if name or texts.text), 1)
-    columns = [Column(name, place, texts, _tidied(texts)) for place, (name, texts) in kept]
+    columns = [Column(name, place, texts, stripped(texts)) for place, (name, texts) in kept]
     for column in _of_files(path, columns, files):
         column.holds_files = True
-    header_line = header.line if header else None
-    return Grid(path, splitter.delimiter, files, columns, numbers, header_line, +left_out)
+    return Grid(path, delimiter, files, columns, numbers, header and header.row.number, +left_out)
 
 
-def _tidied(texts: Strings) -> Strings:
-    return Strings.of(map(tidy, texts)) if re.search(rb"""["'`\s]""", texts.text) else texts
+def stripped(texts: Strings) -> Strings:
+    return Strings.of(map(str.strip, texts)) if re.search(rb"\s", texts.text) else texts
 
 
-def _is_comment(line: str, cells: list[str], files: Files) -> bool:
+def _is_comment(row: Row, files: Files) -> bool:
     """`#dog,b.png` is not certain to be one, since a class or a caption may begin that way."""
-    if not cells[0].startswith("#") or files.exists(cells[0]):
+    if not row.cells[0].startswith("#") or files.exists(row.cells[0]):
         return False
-    unquoted = line.lstrip().startswith("#")
-    certain = unquoted and (line.lstrip("# ") != line.lstrip("#") or named_as_file(cells[0]))
-    return certain or not any(files.exists(tidy(cell)) for cell in cells)
+    text = row.text.lstrip()
+    certain = re.match(r"#+\s", text) or (text[0] == "#" and named_as_file(row.cells[0]))
+    return bool(certain) or not any(map(files.exists, row.cells))
 
 
 def _of_files(path: Path, columns: list[Column], files: Files) -> list[Column]:
     def holds_files(column: Column) -> bool:
         some = column.cells[:_SNIFFED_LINES]
+        if not files.by_name and all(map(looks_numeric, some)):
+            return False
         # A caption may end in a file's name.
         mostly = 2 * sum(map(files.is_file, some)) >= len(some)
         return files.exists(some[0]) or (mostly and not suggests(column.name, "text", True))
@@ -136,13 +149,15 @@ def _of_files(path: Path, columns: list[Column], files: Files) -> list[Column]:
     return distinct
 
 
-def _sniff(path: Path, charset: str | None, root: Path | None) -> Splitter:
+def _sniff(path: Path, charset: str | None, root: Path | None) -> tuple[str, Files]:
     """The delimiter and the place under which the most lines name files that exist."""
     head = list(islice(read_lines(path, charset), _SNIFFED_LINES))
+    for number in (number for number, line in head[:8] if _MARKDOWN.match(line)):
+        raise at_line(path, number, "it is Markdown. Save the rows alone, as CSV.")
     for some in places(path, root):
-        splitters = (Splitter(mark, files) for files in some for mark in DELIMITERS)
-        fitting = [(score, each) for each in splitters if (score := _score(head, each))[0]]
-        roots = sorted({splitter.files.root for _, splitter in fitting})
+        ways = ((mark, files) for files in some for mark in DELIMITERS)
+        fitting = [(score, way) for way in ways if (score := _score(path, head, *way))[0]]
+        roots = sorted({files.root for _, (_, files) in fitting})
         if len(roots) > 1:
             raise SourceError(
                 f"The files of {path} are in both {roots[0]} and {roots[1]}. "
@@ -151,20 +166,29 @@ def _sniff(path: Path, charset: str | None, root: Path | None) -> Splitter:
         if fitting:
             return max(fitting, key=lambda pair: pair[0])[1]
     start = root or path.parent
-    for number, line in head:
-        cells = (cell for mark in DELIMITERS for cell in Splitter(mark, Files(start)).cells(line))
+    for line in head:
+        cells = (cell for mark in DELIMITERS for cell in _cells(path, line, mark, Files(start)))
         for cell in filter(named_as_file, cells):
             problem = f"there is no {cell!r:.200} in {start}. Give its folder with --root."
-            raise at_line(path, number, problem)
+            raise at_line(path, line[0], problem)
     raise SourceError(
         f"{path} names no images. Each line needs the path of an image or a .npy file, or its name "
         f"without the extension. If they are not under {start}, give their folder with --root."
     )
 
 
-def _score(lines: list[Line], splitter: Splitter) -> tuple[int, int, int]:
+def _cells(path: Path, line: Line, delimiter: str, files: Files) -> list[str]:
+    """The first and last few, of a line that may end within a quoted cell."""
+    for text in (line[1], line[1] + '"'):
+        with suppress(SourceError):
+            rows = rows_of(path, [(line[0], text)], delimiter, files)
+            return [cell.strip() for row in rows for cell in row.cells[:12] + row.cells[12:][-4:]]
+    return []
+
+
+def _score(path: Path, lines: list[Line], delimiter: str, files: Files) -> tuple[int, int, int]:
     """Lines that name an existing file, how many they name, and how few numbers stay joined."""
-    rows = [splitter.cells(line)[:16] for _, line in lines]
-    found = [sum(map(splitter.files.exists, row)) for row in rows]
+    rows = [_cells(path, line, delimiter, files) for line in lines]
+    found = [sum(map(files.exists, row)) for row in rows]
     joined = sum(" " in cell and only_numbers(cell) for row in rows for cell in row)
     return sum(map(bool, found)), sum(found), -joined

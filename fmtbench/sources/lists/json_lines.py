@@ -5,14 +5,15 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from fmtbench.core.errors import SourceError
-from fmtbench.core.strings import Strings, StringsBuilder
+from fmtbench.core.errors import SourceError, cause
+from fmtbench.core.strings import StringsBuilder
 from fmtbench.sources.files.lines import at_line, read_lines
 from fmtbench.sources.lists.files import Files
-from fmtbench.sources.lists.grid import Column, Grid
+from fmtbench.sources.lists.grid import Column, Grid, stripped
 from fmtbench.sources.roles import suggests
 
 MOST_KEYS = 1024
@@ -34,6 +35,17 @@ def _rows(path: Path, charset: str | None) -> Iterator[tuple[int, dict[str, Any]
         yield number, lowered
 
 
+def _parquet_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Hugging Face's metadata may be Parquet too."""
+    try:
+        batches = import_module("pyarrow.parquet").ParquetFile(path).iter_batches()
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield number, {key.lower(): value for key, value in row.items()}
+    except (ImportError, OSError, ValueError) as error:
+        advice = "It needs fmtbench's extra .[parquet], and a whole file."
+        raise SourceError(f"Cannot read {path}: {cause(error)}. {advice}") from error
+
+
 def _cell(value: Any) -> tuple[str, type]:
     if isinstance(value, str):
         return value, str
@@ -44,7 +56,7 @@ def _cell(value: Any) -> tuple[str, type]:
 
 def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
     builders, types, numbers = dict[str, StringsBuilder](), defaultdict(set), array("q")
-    for number, row in _rows(path, charset):
+    for number, row in _parquet_rows(path) if path.suffix == ".parquet" else _rows(path, charset):
         for key in (key for key in row if key not in builders):
             if len(builders) == MOST_KEYS:
                 raise at_line(path, number, f"the file has more than {MOST_KEYS:,} keys.")
@@ -58,12 +70,13 @@ def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
     for place, (key, builder) in enumerate(builders.items(), 1):
         cells = builder.build()
         # So that "n/a" among numbers is an error, and does not make text of them all.
-        declared = next((kind for kind in (dict, float, str) if kind in types[key]), dict)
+        declared = next((kind for kind in (dict, float, str) if kind in types[key]), None)
         named = key.endswith("file_name") or (
             files.exists(cells[0]) and not suggests(key, "text", heading=True)
         )
-        tidy = cells if named else Strings.of(map(str.strip, cells))
-        columns.append(Column(key, place, cells, tidy, named, declared))
+        columns.append(
+            Column(key, place, cells, cells if named else stripped(cells), named, declared)
+        )
     if not any(column.holds_files for column in columns):
         raise SourceError(
             f'{path} names no images. Each line needs one, as in {{"file_name": "a.jpg"}}. If they '

@@ -13,18 +13,32 @@ _COMMENTED = re.compile(r"\s(#|//)|#\s|\w\w#\w|^(//|[;%])")
 
 def choose_label(grid: Grid, columns: list[Column]) -> tuple[Column | None, list[Column]]:
     """The column so headed, or else the first. Then come those that could hold other values."""
-    label = headed_label(columns)
-    rest = [c for c in columns if c.cells.text and not suggests(c.name, "label", heading=True)]
-    rest = [column for column in rest if not _is_index(grid, column)]
+    label, rest = headed_label(columns), other_columns(grid, columns)
     if label is None and rest:
         label, *rest = rest
-        rivals = [column for column in rest if not mostly_numeric(column.cells)]
-        unlikely = label.name in ("width", "height") or (label.place == 1 and _numbers_rows(label))
-        for other in rivals or rest[-1:] * unlikely:
+        for other in (column for column in rest if not mostly_numeric(column.cells)):
             raise _either(label, other)
+        # Of several numbers with headings, none is likelier than another.
+        equal = label.name and rest and mostly_numeric(label.cells)
+        if equal or suggests(label.name, "no label", heading=True):
+            raise _either(label, *rest[-1:], run=1 + len(rest))
+        if rest and label.place == 1 and _numbers_rows(label):
+            raise _either(label, rest[-1])
     if label and not mostly_numeric(label.cells):
         check_names(label)
     return label, rest
+
+
+def other_columns(grid: Grid, columns: list[Column]) -> list[Column]:
+    """Those that are not empty, not headed as a label, and not the numbers of rows."""
+    # pandas and R leave the heading of their row numbers empty.
+    headed = next((column.place for column in grid.columns if column.name), 0)
+    return [
+        column
+        for column in columns
+        if column.cells.text and not suggests(column.name, "label", heading=True)
+        if column.place >= headed and not _is_index(column)
+    ]
 
 
 def headed_label(columns: list[Column]) -> Column | None:
@@ -43,20 +57,14 @@ def headed_label(columns: list[Column]) -> Column | None:
     return label
 
 
-def doubt_of(label: Column, others: bool) -> str:
+def doubt_of(label: Column) -> str:
     """Why a label that no heading or option chose may not be one, or nothing."""
-    if suggests(label.name, "label", heading=True):
-        return ""
     fractions = any("." in cell.rstrip("0").rstrip(".") for cell in label.cells)
-    if 2 < len(label.cells) == len({*label.cells}) and not fractions:
-        return (
-            f"No two samples have the same label, so {label} may only number the rows. Choose "
-            f"another with --columns label=COLUMN:int64, or none with id={label.place}:skip."
-        )
+    distinct = 2 < len(label.cells) == len({*label.cells}) and not fractions
     return (
-        f"No column is headed label or class, so the first, {label}, was taken. Choose another "
-        "with --columns label=COLUMN:int64, or several as a vector with NAME=COLUMN:float32:COUNT."
-    ) * bool(label.name and others)
+        f"No two samples have the same label, so {label} may only number the rows. Choose "
+        "another with --columns label=COLUMN:int64, or none with --columns label:skip."
+    ) * (distinct and not suggests(label.name, "label", heading=True))
 
 
 def check_names(label: Column) -> None:
@@ -76,23 +84,27 @@ def check_names(label: Column) -> None:
         raise CellError(row, f"{doubt}, or take the classes as they are with {way}.")
 
 
-def _either(one: Column, other: Column) -> CellError:
-    def option(column: Column) -> str:
-        plain = one.name != other.name and re.fullmatch(r"\w+", column.name)
-        heading = column.name if plain else column.place
-        return f"label={heading}:{'int64' if mostly_numeric(column.cells) else 'str'}"
+def _either(*columns: Column, run: int = 1) -> CellError:
+    """`run` is the number of columns, from the first of these on, that could be one vector."""
 
+    def option(column: Column) -> str:
+        plain = len({each.name for each in columns}) == len(columns)
+        heading = column.name if plain and re.fullmatch(r"\w+", column.name) else column.place
+        whole = all(cell.lstrip("-").removesuffix(".0").isdecimal() for cell in column.cells)
+        kind = "int64" if whole else "float32" if mostly_numeric(column.cells) else "str"
+        return f"--columns label={heading}:{kind}"
+
+    values = " or ".join(f"{column.cells[0]!r:.80}" for column in columns)
+    vector = f" For all {run} as a vector, pass --columns label={columns[0].place}:float32:{run}."
     return CellError(
         0,
-        f"the label could be {one.cells[0]!r:.80} or {other.cells[0]!r:.80}, in {one} or {other}. "
-        f"Say which with --columns {option(one)} or --columns {option(other)}.",
+        f"the label could be {values}, in {' or '.join(map(str, columns))}. Say which with "
+        f"{' or '.join(map(option, columns))}.{vector * (run > 1)} For none, pass --columns "
+        "label:skip.",
     )
 
 
-def _is_index(grid: Grid, column: Column) -> bool:
-    """pandas and R leave the heading of their row numbers empty."""
-    if not column.name:
-        return column.place < next((each.place for each in grid.columns if each.name), 0)
+def _is_index(column: Column) -> bool:
     return suggests(column.name, "key", heading=True) and len({*column.cells}) == len(column.cells)
 
 

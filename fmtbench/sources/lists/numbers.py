@@ -99,7 +99,7 @@ def each_number(column: Iterable[str], mark: str) -> Iterator[int | float]:
             value = float(text := text.replace(mark, "."))
         except ValueError:
             found = f"{cell!r:.200} is not a number" if cell else "a value is missing"
-            blanks = "say what such a cell stands for, as in --columns blank=nan or blank=0"
+            blanks = "say what such a cell stands for, as in --columns blank=nan or blank=-1"
             way = blanks if cell in MISSING else "describe the list with --columns"
             raise CellError(row, f"{found}. Correct it, or {way}.") from None
         whole = value.is_integer() and Decimal(text) == int(Decimal(text))

@@ -1,12 +1,15 @@
 """From a list file to a source."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 
+from fmtbench.core.columns import Array
+from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.sources.files.lines import at_line
@@ -19,47 +22,60 @@ from fmtbench.sources.lists.columns import (
     Wanted,
     assign,
     parse_columns,
+    unskipped,
 )
 from fmtbench.sources.lists.grid import Column, Grid, read_grid
 from fmtbench.sources.lists.json_lines import read_json_lines
 from fmtbench.sources.lists.labels import doubt_of
 from fmtbench.sources.lists.numbers import CellError
+from fmtbench.sources.options import NO_LABELS, Request
+from fmtbench.sources.roles import suggests
 from fmtbench.sources.samples.labels import numbered
 from fmtbench.sources.samples.table import Table
+from fmtbench.sources.splits import is_split, split_of
 from fmtbench.sources.summary import some_of
 
 
-def read_list(
-    path: Path,
-    columns: str | None,
-    root: Path | None,
-    charset: str | None,
-    classes: list[str] | None = None,
-    by_heading: bool = False,
-    finds_boxes: bool = True,
-) -> Table:
-    """`classes` are those that the user has fixed, and `by_heading` is `assign`'s."""
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson")
-    grid = (read_json_lines if is_json else read_grid)(path, root, charset)
-    wanted, blank = ([], None) if columns is None else parse_columns(columns)
+def read_list(path: Path, request: Request, by_heading: bool = False, under: str = "") -> Table:
+    """`by_heading` is `assign`'s. With `under`, only the images in that folder are taken."""
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".parquet")
+    grid = (read_json_lines if is_json else read_grid)(path, request.root, request.charset)
+    wanted, blank = ([], None) if request.columns is None else parse_columns(request.columns)
+    if under:
+        paths = map(grid.files.path, next(c for c in grid.columns if c.holds_files).cells)
+        grid = grid.take(np.flatnonzero([each.startswith(f"{under}/") for each in paths]))
+        if not grid.lines:
+            raise SourceError(f"{path} names no image in {under}. Add them, or move that away.")
+    # A test set's labels are often withheld.
+    labels = [column.cells.text for column in grid.columns if suggests(column.name, "label", True)]
+    is_test = any(
+        split_of(n) == "test" and is_split(n) for n in (under, path.stem, path.parent.name)
+    )
+    if labels and not any(labels) and is_test and not wanted:
+        wanted = parse_columns(NO_LABELS)[0]
     for column in grid.columns:
         if blank and not column.holds_files and numbers.mostly_numeric(column.cells):
             column.cells = Strings.of(blank if c in numbers.MISSING else c for c in column.cells)
     try:
         if any(each.type in BOX_TYPES for each in wanted):
-            table, assigned = box_table(grid, wanted, classes)
+            table, assigned = box_table(grid, wanted, request.classes)
         else:
-            table, assigned = _rows(grid, wanted, blank, by_heading or is_json, finds_boxes)
+            table, assigned = _rows(
+                grid, wanted, blank, by_heading or is_json, request.finds_targets
+            )
     except CellError as error:
         raise at_line(path, grid.lines[error.row], error.problem) from None
     own = {each.name: columns for each, columns in assigned}
-    if "label" in own and not any(each.name == "label" for each in wanted):
-        table.notes += filter(None, [doubt_of(own["label"][0], bool({"values", "text"} & {*own}))])
-    gaps = any(column.name == "label" and not all(column.cells) for column in grid.columns)
-    if gaps and not wanted and "label" not in own:
+    chosen = "label" in own and not any(each.name == "label" for each in wanted)
+    for doubt in filter(None, [doubt_of(own["label"][0]) if chosen else "", _of_splits(grid)]):
+        table.doubt(doubt)
+    used = {column for columns in own.values() for column in columns}
+    kept = [] if "labels" in table.kinds else unskipped(grid, wanted)
+    table.columns = {column.name: _typed(column, grid) for column in kept}
+    if others := [str(column) for column in kept if column not in used]:
         table.notes.append(
-            "The label is left out, since some lines have none. Fill them in, or for numbers pass "
-            "--columns blank=-1."
+            f"Kept beside the samples, in dataset.columns: {some_of(others)}. "
+            "--columns NAME:skip leaves one out."
         )
     table.notes.append(_reading(grid, own))
     table.described_by = [str(path)]
@@ -69,9 +85,27 @@ def read_list(
         for n, h in named.items()
         if all(h) and len({*h}) == len(h) and n != "boxes" and "labels" not in table.kinds
     }
-    used = {column for columns in own.values() for column in columns}
+    used.update(kept)
     table.left_out += grid.left_out + Counter(str(c) for c in grid.columns if c not in used)
     return table
+
+
+def _of_splits(grid: Grid) -> str:
+    for column in (c for c in grid.columns if suggests(c.name, "no label", heading=True)):
+        if len(names := {*column.cells}) > 1 and all(map(split_of, names)):
+            return (
+                f"The {column} of {grid.path} names the splits {some_of(sorted(names))}, and all "
+                "its rows were read as one dataset. To keep them apart, make a list for each."
+            )
+    return ""
+
+
+def _typed(column: Column, grid: Grid) -> Array | Strings:
+    for dtype in ("int64", "float64"):
+        with suppress(CellError):
+            mark = numbers.decimal_mark([column.cells], grid.delimiter)
+            return numbers.parse(column.cells, mark, dtype)
+    return column.texts
 
 
 def _rows(
@@ -81,7 +115,10 @@ def _rows(
     of_files = [each for each in wanted if each.type in FILE_KINDS]
     files = assign(replace(grid, columns=[c for c in grid.columns if c.holds_files]), of_files)
     has_image = any((each.name, each.type) == ("image", "image") for each, _ in files)
-    box = headed_box(grid) if finds_boxes and has_image and of_files == wanted else None
+    unasked = all(
+        each in of_files or (each.name, each.type) == ("label", "skip") for each in wanted
+    )
+    box = headed_box(grid) if finds_boxes and has_image and unasked else None
     rest = [column for column in grid.columns if not box or column not in box[0]]
     assigned = assign(replace(grid, columns=rest), wanted, by_heading)
     table = _table(grid, assigned, blank)
@@ -114,11 +151,12 @@ def _table(grid: Grid, assigned: Assignment, blank: str | None) -> Table:
     for wanted, columns in assigned:
         name, cells = wanted.name, columns[0].cells
         if columns[0].declared is dict:
-            raise CellError(0, f"its {columns[0].name} is nested. Leave it out of --columns.")
+            raise CellError(0, f"its {columns[0].name} is nested. Pass --columns {name}:skip.")
         table.kinds[name] = wanted.type if wanted.type in (*FILE_KINDS, "text") else "array"
-        if wanted.type in (*FILE_KINDS, "str"):
+        if wanted.type in (*FILE_KINDS, "str") or (name == "label" and not cells.text):
             for row in np.flatnonzero(np.diff(cells.offsets) == 0)[:1].tolist():
-                raise CellError(row, f"its {name} is missing. Fill it in, or remove the line.")
+                way = f" For no labels, pass --columns {NO_LABELS}." * (name == "label")
+                raise CellError(row, f"its {name} is missing. Fill it in, or remove the line.{way}")
         if wanted.type in FILE_KINDS:
             for row, cell in enumerate(cells):
                 if (doubt := grid.files.doubt(cell)) or not grid.files.is_file(cell):

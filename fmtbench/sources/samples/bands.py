@@ -1,11 +1,10 @@
 """The fields of a source whose files hold more than ordinary pictures: bands, pages or volumes."""
 
 import re
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,9 @@ from fmtbench.core.schema import BANDS, Field, Fields, Resize
 from fmtbench.images import arrays, codec
 from fmtbench.images.geometry import fitted
 from fmtbench.images.orientation import OrientationError
-
-if TYPE_CHECKING:
-    from fmtbench.sources.samples.base import Source
-    from fmtbench.sources.samples.table import Table
+from fmtbench.sources.samples.base import Source
+from fmtbench.sources.samples.containers import makes_a_field, members_of
+from fmtbench.sources.samples.table import Table
 
 # These files are read whole, so fewer are looked at than of pictures.
 _PROBED = 9
@@ -26,7 +24,7 @@ _PROBED = 9
 Sample = dict[str, Any]
 
 
-def probes_of(source: "Source") -> list[tuple[int, Sample]]:
+def probes_of(source: Source) -> list[tuple[int, Sample]]:
     """A few samples from all through the source, with their indices."""
     probes = []
     for index in spread(len(source), _PROBED).tolist():
@@ -44,7 +42,7 @@ def _is_image(name: str, kind: str) -> bool:
 
 
 def unusual_fields(
-    source: "Source",
+    source: Source,
     probes: list[tuple[int, Sample]],
     bands: Collection[str],
     resize: Resize | None,
@@ -107,7 +105,7 @@ def _is_unusual(value: Any, kind: str) -> bool:
     return codec.is_beyond_pillow(value)
 
 
-def _layouts(source: "Source", name: str, values: list[Any]) -> tuple[set[tuple[int, ...]], str]:
+def _layouts(source: Source, name: str, values: list[Any]) -> tuple[set[tuple[int, ...]], str]:
     """Their shapes, and a dtype that holds the values of all."""
     found, reason = [], ""
     for value in values:
@@ -121,7 +119,7 @@ def _layouts(source: "Source", name: str, values: list[Any]) -> tuple[set[tuple[
     return {shape for shape, _ in found}, np.result_type(*(dtype for _, dtype in found)).name
 
 
-def _require_channels_last(source: "Source", name: str, shapes: set[tuple[int, ...]]) -> None:
+def _require_channels_last(source: Source, name: str, shapes: set[tuple[int, ...]]) -> None:
     for shape in shapes:
         if len(shape) not in (2, 3) or (len(shape) == 3 and 4 * shape[0] <= min(shape[1:])):
             raise UsageError(
@@ -137,55 +135,16 @@ def _sized(shape: tuple[int, ...], resize: Resize | None) -> tuple[int, ...]:
     return view.canvas or view.size
 
 
-def _members(data: Any) -> dict[str, arrays.Contents]:
-    """Of a .npz file. Any other has none, and decoding reports one that is damaged."""
-    with suppress(Exception):
-        if isinstance(data, bytes) and data.startswith(arrays.NPZ):
-            return arrays.npz_members(data)
-    return {}
-
-
-def _makes_a_field(name: str, member: arrays.Contents) -> bool:
-    try:
-        Field(name, "array", member.dtype.str, None)
-    except UsageError:
-        return False
-    return True
-
-
-def add_npz_members(table: "Table") -> None:
+def add_npz_members(table: Table) -> None:
     """The other arrays of each sample's .npz file become fields beside `image`."""
     if "image" not in table.paths or not table.paths["image"][0].lower().endswith(".npz"):
         return
-    members = next(filter(None, (_members(sample["image"]) for _, sample in probes_of(table))), {})
+    members = next(
+        filter(None, (members_of(sample["image"]) for _, sample in probes_of(table))), {}
+    )
     for name in [*members][1:]:
-        if name in table.kinds or not _makes_a_field(name, members[name]):
+        if name in table.kinds or not makes_a_field(name, members[name]):
             table.left_out[f"array {name!r} of each .npz file"] += len(table)
         else:
             table.kinds = table.kinds | {name: "mask" if name == "mask" else "array"}
             table.paths = table.paths | {name: table.paths["image"]}
-
-
-def check_arrays(source: "Source", index: int, sample: Sample) -> None:
-    """Whether a NIfTI or .npz file has the arrays that the first had, and a mask that fits it."""
-    data, mask = sample.get("image"), sample.get("mask")
-    if not (isinstance(data, bytes) and arrays.is_container(data)):
-        return
-    if members := _members(data):
-        own = {name for name, member in members.items() if _makes_a_field(name, member)}
-        taken = {n for n, value in sample.items() if isinstance(value, bytes) and value == data}
-        for name in sorted((own - sample.keys()) | (taken - own)):
-            raise SourceError(
-                f"{source.where('image', index)} {'has' if name in own else 'lacks'} the array "
-                f"{name!r}, unlike the first file."
-            )
-    if isinstance(mask, bytes):
-        ours, theirs = codec.layout_of(mask, "mask")[0], codec.layout_of(data, "image")[0]
-        # Either may have channels, and a mask's TIFF has its pages last.
-        shorter, longer = sorted(
-            (Counter(n for n in s if n > 1) for s in (ours, theirs)), key=Counter.total
-        )
-        if not shorter <= longer:
-            raise SourceError(
-                f"{source.where('mask', index)} is {ours}, and its image is {theirs}."
-            )

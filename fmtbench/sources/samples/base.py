@@ -13,7 +13,7 @@ from fmtbench.images.codec import encode
 from fmtbench.images.headers import size_of
 from fmtbench.images.masks import turned_mask
 from fmtbench.images.orientation import OrientationError
-from fmtbench.sources.samples.bands import check_arrays
+from fmtbench.sources.samples.containers import check_arrays
 from fmtbench.sources.samples.headings import Headings
 
 
@@ -70,7 +70,7 @@ class Source(ABC):
 
     def check_masks(self, index: int, sample: dict[str, Any]) -> None:
         """Resizing would hide a mask that belongs to another image, or lies on its side."""
-        check_arrays(self, index, sample)
+        check_arrays(sample, lambda name: self.where(name, index))
         masks = [name for name, kind in self.kinds.items() if kind == "mask"]
         image = next((name for name, kind in self.kinds.items() if kind == "image"), None)
         for name in masks if image else ():

@@ -1,6 +1,7 @@
 """One numbering of classes for several sources."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
+from fmtbench.sources.splits import in_order
+
+# Whole-number labels have a class for each number up to the largest, if that is below this.
+MOST_COUNTED = 100_000
 
 
 def canonical(name: str) -> str:
@@ -15,8 +20,39 @@ def canonical(name: str) -> str:
     return normalize("NFC", name)
 
 
+def counting(count: int) -> list[str]:
+    """The classes of labels that are whole numbers, and keep their values."""
+    return [*map(str, range(count))]
+
+
+def is_counting(classes: Sequence[str]) -> bool:
+    return bool(classes) and classes == counting(len(classes))
+
+
 def union(lists: Iterable[Sequence[str]]) -> list[str]:
-    return sorted({canonical(name): name for names in lists for name in names}.values())
+    given = [[*names] for names in lists if names]
+    if given and all(map(is_counting, given)):
+        return max(given, key=len)
+    return sorted({canonical(name): name for names in given for name in names}.values())
+
+
+def shared_by_splits(own: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The classes of each split: those of the training split, and then any that it lacks.
+
+    Sets for face recognition or few-shot learning test on other classes than they train on. Such
+    a split keeps its own.
+    """
+    uses = Counter(name for names in own.values() for name in {*map(canonical, names)})
+    apart = {
+        split: names
+        for split, names in own.items()
+        if len(names) > 1 and all(uses[canonical(name)] == 1 for name in names)
+    }
+    lists = [own[split] for split in in_order(own) if own[split] and split not in apart]
+    first = next(iter(lists or [apart[split] for split in in_order(apart)]), [])
+    known = {*map(canonical, first)}
+    shared = first + [name for name in union(lists) if canonical(name) not in known]
+    return dict.fromkeys(own, shared) | apart
 
 
 def numbered(names: Sequence[str]) -> tuple[list[str], Array]:
@@ -37,7 +73,9 @@ def renumbered(
 ) -> Array:
     """Labels that count into `own`, made to count into `classes`. With no names, they stay."""
     numbers = positions(own, classes)[labels] if own else labels
-    wrong = (numbers < 0) | (numbers >= len(classes)) | (numbers % 1 != 0)
+    # Among numbers that have no names, -1 is the usual mark for a sample of no class.
+    least = -1 if not own and is_counting(classes) else 0
+    wrong = (numbers < least) | (numbers >= len(classes)) | (numbers % 1 != 0)
     for row in np.flatnonzero(wrong).tolist():
         if own:
             raise SourceError(

@@ -13,10 +13,9 @@ from fmtbench.sources.samples.table import Table
 
 def as_torchvision_reads(table: Table) -> tuple[Table, Fields]:
     """With no masks or boxes, which would no longer lie on their images."""
-    kinds = {n: k for n, k in table.kinds.items() if k not in ("mask", "boxes", "labels")}
-    paths = {name: own for name, own in table.paths.items() if name in kinds}
-    modes, name = dict.fromkeys(kinds, ("rgb", PILLOW)), image_name(kinds)
-    plain = replace(table, kinds=kinds, paths=paths, boxes=None, modes=modes)
+    plain = table.without(*(n for n, k in table.kinds.items() if k in ("mask", "boxes", "labels")))
+    kinds, name = plain.kinds, image_name(plain.kinds)
+    plain.modes = dict.fromkeys(kinds, ("rgb", PILLOW))
     seen = plain.peek(name, spread(len(plain), PEEKED)) if kinds.get(name) == "image" else []
     if not seen:  # They are no pictures for Pillow.
         return table, fields_of(table, None, None)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,14 @@ from fmtbench.sources.files.lines import text_of
 from fmtbench.sources.samples.base import Source
 from fmtbench.sources.samples.boxes import Boxes
 from fmtbench.sources.samples.headings import Headings, matched, other_columns
-from fmtbench.sources.samples.labels import are_numerals, numbered, positions, renumbered
+from fmtbench.sources.samples.labels import (
+    are_numerals,
+    counting,
+    is_counting,
+    numbered,
+    positions,
+    renumbered,
+)
 from fmtbench.storage.files import read_whole
 from fmtbench.storage.stores import store_at
 from fmtbench.storage.unpacked import as_given
@@ -62,29 +69,73 @@ class Table(Source):
     modes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     drawn_on: str | None = None
     plain: frozenset[str] = frozenset()
+    # Those of the notes that say what may not be meant.
+    doubts: list[str] = field(default_factory=list)
+    # Every headed column of its list that names no files, by its heading.
+    columns: dict[str, Array | Strings] = field(default_factory=dict)
+    # Whether its classes are only the whole numbers that its labels are.
+    counted: bool = False
+    # The path that gives it without the other splits.
+    alone: str = ""
+    # The unpacked archives that hold its files, which stay while this does.
+    unpacked: Sequence[object] = ()
 
     def __post_init__(self) -> None:
         if len(self.origins.numbers) != len(self.keys):
             self.origins = Origins.one(len(self.keys))
 
     def number_by(self, classes: list[str]) -> None:
-        if classes and "label" in self.values:
-            labels = renumbered(self.values["label"], self.classes, classes, self.name, self.keys)
+        if classes and classes != self.classes and "label" in self.values:
+            own = [] if self.counted else self.classes
+            labels = renumbered(self.values["label"], own, classes, self.name, self.keys)
             self.values = self.values | {"label": labels}
         if self.boxes is not None and "labels" in self.kinds:
             labels = positions(self.classes, classes).astype(np.int64)[self.boxes.labels]
             self.boxes = replace(self.boxes, labels=labels)
-        self.classes = classes
+        self.classes, self.counted = classes, self.counted and is_counting(classes)
+
+    def doubt(self, note: str) -> None:
+        self.notes, self.doubts = [*self.notes, note], [*self.doubts, note]
+
+    def without(self, *names: str) -> Self:
+        def kept(own: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: each for name, each in own.items() if name not in names}
+
+        kinds = kept(self.kinds)
+        return replace(
+            self,
+            kinds=kinds,
+            paths=kept(self.paths),
+            values=kept(self.values),
+            texts=kept(self.texts),
+            headings=kept(self.headings),
+            boxes=self.boxes if "boxes" in kinds else None,
+            classes=self.classes if kinds.keys() & {"label", "labels"} else [],
+        )
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """The whole path of each file that it reads, with its field or else "annotation"."""
+        yield from ((os.path.abspath(file), "annotation") for file in self.described_by)
+        for name, paths in self.paths.items():
+            yield from ((os.path.normpath(os.path.join(self.root, path)), name) for path in paths)
+
+    @property
+    def has_numerals(self) -> bool:
+        """Whether its labels are whole numbers that stand for no named classes."""
+        labels, named = self.values.get("label"), self.classes and not self.counted
+        return not named and labels is not None and labels.ndim == 1 and labels.dtype.kind in "iu"
 
     def numerals(self) -> list[str]:
-        """Its labels as text, if they are whole numbers that stand for no classes."""
-        labels = self.values.get("label")
-        if self.classes or labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
-            return []
-        return [*map(str, labels.tolist())]
+        return [*map(str, self.values["label"].tolist())] if self.has_numerals else []
+
+    def count_classes(self, count: int) -> None:
+        self.classes, self.counted = counting(count), bool(count)
 
     def name_numerals(self, classes: Sequence[str]) -> None:
-        if are_numerals(classes) and (numerals := self.numerals()):
+        if is_counting(classes) or not (numerals := self.numerals()):
+            return
+        self.count_classes(0)
+        if are_numerals(classes):
             spelled = {str(int(name)): name for name in classes}
             self.classes, labels = numbered([spelled.get(name, name) for name in numerals])
             self.values = self.values | {"label": labels}
@@ -194,13 +245,15 @@ class Table(Source):
             paths=paths,
             values=take(self.values, indices),
             texts={name: texts.take(indices) for name, texts in self.texts.items()},
+            columns={name: own.take(indices) for name, own in self.columns.items()},
             boxes=self.boxes and self.boxes.take(indices),
             problems=self.problems and self.problems.take(indices),
         )
 
     def listing(self) -> str:
         """A digest of the names and values, which takes no look at the files."""
-        digest = hashlib.sha256(repr((self.kinds, self.classes)).encode("utf-8", "replace"))
+        classes = [] if self.counted else self.classes
+        digest = hashlib.sha256(repr((self.kinds, classes)).encode("utf-8", "replace"))
         for strings in (self.keys, *self.paths.values(), *self.texts.values()):
             digest.update(strings.text)
             digest.update(strings.offsets.data)

@@ -86,18 +86,20 @@ stacks: setup
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_stacks.py
 
 # For a bare machine with a GPU, so these use its own Python and not .venv.
+GPU_OPTIONS = $(PARTS) $(if $(PHOTOGRAPHS),--photographs "$(PHOTOGRAPHS)")
 gpu:
-	PYTHONPATH=benchmarks $(PYTHON) -m gpu $(PARTS)
+	PYTHONPATH=benchmarks $(PYTHON) -m gpu $(GPU_OPTIONS)
 
 gpu-rehearsal:
-	PYTHONPATH=benchmarks $(OFFLINE) $(PYTHON) -m gpu --rehearse $(PARTS)
+	PYTHONPATH=benchmarks $(OFFLINE) $(PYTHON) -m gpu --rehearse $(GPU_OPTIONS)
 
-gpu-wheels:
-	rm -f .gpu-wheels/*.whl
+gpu-wheels: setup
+	rm -rf .gpu-wheels/*.whl .gpu-wheels/photographs
+	$(BIN)/python benchmarks/photographs.py .gpu-wheels/photographs 180
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 \
 	  $(foreach glibc,_2_28 _2_27 _2_17 2014,--platform manylinux$(glibc)_x86_64) \
 	  --constraint constraints.txt --requirement benchmarks/gpu/wheels.txt --dest .gpu-wheels
-	@size=$$(du -sm .gpu-wheels | cut -f1); echo ".gpu-wheels has $$size MiB, of at most 64."; [ $$size -le 64 ]
+	@size=$$(du -sm .gpu-wheels | cut -f1); echo ".gpu-wheels has $$size MiB, of at most 55."; [ $$size -le 55 ]
 
 install-check: setup
 	tests/install_check.sh $(BIN)/python

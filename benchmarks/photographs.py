@@ -1,5 +1,6 @@
 """A folder of real photographs, in the shapes and at the JPEG quality that ImageNet's have."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,3 +28,7 @@ def photographs(root, count, longest=(500, 500)):
             part = original.resize(size, Image.Resampling.BILINEAR, box)
             part.save(root / path.stem / f"{number:05d}.jpg", quality=96, subsampling=0)
     return root
+
+
+if __name__ == "__main__":
+    photographs(Path(sys.argv[1]), int(sys.argv[2]))

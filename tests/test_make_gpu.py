@@ -13,7 +13,7 @@ def test_a_part_that_fails_or_hangs_keeps_its_rows_and_does_not_stop_the_rest():
     ends = {"content": "exit 3", "copy": "sleep 60", "data": "true"}
     commands = {n: ["sh", "-c", f"echo '{{\"a\": 1}}' >$0; {end}"] for n, end in ends.items()}
     commands["training"] = ["sh", "-c", 'echo \'{"failure": "why"}\' >$0']
-    results = dict(runner.run_parts(commands, time.monotonic() + 6))
+    results = dict(runner.run_parts(commands, time.monotonic() + 12))
     statuses = [result["status"].split()[0] for result in results.values()]
     assert statuses == ["failed:", "stopped", "ok", "failed"]
     assert [len(result["rows"]) for result in results.values()] == [1] * 4

@@ -15,17 +15,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 WHEELS, REPORT = ROOT / ".gpu-wheels", ROOT / "reports" / "gpu"
 REHEARSAL = ROOT / "fmtbench-results-gpu-rehearsal"
-# Of the eight minutes, the rest is for starting and for cleaning up.
-SECONDS = 460
-# Each part's share of the time. What one leaves goes to those after it.
+# Of the ten minutes, the rest is for starting and for cleaning up.
+SECONDS = 570
+# Each part's share of the time. What one leaves goes to those after it. The first three settle
+# whether the results are right, within three minutes.
 SHARES = {
-    "content": 60,
-    "copy": 25,
-    "data": 60,
-    "workloads": 85,
-    "scaling": 65,
-    "advice": 75,
+    "stage": 65,
+    "beside": 60,
+    "content": 50,
+    "speed": 90,
     "training": 80,
+    "copy": 20,
+    "advice": 75,
+    "data": 45,
+    "workloads": 50,
+    "scaling": 35,
 }
 NOT_RUN = {"status": "not run", "seconds": 0, "rows": []}
 
@@ -75,16 +79,21 @@ def main():
     parser = argparse.ArgumentParser(prog="gpu", description="Check and time the CUDA path.")
     parser.add_argument("parts", nargs="*", help=f"Of {', '.join(SHARES)}. Default: all.")
     parser.add_argument("--rehearse", action="store_true", help="Use the CPU as the device.")
+    parser.add_argument("--photographs", type=Path, help="A folder with a folder for each class.")
     asked, deadline = parser.parse_args(), time.monotonic() + SECONDS
     if unknown := set(asked.parts) - SHARES.keys():
         parser.error(f"There is no part {min(unknown)!r}. Give some of {', '.join(SHARES)}.")
+    if asked.photographs:
+        if not asked.photographs.is_dir():
+            parser.error(f"There is no folder {asked.photographs}.")
+        os.environ["FMTBENCH_PHOTOGRAPHS"] = str(asked.photographs.resolve())
     device, out = ("cpu", REHEARSAL) if asked.rehearse else ("cuda", REPORT)
     # So that a part does not outlive a run that is told to end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     (generated := ROOT / "datasets" / "generated").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="gpu-", dir=generated) as work:
         unpack_wheels(site := f"{work}/site")
-        sys.path[:0] = paths = [str(ROOT), str(ROOT / "benchmarks"), site]
+        sys.path[:0] = paths = [str(ROOT), str(ROOT / "benchmarks"), str(ROOT / "tests"), site]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         if asked.rehearse:
             os.environ.update(CUDA_VISIBLE_DEVICES="", FMTBENCH_DIVISOR="16", OMP_NUM_THREADS="1")

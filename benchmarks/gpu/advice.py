@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from workloads import source
+from gpu import feeds
 
 # Cached, as the other parts are, and without the cases that no advice is about.
 _RUN = (
@@ -19,7 +19,7 @@ def advice_in(folder):
 
 def rows(device, work):
     seconds = "1" if device.type == "cuda" else "0.1"
-    run = [source("photographs"), *_RUN.split(), "--seconds", seconds]
+    run = [feeds.folder(), *_RUN.split(), "--seconds", seconds]
     run += ["--device", str(device), "--out", work / "advice"]
     ended = subprocess.run([sys.executable, "-m", "fmtbench", "run", *run])
     if not (work / "advice" / "advice.json").exists():

@@ -6,6 +6,13 @@ from fmtbench.report.document import Document, Section, Table, Text, number
 from fmtbench.report.markdown import to_markdown
 
 PARTS = {
+    "stage": ("The device stage", "The pixels that process_on='device' gives, and its memory."),
+    "beside": ("Beside a training script", "What loaders must not get in the way of."),
+    "speed": (
+        "Recipes on two cores",
+        "The loader alone, from unconverted photographs to floats on the device. The spread is the "
+        "range of three timings against their median. A target is raised to DALI's rate.",
+    ),
     "content": (
         "Content",
         "Every pixel, label and index that reaches the device is compared with the source.",
@@ -24,9 +31,8 @@ PARTS = {
     "scaling": ("Workers", "Samples a second onto the device, measured as above but once."),
     "advice": ("The advice", "What a short run with the transform train advises here."),
     "training": (
-        "A ResNet-50 step",
-        "Utilisation is the rate of training against that of the step alone, on a batch that is "
-        "already on the device.",
+        "Training on two cores",
+        "From unconverted photographs, with crop, flip and normalise, in bfloat16.",
     ),
 }
 
@@ -36,7 +42,9 @@ def earlier_parts(results, out):
     if not (out / "results.json").exists():
         return []
     earlier = json.loads((out / "results.json").read_text())
-    alike = all(earlier[name] == results[name] for name in ("machine", "versions"))
+    alike = all(
+        earlier.get(name) == results[name] for name in ("machine", "versions", "photographs")
+    )
     return earlier["parts"].items() if alike else []
 
 
@@ -49,7 +57,7 @@ def save(results, out):
         f"Made by {command} with the device {machine['device']} and {machine['cores']} "
         f"cores of {machine['processor']}, on {machine['system']}, with {versions}."
     )
-    opening = [Text(made)]
+    opening = [Text(made), Text(results["photographs"])]
     if rehearsal:
         opening.append(Text("This is a rehearsal, which says nothing about a GPU.", "caution"))
     ends = [{"part": n, "status": p["status"], "seconds": p["seconds"]} for n, p in parts.items()]

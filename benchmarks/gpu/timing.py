@@ -9,10 +9,11 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 
 import fmtbench
+from fmtbench.loading.collate import map_tensors
 from fmtbench.loading.device import synchronize
 
 # With many workers, a pass over a few thousand samples would be all start and end.
-EPOCHS_IN_A_PASS = 20
+SAMPLES_IN_A_PASS = 200_000
 # Each worker has two batches under way. By then their memory has been pinned too.
 _WARM_ROUNDS = 3
 
@@ -33,11 +34,11 @@ class Feed:
                 if isinstance(batch, dict):
                     yield batch["image"], batch["label"]
                 else:
-                    yield [tensor.to(self.device, non_blocking=True) for tensor in batch]
+                    yield map_tensors(lambda x: x.to(self.device, non_blocking=True), batch)
 
 
 def _long_pass(dataset):
-    return RandomSampler(dataset, num_samples=EPOCHS_IN_A_PASS * len(dataset))
+    return RandomSampler(dataset, num_samples=SAMPLES_IN_A_PASS)
 
 
 def ours(path, device, size_of_batch, **options):

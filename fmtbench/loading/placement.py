@@ -118,14 +118,16 @@ def differences(found: torch.Tensor, wanted: torch.Tensor, level: float) -> torc
     return (found.float() - wanted.float()).abs().mean((-3, -2, -1)).reshape(-1) / level
 
 
+def are_tolerable(differences: torch.Tensor) -> bool:
+    usual = differences.quantile(0.9, interpolation="lower")
+    return bool(usual <= USUAL_DIFFERENCE and differences.max() <= MOST_DIFFERENCE)
+
+
 def _require_alike(staged: Staged, made: list[torch.Tensor]) -> None:
     assert staged.expected is not None
     levels = (1 / (255 * min(o.scale.std or (1,))) if o.scale else 1 for o in staged.outputs)
     each = torch.cat([*map(differences, made, staged.expected, levels)])
-    if not (
-        each.quantile(0.9, interpolation="lower") <= USUAL_DIFFERENCE
-        and each.max() <= MOST_DIFFERENCE
-    ):
+    if not are_tolerable(each):
         raise RuntimeError(
             f"its first batch differs from the CPU's by up to {each.max():.0f} levels"
         )

@@ -37,7 +37,7 @@ class Decoder:
     def __init__(self, index: int | None) -> None:
         """For the GPU of this number. None is for the CPU, where the library can be tested."""
         # It would print errors for each codec whose wheel is absent.
-        with _without_stderr():
+        with forks.postponed(), _without_stderr():
             self._library = library = import_module(_LIBRARY)
         # On a GPU it gets no CPU to fall back on: its own hides damage, and ours names the file.
         kinds = ["CPU_ONLY"] if index is None else ["HW_GPU_ONLY", "GPU_ONLY", "HYBRID_CPU_GPU"]

@@ -21,6 +21,7 @@ from .dataset.splitting import split as split
 from .dataset.subset import subset as subset
 from .loading.loader import BatchInfo as BatchInfo
 from .loading.loader import Loader as Loader
+from .loading.order.buckets import BucketSampler as BucketSampler
 from .loading.order.pairs import Pairs as Pairs
 from .loading.order.samplers import ClassBalancedSampler as ClassBalancedSampler
 from .loading.order.samplers import PKSampler as PKSampler

@@ -1,10 +1,15 @@
 """Boxes against pycocotools, and against torchvision's readers and `tv_tensors`."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
-from helpers import make_coco, picture, save
+from helpers import make_coco, picture, psnr, save
+from PIL import Image
+from pycocotools import mask as masks
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 from torchvision import datasets, tv_tensors
 from torchvision.transforms.v2 import functional
 
@@ -82,3 +87,93 @@ def test_transforms_move_them_as_tv_tensors_move(coco):
         assert torch.equal(batch["labels"][row], sample["labels"][kept])
         dropped += int((~kept).sum())
     assert dropped
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """With crowds, areas that are not those of the boxes, and objects of all three sizes."""
+    rng, sizes = np.random.default_rng(1), [(300, 400), (360, 240), (200, 200)] * 10
+    corners = (np.sort(rng.random((rng.integers(9), 2, 2)), 1) * size[::-1] for size in sizes)
+    boxes = [each.round(2).reshape(-1, 4).tolist() for each in corners]
+    images = [picture(number, *size) for number, size in enumerate(sizes)]
+    path = make_coco(tmp_path_factory.mktemp("crowded"), boxes, images)
+    document = json.loads(path.read_text()) | {"info": {}}
+    for each in document["annotations"]:
+        area = each["bbox"][2] * each["bbox"][3] * rng.uniform(0.2, 1)
+        each |= {"area": area, "iscrowd": int(rng.random() < 0.2)}
+    path.write_text(json.dumps(document))
+    return path
+
+
+def mean_precisions(truth, results):
+    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return evaluation.stats
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [(None, None), ("hdf5", None), ("webdataset", 64), ("parquet", 64)]
+)
+def test_pycocotools_gives_the_same_map_as_from_the_files(crowded, tmp_path, name, size):
+    theirs, rng = COCO(crowded), np.random.default_rng(2)
+    results = [
+        {key: each[key] for key in ("image_id", "category_id")}
+        | {"bbox": (each["bbox"] * rng.uniform(0.9, 1.1, 4)).tolist(), "score": rng.random()}
+        for each in theirs.anns.values()
+        for _ in range(rng.integers(3))
+    ]
+    if name:
+        fmtbench.convert(crowded, tmp_path, formats=name, size=size)
+    dataset, ours = fmtbench.open(tmp_path / name if name else crowded), COCO()
+    images, objects, sizes = [], [], fmtbench.open(crowded).sizes
+    for batch in fmtbench.Loader(dataset, 7, transform=transforms.Resize((48, 80))):
+        for row, id_ in enumerate(batch["image_id"].tolist()):
+            height, width = sizes[batch["index"][row]]
+            boxes = batch["boxes"][row].double() * torch.tensor([width / 80, height / 48] * 2)
+            boxes = functional.convert_bounding_box_format(boxes, "XYXY", "XYWH").tolist()
+            own = (batch[field][row].tolist() for field in ("labels", "area", "iscrowd"))
+            images.append({"id": id_})
+            objects += [
+                {"image_id": id_, "bbox": box, "area": area, "iscrowd": crowd}
+                | {"category_id": dataset.category_ids[label], "id": len(objects) + place}
+                for place, (box, label, area, crowd) in enumerate(zip(boxes, *own, strict=True), 1)
+            ]
+    categories = [{"id": id_} for id_ in dataset.category_ids]
+    ours.dataset = {"images": images, "annotations": objects, "categories": categories, "info": {}}
+    ours.createIndex()
+    expected = mean_precisions(theirs, results)
+    assert (expected > 0).all() and (expected < 1).all()
+    np.testing.assert_allclose(mean_precisions(ours, results), expected, atol=1e-9)
+
+
+def test_pycocotools_reads_the_masks_of_a_smaller_copy(tmp_path):
+    path = make_coco(tmp_path / "coco", [[[0, 0, 1, 1]] * 3], [picture(0, HEIGHT, WIDTH)])
+    document, blobs = (
+        json.loads(path.read_text()),
+        np.asarray(picture(3, HEIGHT, WIDTH))[..., 0] > 128,
+    )
+    packed = masks.encode(np.asfortranarray(blobs, np.uint8))
+    runs = np.diff([0, *np.flatnonzero(np.diff(blobs.T.ravel(), prepend=False)), blobs.size])
+    shapes = [packed | {"counts": packed["counts"].decode()}, packed | {"counts": runs.tolist()}]
+    for each, shape in zip(
+        document["annotations"], [*shapes, [[10, 10, 100, 20, 50, 80]]], strict=True
+    ):
+        each |= {"segmentation": shape, "area": int(blobs.sum())}
+    path.write_text(json.dumps(document))
+    result = fmtbench.convert(path, tmp_path, formats="folder", size="50x40")
+    large, small = COCO(path), COCO(result.copied[str(path)])
+    for id_, agreement in ((1, 1), (2, 1), (3, 0.98)):
+        mask = torch.from_numpy(large.annToMask(large.anns[id_]).copy())
+        expected = torch.nn.functional.interpolate(mask[None, None], (50, 40), mode="nearest-exact")
+        assert (small.annToMask(small.anns[id_]) == expected.numpy()).mean() >= agreement
+    assert small.anns[1]["area"] == masks.area(small.anns[1]["segmentation"])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_opencv_sees_in_a_copy_what_it_sees_in_the_source(tmp_path, name):
+    cv2, exif = pytest.importorskip("cv2"), Image.Exif()
+    exif[0x112] = 6
+    source = save(tmp_path / "photos" / name, picture(0, HEIGHT, WIDTH), exif=exif)
+    fmtbench.convert(source.parent, tmp_path, formats="folder", size=45, fit="shorter", quality=95)
+    large, small = (cv2.imread(str(path)) for path in (source, tmp_path / "folder" / name))
+    assert psnr(small, cv2.resize(large, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)) > 28

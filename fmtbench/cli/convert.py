@@ -49,6 +49,10 @@ def convert(
     charset: options.Charset = None,
     fields: options.Fields = None,
     drawn_on: options.DrawnOn = None,
+    captions: Annotated[
+        str,
+        Option(metavar="each|all", help="A sample for each caption, or one with a list of all."),
+    ] = "each",
     pickle_protocol: options.PickleProtocol = None,
     as_is: Annotated[
         list[str] | None,

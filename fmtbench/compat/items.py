@@ -12,6 +12,7 @@ from fmtbench.core.columns import Array, Columns, take
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.schema import MODES, PILLOW
 from fmtbench.dataset.base import Dataset, wrapped_indices
+from fmtbench.dataset.sized import framings_of
 from fmtbench.dataset.wrapped import Facade
 from fmtbench.images.encoded import one_by_one
 from fmtbench.transforms import batching
@@ -70,7 +71,10 @@ class FolderItems(Facade, torch.utils.data.Dataset[Item]):
     def _read(self, keys: Sequence[int]) -> list[Item]:
         indices = wrapped_indices(keys, len(self.source))
         with forks.openmp_guard():
-            return self.items(indices, self.stored(indices))
+            columns = self.stored(indices)
+            if framings := framings_of(keys):
+                return self.items(indices, self.source.decode(indices, columns, framings), True)
+            return self.items(indices, columns)
 
     def items(
         self, indices: Array, columns: Columns, decoded: bool = False, fuse: bool = True

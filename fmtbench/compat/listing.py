@@ -9,7 +9,9 @@ import numpy as np
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.dataset.base import Dataset
+from fmtbench.dataset.sized import framed_pillow
 from fmtbench.images.codec import Framing
+from fmtbench.images.headers import size_in_file
 
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
@@ -109,4 +111,10 @@ class Listed(Dataset):
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
-        return columns
+        if framings is None:
+            return columns
+        return columns | {"image": objects([*map(framed_pillow, columns["image"], framings)])}
+
+    def sizes_at(self, indices: Array) -> Array:
+        sizes = [size_in_file(self.samples[index][0], False) for index in indices.tolist()]
+        return np.array(sizes, np.int64).reshape(-1, 2)

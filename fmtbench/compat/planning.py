@@ -15,6 +15,7 @@ from fmtbench.compat.maker import ItemMaker, Unread, source_of
 from fmtbench.core.errors import UsageError
 from fmtbench.loading.job import Done, Job
 from fmtbench.loading.metrics import usual_uneven
+from fmtbench.loading.order.buckets import has_buckets
 from fmtbench.loading.order.epochs import Epochs
 from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.planner import Planner, ring_settings, unshuffling_capacity
@@ -97,9 +98,16 @@ class Arrangement:
         self._state, self._extras, dataset = _state_of(loader), extras, loader.dataset
         held = bool(extras.cache or (extras.reuse and extras.reuse.times > 1))
         source = source_of(dataset, held) if loader._auto_collation else Unread(dataset)
+        # Only the dataset itself is told the size that each of its indices carries.
+        bucketed = has_buckets(loader.batch_sampler)
+        if bucketed and (name := extras.needs_plan or (held and "cache")):
+            raise UsageError(
+                f"A BucketSampler does not go with {name} here. Give rank and world_size to the "
+                "sampler, or use fmtbench.Loader."
+            )
         if held:
             source = holdable(source, "cache" if extras.cache else "reuse")
-        elif not source.fields:  # The user's loader runs just before the transform, as ever.
+        elif bucketed or not source.fields:  # The user's loader runs just before the transform.
             source = Unread(dataset)
         self.source = source
         block = "block" if extras.by_block else None

@@ -23,6 +23,7 @@ from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
 from fmtbench.conversion.staging import Staging, overtaken
 from fmtbench.conversion.transaction import Conversion, Transaction
+from fmtbench.core.coco import extras_of
 from fmtbench.core.errors import DatasetError, SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import Field, Fields
@@ -238,14 +239,17 @@ class Append(Transaction):
 
 def _fitted(plan: Plan, stored: Fields) -> Fields:
     """The source's fields, set to give values that are stored as the earlier ones are."""
+    # What only COCO has is left out or filled in, as the earlier samples have it.
+    own = {n: f for n, f in plan.found.items() if n in stored or n not in extras_of(plan.found)}
+    own = {name: stored[name] for name in extras_of(stored) if "boxes" in own} | own
     found = {
-        name: replace(plan.found[name], shape=field.shape if field.dense else None)
+        name: replace(own[name], shape=field.shape if field.dense else None)
         for name, field in stored.items()
-        if name in plan.found
+        if name in own
     }
     # The ids of a mask are widened to the earlier type, or refused one by one if they do not fit.
     found |= {n: replace(f, dtype=stored[n].dtype) for n, f in found.items() if f.kind == "mask"}
-    ours = [*map(plan.settings.stored, (plan.found | found).values())]
+    ours = [*map(plan.settings.stored, (own | found).values())]
     if _described(ours) != _described([*stored.values()]):
         raise SourceError(
             f"{plan.source.name} gives {_described(ours)}, and {plan.out} holds "

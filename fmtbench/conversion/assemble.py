@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from fmtbench.conversion.dataset_source import category_ids_of, table_of
 from fmtbench.conversion.names import SKIPPED
 from fmtbench.conversion.plan import Plan
 from fmtbench.conversion.settings import Settings
-from fmtbench.core.columns import Array, inverse, offsets_of
+from fmtbench.core.columns import Array, inverse, offsets_of, take
 from fmtbench.core.errors import SourceError
-from fmtbench.core.index import CHECK, INDEX, compact, is_inline, write_index
+from fmtbench.core.index import CHECK, INDEX, compact, is_inline, table_arrays, write_index
 from fmtbench.core.manifest import File, Manifest, Part, write_atomically
-from fmtbench.core.schema import Field
+from fmtbench.core.schema import Field, name_of
 from fmtbench.core.text import spreadsheet_text
 
 
@@ -56,9 +57,9 @@ class Assembly:
             raise SourceError(f"No sample of {plan.source.name} is readable. {self.skipped[0][1]}")
         each = zip(plan.shards, receipts, strict=True)
         kept = np.concatenate([shard[receipt.array("kept")] for shard, receipt in each])
-        checksums, digests = (
+        checksums, digests, sizes = (
             np.concatenate([receipt.array(name) for receipt in receipts])
-            for name in ("checksums", "digests")
+            for name in ("checksums", "digests", "sizes")
         )
         # Samples keep the source's numbering, in whatever order they are stored.
         self.keys, rows = plan.source.keys.take(kept), np.argsort(kept)
@@ -66,6 +67,10 @@ class Assembly:
         self._arrays |= {"order": compact(inverse(rows))}
         self._arrays |= {"origins": plan.source.origins.numbers[kept]}
         self._fields = {name: self._as_seen(field) for name, field in plan.stored.items()}
+        image = name_of("image", self._fields)
+        self._arrays |= {"sizes": sizes} if image and not self._fields[image].shape else {}
+        self._table = take(table_of(plan.source), kept)
+        self._arrays |= table_arrays(self._table)
         digest = hashlib.sha256(repr([*map(asdict, self._fields.values())]).encode())
         digest.update(self.keys.take(rows).text)
         digest.update(checksums[rows].tobytes())
@@ -103,6 +108,8 @@ class Assembly:
             ranged=ranged,
             headings=self._plan.source.headings,
             origins=self._plan.source.origins.sources,
+            columns=[*self._table],
+            category_ids=category_ids_of(self._plan.source),
         ).write(folder)
 
     def _column(self, name: str, field: Field) -> Array:

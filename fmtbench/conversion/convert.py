@@ -1,6 +1,5 @@
 """`fmtbench.convert`."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
@@ -10,7 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.conversion.append import append_to, datasets_to_extend, held
-from fmtbench.conversion.dataset_source import ConvertedSource, stored_whole
+from fmtbench.conversion.dataset_source import (
+    ConvertedSource,
+    OpenSource,
+    paths_in,
+    source_of,
+    stored_whole,
+)
 from fmtbench.conversion.execute import Progress, dask_executor
 from fmtbench.conversion.folder.convert import make_copy
 from fmtbench.conversion.settings import Settings
@@ -19,17 +24,14 @@ from fmtbench.conversion.uploading import staging_for
 from fmtbench.core.errors import UsageError, require_choice, require_whole
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.samples import states_classes
-from fmtbench.core.schema import ASKED, FITS, LOSSLESS, Fields, Resize, Size
+from fmtbench.core.schema import ASKED, FITS, LOSSLESS, Fields, Resize, Size, name_of
 from fmtbench.core.text import names_in
 from fmtbench.core.urls import Place, place_of
-from fmtbench.dataset.converted import ConvertedDataset, ForeignDataset
+from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.opening import read_source
 from fmtbench.formats import FOLDER, FORMATS
-from fmtbench.formats.discovery.catalog import catalogs_of
-from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.classes import Classes, class_names
 from fmtbench.sources.options import FieldMap, PathLike, SourceOptions
-from fmtbench.sources.python.objects import ObjectSource
-from fmtbench.sources.resolve import tables_of
 from fmtbench.sources.samples.base import Source
 from fmtbench.sources.samples.fields import has_more_targets
 from fmtbench.sources.summary import classes_line
@@ -67,6 +69,7 @@ def convert(
     drawn_on: str | None = None,
     say: Callable[[str], None] | None = None,
     as_is: str | Iterable[str] = (),
+    captions: str = "each",
 ) -> Conversion:
     """Write `source` to `out/<format>/` for each format.
 
@@ -108,6 +111,7 @@ def convert(
             an orientation, or on the "upright" picture. It is needed where sizes cannot tell.
         say: Called with each line on how the source was read, before any sample is converted.
         as_is: Patterns for the files that the format folder copies unchanged, whatever they hold.
+        captions: An image with several gives a sample for "each", or one with a list of "all".
     """
     require_choice("fit", fit, FITS)
     require_choice("value of on_error", on_error, ("fail", "skip"))
@@ -134,7 +138,9 @@ def convert(
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, and not both.")
     staging = staging_for(place_of(out), stragglers=executor is not None or scheduler is not None)
-    options = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
+    options = SourceOptions(
+        classes, columns, masks, root, charset, fields, drawn_on, captions, lenient=append
+    )
     room, progress = staging.folder.parent, progress or (lambda done, total: None)
 
     cluster = nullcontext(executor) if scheduler is None else dask_executor(scheduler)
@@ -153,12 +159,12 @@ def convert(
             if not (others := tuple(name for name in settings.formats if name != FOLDER)):
                 return copy
             settings = replace(settings, formats=others)
-        splits, notes = _splits(source, options, mode, room)
+        splits, notes = _splits(source, options, mode, room, warns=say is None)
         for each in splits.values() if on_error == "fail" else ():
             each.require_sound()
         for note in _without_files(splits) if encoding == "original" and not append else ():
             # Stored pixels never were files, and stay as large as they are.
-            if given["encoding"] or type(splits.get("")) is ObjectSource:
+            if given["encoding"] or type(splits.get("")) is OpenSource:
                 notes = [*notes, note]
             if given["encoding"]:
                 warnings.warn(note, stacklevel=2)
@@ -170,6 +176,9 @@ def convert(
         named = () if formats is None else settings.formats
         if append and (found := datasets_to_extend(staging, [*splits], named)):
             earlier = [each for manifests in found.values() for each in manifests.values()]
+            if captions != "all" and name_of("texts", earlier[0].fields) and paths_in(source):
+                options = replace(options, captions="all")
+                splits, notes = _splits(source, options, mode, room)
             if has_more_targets(next(iter(splits.values())), earlier[0].fields):
                 splits, notes = _splits(source, replace(options, plain_columns=True), mode, room)
             if not any(manifest.classes for manifest in earlier):
@@ -205,32 +214,27 @@ def _check_folder(
 
 
 def _splits(
-    source: Any, options: SourceOptions, mode: str | None, out: Path
+    source: Any, options: SourceOptions, mode: str | None, out: Path, warns: bool = False
 ) -> tuple[Mapping[str, Source], list[str]]:
     if isinstance(source, Source):
         return {"": source}, []
-    paths = source if isinstance(source, list | tuple) and source else [source]
-    if all(isinstance(path, str | os.PathLike) for path in paths):
-        contents = identify(paths, options.charset, search=False)
-        if contents.converted:
-            source = ConvertedDataset(contents.converted[0])
-        elif contents.foreign:
-            catalogs = catalogs_of(contents.foreign, options, mode)
-            notes = dict.fromkeys(n for c in catalogs.values() for n in (*c.notes, *c.reading))
-            datasets = {name: ForeignDataset(each) for name, each in catalogs.items()}
-            return {name: ConvertedSource(each, out) for name, each in datasets.items()}, [*notes]
-        else:
-            tables = tables_of(paths, options, exclude=[out])
-            return tables, [*dict.fromkeys(note for t in tables.values() for note in t.notes)]
+    if paths := paths_in(source):
+        reading = read_source(paths, options, mode, exclude=[out], search=False)
+        if not reading.converted:
+            if warns:
+                reading.warn(stacklevel=4)
+            return {name: source_of(reading, name, out) for name in reading.splits}, reading.notes
+        source = ConvertedDataset(reading.converted[0])
     stored, finds = stored_whole(source), options.finds_targets
-    objects = ConvertedSource(source, out) if stored else ObjectSource(source, finds)
+    objects = ConvertedSource(source, out) if stored else OpenSource(source, finds)
     if options.classes:
         _forget_unstated_classes(source, {"": objects})
     named_twice = options.classes and objects.classes
     objects.drawn_on = objects.drawn_on or options.drawn_on
     if replace(options, classes=None, drawn_on=None) != SourceOptions() or named_twice:
         raise UsageError(
-            "classes, columns, masks, root, charset and fields describe files, not an open dataset."
+            "classes, columns, masks, root, charset, fields and captions describe files, not an "
+            "open dataset."
         )
     if options.classes is not None:
         objects.number_by(class_names(options.classes, None))
@@ -256,7 +260,7 @@ def _require_mode(mode: str | None, fields: Fields, out: Place) -> None:
 
 
 def _forget_unstated_classes(source: Any, splits: Mapping[str, Source]) -> None:
-    if type(objects := splits.get("")) is ObjectSource and not states_classes(source):
+    if type(objects := splits.get("")) is OpenSource and not states_classes(source):
         objects.classes = []
 
 

@@ -4,15 +4,18 @@ import csv
 import hashlib
 import io
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.conversion.assemble import write_skipped
-from fmtbench.core.index import INDEX, IndexFile, compact, is_inline, write_index
+from fmtbench.core.coco import merged_ids
+from fmtbench.core.index import INDEX, IndexFile, compact, is_inline, table_arrays, write_index
 from fmtbench.core.manifest import File, Manifest, damaged
 from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
+from fmtbench.core.tables import joined_tables
 from fmtbench.core.text import spreadsheet_text
 from fmtbench.core.urls import Place
 from fmtbench.storage.stores import store_at
@@ -57,6 +60,15 @@ class Earlier:
             "order": compact(order),
             "origins": origins.numbers,
         }
+        pairs = ((self.index, old), (added, new))
+        arrays["sizes"] = np.concatenate([index.sizes(own) for index, own in pairs]).astype("u4")
+        tables = [index.table(own, own.columns) for index, own in pairs]
+        # A column that only one has in its index is better read from the field that holds it.
+        in_fields = {*old.fields, *chain(*(new.headings | old.headings).values())}
+        partial = in_fields & (tables[0].keys() ^ tables[1].keys())
+        table = joined_tables(tables, [old.count, new.count])
+        table = {name: column for name, column in table.items() if name not in partial}
+        arrays |= table_arrays(table)
         keys = Strings(before.text + after.text, offsets)
         write_index(staged / INDEX, columns, keys, **arrays)
         lists = [skipped, *((staged / note.name).read_bytes() for note in new.notes)]
@@ -72,6 +84,8 @@ class Earlier:
             settings=old.settings | {"appends": old.settings.get("appends", 0) + 1},
             headings=new.headings | old.headings,
             origins=origins.sources,
+            columns=[*table],
+            category_ids=merged_ids([old.category_ids, new.category_ids]),
             parts=old.parts + new.parts,
             files=[*old.files[:-1], *new.files[:-1], File.of(staged, INDEX)],
             notes=write_skipped(staged, _still_skipped(lists, after)),

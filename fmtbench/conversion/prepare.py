@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmtbench.conversion.settings import lossless_encoding
+from fmtbench.core.coco import with_extras
 from fmtbench.core.errors import Error, ReplacedError, SourceError, blame_machine
 from fmtbench.core.schema import MODES, Field, Fields
 from fmtbench.images import codec
@@ -61,7 +62,7 @@ def _prepare(
             raise
         raise BadSampleError(str(error)) from error
     prepared.digest = digest_of(sample)
-    unturned, sample = sample, source.aligned(index, sample)
+    unturned, sample = sample, with_extras(source.aligned(index, sample), stored)
     for name in stored:
         value = sample[name]
         if stored[name].listed:

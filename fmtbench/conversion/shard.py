@@ -22,6 +22,7 @@ from fmtbench.core.columns import Array, Columns, checksum, objects
 from fmtbench.core.errors import StorageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import File
+from fmtbench.core.schema import name_of
 from fmtbench.core.urls import Place
 from fmtbench.formats.base import Writer
 from fmtbench.storage.pagecache import files_under
@@ -56,7 +57,7 @@ class Shard:
         self.stem, self.skip_errors, self.threads = plan.stem(number), skip_errors, threads
         self.stored, self.formats = plan.stored, plan.settings.writer_options(self.source.classes)
         self._stats, self._kept, self._checksums = ShardStats(), list[int](), list[int]()
-        self._digests = list[int]()
+        self._digests, self._sizes = list[int](), list[tuple[int, ...]]()
 
     def write(self, progress: Callable[[int], None]) -> Finished:
         """Each try has a folder of its own, since a worker that was given up may write on."""
@@ -99,6 +100,7 @@ class Shard:
             "kept": np.array(self._kept, np.int64),
             "checksums": np.array(self._checksums, np.uint32),
             "digests": np.array(self._digests, np.uint64),
+            "sizes": np.array(self._sizes, np.uint32).reshape(-1, 2),
         }
         for name, writer in writers.items():
             with stats.timing(name):
@@ -116,7 +118,7 @@ class Shard:
         return receipt.getvalue()
 
     def _samples(self, progress: Callable[[int], None]) -> Iterator[Prepared]:
-        stats = self._stats
+        stats, image = self._stats, name_of("image", self.stored)
         for index, prepared in enumerate(self._prepare_all(progress)):
             if isinstance(prepared, BadSampleError):
                 if not self.skip_errors:
@@ -126,6 +128,7 @@ class Shard:
             self._kept.append(index)
             self._checksums.append(checksum(*prepared.values.values()))
             self._digests.append(prepared.digest)
+            self._sizes.append(prepared.shapes[image][:2] if image else (0, 0))
             stats.payload += prepared.nbytes
             stats.recoloured.update(prepared.recoloured)
             for name, shape in prepared.shapes.items():

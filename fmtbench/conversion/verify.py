@@ -1,23 +1,29 @@
 """Whether a dataset is still as it was written, and still says what its source does."""
 
 import hashlib
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fmtbench.conversion.dataset_source import source_of
 from fmtbench.conversion.prepare import BadSampleError, prepare
+from fmtbench.core.coco import extras_among, extras_of
 from fmtbench.core.columns import Array, checksum
-from fmtbench.core.errors import DatasetError, cause
+from fmtbench.core.errors import DatasetError, SourceError, cause
 from fmtbench.core.manifest import MANIFEST, File, is_intact
 from fmtbench.core.resources import usable_cores
-from fmtbench.core.schema import Resize
+from fmtbench.core.schema import Resize, name_of
 from fmtbench.core.urls import Place
 from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.opening import read_source
 from fmtbench.images import codec
+from fmtbench.sources.options import PathLike, SourceOptions
 from fmtbench.sources.samples.base import Source
 from fmtbench.storage.base import STREAM_BUFFER, Store
 from fmtbench.storage.bucket import NoSuchObjectError
@@ -72,10 +78,35 @@ def _difference(store: Store, file: File) -> str | None:
     return None if digest.hexdigest() == file.sha256 else "has changed: its SHA-256 differs"
 
 
+def differences_from(folder: Place, paths: Sequence[PathLike], options: SourceOptions) -> list[str]:
+    """As `differences`, for sources that are read as the dataset's own were."""
+    manifest = store_at(folder).manifest()
+    options = replace(
+        options,
+        classes=manifest.classes or None,
+        captions="all" if name_of("texts", manifest.fields) else "each",
+        plain_columns=name_of("boxes", manifest.fields) is None,
+    )
+    reading = read_source(paths, options, search=False)
+    if reading.converted:
+        raise SourceError(f"{paths[0]} is converted. Give the original files as --source.")
+    split = "" if "" in reading.splits else Path(folder).absolute().parent.name
+    if split not in reading.splits:
+        raise SourceError(f"Which split is {folder}? Give that split's folder as --source.")
+    with tempfile.TemporaryDirectory(prefix="fmtbench-") as room:
+        source = source_of(reading, split, Path(room))
+        source.make_ready()
+        return differences(folder, source)
+
+
 def differences(folder: Place, source: Source) -> list[str]:
     """A line for each sample on which a sound dataset and its source disagree."""
     with ConvertedDataset(folder) as dataset:
-        if source.kinds.keys() != dataset.fields.keys():
+        if (
+            (source.kinds.keys() ^ dataset.fields.keys())
+            - extras_among(source.kinds)
+            - extras_of(dataset.fields)
+        ):
             return [
                 f"{folder} has the fields {', '.join(dataset.fields)}, and the source "
                 f"{', '.join(source.kinds)}. Give the options that it was converted with."

@@ -20,6 +20,12 @@ class UnsupportedError(UsageError):
     """This reader cannot do what was asked."""
 
 
+class UnknownNameError(UsageError, KeyError):
+    """No sample has this key, or no column this name."""
+
+    __str__ = Exception.__str__
+
+
 class SourceError(Error):
     """The data to convert or open is missing, ambiguous or unreadable."""
 

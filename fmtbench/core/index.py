@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.core.columns import Array, Columns
+from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.errors import OutOfMemoryError, blame_machine, cause
 from fmtbench.core.manifest import File, Manifest, damaged, sha256_of
 from fmtbench.core.origins import Origins
-from fmtbench.core.schema import Field
+from fmtbench.core.schema import Field, name_of
 from fmtbench.core.strings import Strings
 
 INDEX = "fmtbench-index.npz"
@@ -29,7 +29,7 @@ INLINE_BYTES = 128
 # For each sample, the low bits of a checksum of its values, or 0 where that is not known.
 CHECK = np.dtype("<u2")
 # Datasets of versions 1 and 2 lack some of these.
-_OPTIONAL = {"checks", "order", "digests", "origins"}
+_OPTIONAL = {"checks", "order", "digests", "origins", "sizes"}
 
 
 def is_inline(field: Field) -> bool:
@@ -47,6 +47,19 @@ def arrays_of(name: str, strings: Strings) -> Columns:
         f"{name}.text": np.frombuffer(strings.text, np.uint8),
         f"{name}.offsets": strings.offsets,
     }
+
+
+def table_arrays(table: Columns) -> Columns:
+    """By number, since a heading may hold any character."""
+    arrays: Columns = {}
+    for number, column in enumerate(table.values()):
+        if column.dtype == object:
+            text = Strings.of(column)
+            arrays[f"column.{number}.text"] = np.frombuffer(text.text, np.uint8)
+            arrays[f"column.{number}"] = text.offsets
+        else:
+            arrays[f"column.{number}"] = column
+    return arrays
 
 
 def compact(order: Array) -> Array:
@@ -132,6 +145,28 @@ class IndexFile:
         return (
             Origins.one(manifest.count) if numbers is None else Origins(manifest.origins, numbers)
         )
+
+    def sizes(self, manifest: Manifest) -> Array:
+        """The height and the width of each sample's first image, or 0 where that is not known."""
+        name = name_of("image", manifest.fields)
+        shape = manifest.fields[name].shape if name else (0, 0)
+        (sizes,) = [np.tile(shape[:2], (manifest.count, 1))] if shape else self.arrays(["sizes"])
+        if sizes.shape not in ((0,), (manifest.count, 2)) or sizes.dtype.kind not in "iu":
+            raise damaged(self.path, "its sizes do not agree with the manifest")
+        return sizes.astype(np.int64) if len(sizes) else np.zeros((manifest.count, 2), np.int64)
+
+    def table(self, manifest: Manifest, names: Sequence[str]) -> Columns:
+        """Some of the manifest's `columns`."""
+        numbers, table = {name: n for n, name in enumerate(manifest.columns)}, {}
+        stored = self.arrays([f"column.{numbers[name]}" for name in names])
+        for name, column in zip(names, stored, strict=True):
+            if column.shape == (manifest.count + 1,) and column.dtype == np.int64:
+                (text,) = self.arrays([f"column.{numbers[name]}.text"])
+                column = objects(Strings(text.tobytes(), column))
+            if column.shape != (manifest.count,):
+                raise damaged(self.path, f"its column {name!r} does not agree with the manifest")
+            table[name] = column
+        return table
 
     def columns(self, manifest: Manifest, names: Sequence[str]) -> Columns:
         """Checked, since the direct reader trusts these ranges with raw memory."""

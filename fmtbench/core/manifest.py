@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from fmtbench.core.coco import CategoryIds
 from fmtbench.core.errors import DatasetError, cause, parse_failure
 from fmtbench.core.origins import Origin
 from fmtbench.core.schema import Fields
@@ -84,6 +85,9 @@ class Manifest:
     headings: dict[str, list[str]] = field(default_factory=dict)
     # The sources of its samples. The index says which each came from.
     origins: list[Origin] = field(default_factory=list)
+    # The headings of the list file's columns, which the index holds.
+    columns: list[str] = field(default_factory=list)
+    category_ids: CategoryIds = field(default_factory=dict)
 
     @property
     def size(self) -> int:

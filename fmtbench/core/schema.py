@@ -21,7 +21,8 @@ EVERY_MODE = (*MODES, BANDS)
 ASKED, LOSSLESS, PILLOW = "asked", "lossless", "pillow"
 MAX_SIDE = 13_000
 # The kinds of field whose values each have a length of their own, with their dtypes.
-LISTED = {"text": "str", "boxes": "float32", "labels": "int64"}
+PER_OBJECT = {"boxes": "float32", "labels": "int64", "areas": "float32", "flags": "int64"}
+LISTED = {"text": "str", "texts": "str"} | PER_OBJECT
 
 Size = int | str | Sequence[int]
 
@@ -63,8 +64,8 @@ class Field:
 
     Attributes:
         name: Its key in a sample and in a batch.
-        kind: "image", "mask", "array" (a number is one of shape ()), "text", or for the objects
-            in an image, "boxes" and "labels".
+        kind: "image", "mask", "array" (a number is one of shape ()), "text", "texts" (a list of
+            them), or for the objects in an image, "boxes", "labels", "areas" and "flags".
         dtype: Of the decoded value, by numpy's name. That of text is "str".
         shape: Of the decoded value, H x W x C for an image, or None where samples differ.
         encoding: How it is stored: "raw", "original", "jpeg" or "png".
@@ -111,6 +112,11 @@ class Field:
         return self.kind in LISTED
 
     @property
+    def per_object(self) -> bool:
+        """Whether it has a row for each box, which goes when that box is cut away."""
+        return self.kind in PER_OBJECT
+
+    @property
     def channels(self) -> tuple[int, ...]:
         """What follows the height and the width in a picture's shape, where that is known."""
         if self.mode == BANDS:
@@ -133,6 +139,12 @@ Fields = dict[str, Field]
 
 def listed_field(name: str, kind: str) -> Field:
     return Field(name, kind, LISTED[kind], None)
+
+
+def object_names(fields: Fields) -> list[str]:
+    """Of the fields that have a row for each box, with the boxes first."""
+    names = [name for name, field in fields.items() if field.per_object]
+    return sorted(names, key=lambda name: fields[name].kind != "boxes")
 
 
 def name_of(kind: str, fields: Fields) -> str | None:

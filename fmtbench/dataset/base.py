@@ -4,21 +4,25 @@ import copy
 import operator
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
+from unicodedata import normalize
 
 import numpy as np
 import torch
 
 from fmtbench.core import forks
+from fmtbench.core.coco import CategoryIds, merged_ids
 from fmtbench.core.columns import Array, Columns, inverse, plain, take
 from fmtbench.core.errors import UsageError
 from fmtbench.core.origins import Origins
 from fmtbench.core.resources import Closing
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Field, Fields, name_of
+from fmtbench.dataset.lookup import ColumnView, KeyIndex, is_key
+from fmtbench.dataset.sized import framings_of
 from fmtbench.images.codec import Framing
 from fmtbench.sources.samples.headings import Headings
 from fmtbench.storage.base import Store
@@ -122,6 +126,62 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
     def labels(self) -> Array:
         """Every sample's `label`, without reading its image where that can be avoided."""
 
+    @cached_property
+    def sizes(self) -> Array:
+        """N x 2: the height and the width of each sample's image, found without decoding it."""
+        return self.sizes_at(np.arange(len(self)))
+
+    def sizes_at(self, indices: Array) -> Array:
+        raise UsageError(f"{self} does not know the sizes of its images.")
+
+    @cached_property
+    def columns(self) -> Mapping[str, Array]:
+        """By name, a value for each sample: a list's columns, and fields of numbers or text."""
+        return ColumnView(self.column_headings(), self.column)
+
+    def column_headings(self) -> list[str]:
+        return []
+
+    def column(self, name: str) -> Array:
+        raise KeyError(name)
+
+    def ids_of_classes(self) -> CategoryIds:
+        return {}
+
+    @cached_property
+    def category_ids(self) -> list[int | str | None]:
+        """The id that COCO's file gives each of `classes`, as pycocotools wants it in results."""
+        ids = self.ids_of_classes()
+        return [ids.get(normalize("NFC", name)) for name in self.classes] if ids else []
+
+    @cached_property
+    def _key_index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
+    def samples_with(self, key: Any) -> Array:
+        """An image has several if it has a sample for each of its captions or rows."""
+        return self._key_index.find(key)
+
+    def index_of(self, keys: Any) -> Any:
+        """An array of the positions of these keys, or the position of one key.
+
+        Args:
+            keys: Paths, as in `keys`.
+        """
+        if is_key(keys):
+            return int(self.index_of([keys])[0])
+        found = [*map(self.samples_with, keys)]
+        for several in (each for each in found if len(each) > 1):
+            raise UsageError(
+                f"{len(several)} samples have the key {self.keys[several[0]]!r}. To take them all, "
+                "give the keys to fmtbench.subset."
+            )
+        return np.array([each[0] for each in found], np.int64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what a worker has no use for."""
+        return {n: v for n, v in vars(self).items() if n not in ("columns", "_key_index")}
+
     @property
     def cached(self) -> bool:
         """Whether a read just now would be a copy from memory."""
@@ -189,7 +249,8 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
         if not len(chosen):
             return []
         with forks.openmp_guard():
-            return samples_of(self.decode(chosen, self.read(chosen)), self.fields)
+            decoded = self.decode(chosen, self.read(chosen), framings_of(indices))
+            return samples_of(decoded, self.fields)
 
     def __iter__(self) -> Iterator[Sample]:
         traits = self.traits
@@ -216,6 +277,9 @@ class Composite(Dataset):
     @property
     def headings(self) -> Headings:
         return {name: own for member in self.members for name, own in member.headings.items()}
+
+    def ids_of_classes(self) -> CategoryIds:
+        return merged_ids(member.ids_of_classes() for member in self.members)
 
     @property
     def cached(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fmtbench.core.coco import extras_of
 from fmtbench.core.columns import (
     Array,
     Columns,
@@ -23,13 +24,14 @@ from fmtbench.core.columns import (
 from fmtbench.core.errors import UnsupportedError, UsageError
 from fmtbench.core.origins import Origins
 from fmtbench.core.samples import states_classes
-from fmtbench.core.schema import Field, name_of
+from fmtbench.core.schema import Field, Fields, name_of
 from fmtbench.core.strings import Strings
+from fmtbench.core.tables import joined
 from fmtbench.dataset.base import Composite, Dataset, Mix, Traits, apportion, unless_ascending
 from fmtbench.dataset.wrapped import WrappedDataset, as_dataset
 from fmtbench.images import codec
 from fmtbench.sources.samples.headings import require_alike
-from fmtbench.sources.samples.labels import positions, union
+from fmtbench.sources.samples.labels import are_numerals, is_counting, positions, union
 
 # Beside a member that streams, the others are read in runs of this many samples.
 _RUN_SAMPLES = 1024
@@ -51,13 +53,20 @@ def concat(datasets: Sequence[Any], weights: Sequence[float] | None = None) -> D
     for member in () if all(member.classes for member in members) else members:
         if isinstance(member, WrappedDataset) and not states_classes(member.inner):
             member.classes = []
-    layouts = [{n: (f.kind, f.dtype, f.mode) for n, f in m.fields.items()} for m in members]
+    layouts = [{n: (f.kind, f.dtype, f.mode) for n, f in own.items()} for own in _shared(members)]
     for member, layout in zip(members, layouts, strict=True):
         if layout != layouts[0] or bool(member.classes) != bool(members[0].classes):
             raise UsageError(
                 f"{members[0]} and {member} differ in their fields, or only one names its classes. "
                 "Convert them alike, with fmtbench.convert."
             )
+    # A list's whole numbers have classes only in that each is its own name.
+    numbered = [member for member in members if is_counting(member.classes)]
+    for other in (m for m in members if numbered and not are_numerals(m.classes)):
+        raise UsageError(
+            f"{other} names its classes, and {numbered[0]} numbers them. Say what the numbers "
+            "mean with classes=."
+        )
     for first, second in combinations(members, 2):
         require_alike(second.headings, first.headings, str(second))
     if weights is not None:
@@ -71,6 +80,13 @@ def concat(datasets: Sequence[Any], weights: Sequence[float] | None = None) -> D
                 "A reader that can only stream cannot be weighted. Use 'direct'."
             )
     return Concat(members, weights)
+
+
+def _shared(members: Sequence[Dataset]) -> list[Fields]:
+    """The fields of each, without what only those from COCO have, unless all are."""
+    extras = [extras_of(member.fields) for member in members]
+    each = zip(members, [frozenset[str]()] * len(members) if all(extras) else extras, strict=True)
+    return [{n: f for n, f in member.fields.items() if n not in own} for member, own in each]
 
 
 def _common(fields: Sequence[Field]) -> Field:
@@ -95,7 +111,7 @@ class Concat(Composite):
     def __init__(self, members: list[Dataset], weights: Sequence[float] | None) -> None:
         self.members, self._weights = members, weights
         self._starts = offsets_of([*map(len, members)])
-        self.fields = {n: _common([m.fields[n] for m in members]) for n in members[0].fields}
+        self.fields = {n: _common([m.fields[n] for m in members]) for n in _shared(members)[0]}
         self.classes, self._numbers = members[0].classes, list[Array]()
         same = [*range(len(self.classes))]
         alike = (
@@ -138,6 +154,23 @@ class Concat(Composite):
     @cached_property
     def labels(self) -> Array:
         return np.concatenate([self._renumbered(n, m.labels) for n, m in enumerate(self.members)])
+
+    def sizes_at(self, indices: Array) -> Array:
+        sizes = np.empty((len(indices), 2), np.int64)
+        for number, rows, own in split_by_part(self._starts, indices):
+            sizes[rows] = self.members[number].sizes_at(own)
+        return sizes
+
+    def column_headings(self) -> list[str]:
+        return [*dict.fromkeys(name for m in self.members for name in m.column_headings())]
+
+    def column(self, name: str) -> Array:
+        parts = [m.column(name) if name in m.column_headings() else None for m in self.members]
+        column = joined(parts, [*map(len, self.members)])
+        # The numbers of classes are no longer the members' own.
+        return (
+            self.labels if name == "label" and self._numbers and column.dtype != object else column
+        )
 
     def _renumbered(self, member: int, labels: Array) -> Array:
         if not self._numbers:
@@ -197,6 +230,8 @@ class Concat(Composite):
     def _read(self, piece: tuple[int, Array, Array]) -> tuple[Array, Columns]:
         number, rows, own = piece
         columns = self.members[number].read(own)
+        if self.fields:
+            columns = {name: columns[name] for name in self.fields}
         for name in self._repacked(number):
             columns[name] = objects([codec.encode(value, "raw") for value in columns[name]])
         if self._numbers and "label" in self.fields:

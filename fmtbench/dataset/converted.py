@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fmtbench import formats
+from fmtbench.core.coco import CategoryIds
 from fmtbench.core.columns import Array, Columns, checksum, objects, offsets_of, take
 from fmtbench.core.errors import DatasetError, Error, SourceError, UsageError
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import MANIFEST, Manifest, damaged
 from fmtbench.core.origins import Origins
+from fmtbench.core.schema import Field
 from fmtbench.core.text import pattern_for
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Traits, no_labels, unless_ascending
@@ -58,6 +60,9 @@ class ContainerDataset(StoredDataset):
         if "label" not in self.fields or not is_inline(self.fields["label"]):
             raise no_labels(self)
         return self._inline("label")
+
+    def _values(self, field: Field) -> Array:
+        return self._inline(field.name) if is_inline(field) else super()._values(field)
 
     def borrow(self, indices: Array) -> Columns:
         return self._reader.borrow(indices)
@@ -167,6 +172,23 @@ class ConvertedDataset(ContainerDataset):
     @property
     def headings(self) -> Headings:
         return self.manifest.headings
+
+    def _varying_sizes(self, field: Field, indices: Array) -> Array:
+        """Only for what an earlier release stored must the files' headers be read."""
+        sizes = self._index.sizes(self.manifest)[self.traits.rows_of(indices)]
+        unknown = ~sizes.all(1)
+        sizes[unknown] = super()._varying_sizes(field, indices[unknown])
+        return sizes
+
+    def ids_of_classes(self) -> CategoryIds:
+        return self.manifest.category_ids
+
+    def _table_headings(self) -> list[str]:
+        return self.manifest.columns
+
+    def _table_column(self, name: str) -> Array:
+        column: Array = self._index.table(self.manifest, [name])[name][self._rows]
+        return column
 
     def _inline(self, name: str) -> Array:
         column: Array = self._index.columns(self.manifest, [name])[name][self._rows]

@@ -96,6 +96,8 @@ def read_source(
         single: Whether to refuse a source of several splits.
     """
     contents, splits = identify(paths, options.charset, search), dict[str, Table | Catalog]()
+    if contents.foreign and options.captions == "all":
+        raise UsageError(f"{paths[0]} has its samples already. --captions is for a list or COCO.")
     if contents.foreign:
         # Before the scan, which may take long.
         if single:
@@ -133,6 +135,7 @@ def open(
     charset: str | None = None,
     fields: FieldMap | None = None,
     drawn_on: str | None = None,
+    captions: str = "each",
     **options: Any,
 ) -> StoredDataset:
     """Open a converted dataset, another tool's dataset, or images and their annotations.
@@ -153,9 +156,10 @@ def open(
         fields: Our name for each column of another tool's dataset.
         drawn_on: Whether masks and boxes were drawn on the "stored" pixels of an image that has
             an orientation, or on the "upright" picture.
+        captions: An image with several gives a sample for "each", or one with a list of "all".
         **options: For a library reader, such as LMDB's `readahead`.
     """
-    source = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on)
+    source = SourceOptions(classes, columns, masks, root, charset, fields, drawn_on, captions)
     return open_source(path, source, reader, size, fit, mode, options)
 
 

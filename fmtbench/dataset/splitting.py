@@ -2,13 +2,15 @@
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UsageError, require_choice, require_whole
+from fmtbench.core.tables import spelled
 from fmtbench.dataset.base import Dataset, apportion
 from fmtbench.dataset.subset import samples_behind, subset
 
@@ -20,6 +22,7 @@ def split(
     *,
     stratify: bool = False,
     by: str = "key",
+    groups: str | Sequence[Any] | Array | None = None,
 ) -> list[Any]:
     """Random parts that share no image.
 
@@ -32,6 +35,8 @@ def split(
         seed: Decides which images go where.
         stratify: Whether each class is divided in exactly the same proportions.
         by: "key" keeps all samples of one file together. "position" takes each by itself.
+        groups: The name of a column, such as "patient", or a value for each sample. A group stays
+            together, in the part that its value and the seed decide.
     """
     require_choice("value of by", by, ("key", "position"))
     require_whole("seed", seed, 0)
@@ -39,7 +44,10 @@ def split(
     in_shares = abs(total - 1) < 1e-6
     if min(sizes, default=-1) < 0 or not (in_shares or total == len(whole)):
         raise UsageError(f"The sizes {list(sizes)} must add up to 1, or to {len(whole):,}.")
-    draws = _draws(whole, seed, by)
+    names = whole.origins.names(whole.keys) if by == "key" else map(str, range(len(whole)))
+    draws = _draws(names, seed)
+    if groups is not None:
+        draws = _by_group(_draws(_group_names(whole, groups), seed), draws)
     if in_shares and not stratify:
         parts = np.searchsorted(np.cumsum(sizes)[:-1] / total, draws / 2.0**53, "right")
     else:
@@ -47,15 +55,47 @@ def split(
     chosen = [np.flatnonzero(parts == number) for number in range(len(sizes))]
     if any(size and not len(part) for size, part in zip(sizes, chosen, strict=True)):
         warnings.warn(
-            f"A part of {dataset} is empty, since it has few images. Give exact numbers as sizes.",
+            f"A part of {dataset} is empty, since it has few images or groups. "
+            "Give exact numbers as sizes.",
             stacklevel=2,
         )
     return [subset(dataset, part) for part in chosen]
 
 
-def _draws(dataset: Dataset, seed: int, by: str) -> Array:
+def _group_names(dataset: Dataset, groups: Any) -> list[str]:
+    values = np.asarray(dataset.columns[groups] if isinstance(groups, str) else groups)
+    if values.shape != (len(dataset),):
+        raise UsageError(f"groups needs one value for each of the {len(dataset):,} samples.")
+    names = [normalize("NFC", spelled(value)).strip() for value in values.tolist()]
+    if "" in names:
+        raise UsageError(
+            f"{dataset.keys[names.index('')]!r} has no group. Give it one, or leave it out with "
+            "fmtbench.subset."
+        )
+    # One list's 007 is read as a number, and another's as text.
+    return [name.lstrip("0") or "0" if name.isdecimal() else name for name in names]
+
+
+def _by_group(draws: Array, images: Array) -> Array:
+    """Groups that share an image become one, which has the draw of one of them."""
+    distinct, groups = np.unique(draws, return_inverse=True)
+    # Its low bits choose that one. The least draw would favour the first part.
+    ranked = distinct[np.argsort(distinct.byteswap())]
+    ranks = np.argsort(ranked)[groups]
+    sets = [np.unique(images, return_inverse=True)[1], groups]
+    while True:
+        before = ranks
+        for numbers in sets:
+            least = np.full(len(ranks), len(ranked))
+            np.minimum.at(least, numbers, ranks)
+            ranks = least[numbers]
+        if np.array_equal(before, ranks):
+            chosen: Array = ranked[ranks]
+            return chosen
+
+
+def _draws(names: Iterable[str], seed: int) -> Array:
     """53 random bits for each sample, which are the same for samples of the same name."""
-    names = dataset.origins.names(dataset.keys) if by == "key" else map(str, range(len(dataset)))
     # A salt that no release of numpy can change, since people keep their splits for years.
     salt = hashlib.blake2b(b"%d" % seed, digest_size=16).digest()
     encoded = (name.encode(errors="surrogateescape") for name in names)

@@ -3,20 +3,24 @@
 import copy
 import hashlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from fmtbench import formats
 from fmtbench.core import listed
-from fmtbench.core.columns import Array, Columns, build, checksum, objects, spread, take
-from fmtbench.core.errors import Error, SourceError, blame_machine, cause
+from fmtbench.core.coco import CategoryIds
+from fmtbench.core.columns import Array, Columns, build, checksum, merge, objects, spread, take
+from fmtbench.core.errors import Error, SourceError, UsageError, blame_machine, cause
 from fmtbench.core.origins import Origins
 from fmtbench.core.samples import is_builtin
-from fmtbench.core.schema import MODES, Field, Fields
+from fmtbench.core.schema import MODES, PILLOW, Field, Fields, name_of
+from fmtbench.core.tables import as_column
 from fmtbench.core.urls import Place
 from fmtbench.dataset.base import Dataset, Traits, close_listeners, no_labels
 from fmtbench.dataset.framing import with_boxes
@@ -24,7 +28,8 @@ from fmtbench.formats.base import Reader
 from fmtbench.images import codec, jpeg
 from fmtbench.images.boxes import stored_values
 from fmtbench.images.encoded import Encoded, File
-from fmtbench.images.geometry import TooLargeError
+from fmtbench.images.geometry import TooLargeError, fitted
+from fmtbench.images.headers import size_in_file, size_of
 from fmtbench.sources.roles import unmoved
 from fmtbench.sources.samples.headings import Headings
 from fmtbench.sources.samples.table import Table
@@ -34,6 +39,7 @@ from fmtbench.storage.unpacked import as_given
 
 # Of a folder's files, this many tell what storage it is on.
 SAMPLED_FILES = 64
+_READ_AT_ONCE = 64
 # Stands for the cause in an error that is worded before it is known. No path holds it.
 _CAUSE = "\0"
 
@@ -89,7 +95,7 @@ class StoredDataset(Dataset):
         self, indices: Array, columns: Columns, framings: Sequence[codec.Framing] | None = None
     ) -> Columns:
         def cut(framings: Sequence[codec.Framing] | None) -> Columns:
-            fields = self.fields.items()
+            fields = self._fields_in(columns).items()
             return {n: self._decode(field, indices, columns[n], framings) for n, field in fields}
 
         if framings is None:
@@ -97,13 +103,84 @@ class StoredDataset(Dataset):
         self.require_movable()
         return with_boxes(cut, self.fields, framings)
 
+    def _fields_in(self, columns: Columns) -> Fields:
+        """A concatenation leaves out those that its other members lack."""
+        return {name: field for name, field in self.fields.items() if name in columns}
+
+    def sizes_at(self, indices: Array) -> Array:
+        if (name := name_of("image", self.fields) or name_of("mask", self.fields)) is None:
+            raise UsageError(f"{self} holds arrays and no images, so it has no sizes.")
+        field = self.fields[name]
+        if field.shape and (field.dense or (field.resize and field.resize.fit != "shorter")):
+            return np.tile(field.shape[:2], (len(indices), 1))
+        return self._varying_sizes(field, indices)
+
+    def _varying_sizes(self, field: Field, indices: Array) -> Array:
+        sizes = np.empty((len(indices), 2), np.int64)
+        for places, stored in self._in_stored_order(field.name, indices):
+            for place, data in zip(places, stored, strict=True):
+                sizes[place] = self._size(
+                    field, indices[place], partial(size_of, bytes(data), field.name)
+                )
+        return sizes
+
+    def _size(self, field: Field, index: int, find: Callable[[], Sequence[int]]) -> Sequence[int]:
+        try:
+            size = find()
+        except Exception as error:  # Parsers raise nearly anything on damaged input.
+            blame_machine(error, f"read {self.keys[index]!r} of {self.path}")
+            raise self._undecodable(field.name, index, cause(error)) from error
+        view = field.resize and fitted(field.resize, *size)
+        return view.canvas or view.size if view else size
+
+    def _in_stored_order(self, name: str, indices: Array) -> Iterator[tuple[Array, Array]]:
+        """A field's stored values, a few at a time, with their places among `indices`."""
+        order = np.argsort(self.traits.rows_of(indices), kind="stable")
+        for first in range(0, len(order), _READ_AT_ONCE):
+            places = order[first : first + _READ_AT_ONCE]
+            yield places, self.read(indices[places])[name]
+
+    def _table_headings(self) -> list[str]:
+        """Of the list file that it came from."""
+        return []
+
+    def _table_column(self, name: str) -> Array:
+        raise KeyError(name)
+
+    def _parts_of_fields(self) -> dict[str, tuple[str, Any]]:
+        """For each column that a field holds: that field, and its place in the field's vector."""
+        plain = (f for f in self.fields.values() if f.kind == "text" or f.shape == ())
+        parts: dict[str, tuple[str, Any]] = {field.name: (field.name, ...) for field in plain}
+        for name, own in self.headings.items():
+            vector = name in self.fields and self.fields[name].shape == (len(own),)
+            for place, heading in enumerate(own if vector or name in parts else ()):
+                parts.setdefault(heading, (name, place if vector else ...))
+        return parts
+
+    def column_headings(self) -> list[str]:
+        return [*dict.fromkeys([*self._table_headings(), *self._parts_of_fields()])]
+
+    def column(self, name: str) -> Array:
+        if name in self._table_headings():
+            return self._table_column(name)
+        field, place = self._parts_of_fields()[name]
+        column: Array = self._values(self.fields[field])[:, place]
+        return column
+
+    def _values(self, field: Field) -> Array:
+        """All of a field. Subclasses know the usual ones without reading."""
+        indices = np.arange(len(self))
+        pieces = self._in_stored_order(field.name, indices)
+        decoded = ((at, {field.name: self._decode(field, at, own, None)}) for at, own in pieces)
+        return merge(len(self), decoded)[field.name]
+
     def require_movable(self) -> None:
         if self._reader.unmovable:
             raise unmoved(self._reader.unmovable[0], self.path)
 
     def decode_lazily(self, indices: Array, columns: Columns) -> Columns:
         decoded = {}
-        for name, field in self.fields.items():
+        for name, field in self._fields_in(columns).items():
             if field.kind == "image" and not field.dense:
                 each = zip(indices.tolist(), columns[name], strict=True)
                 decoded[name] = objects([self._lazily(field, *one) for one in each])
@@ -252,6 +329,26 @@ class FolderDataset(StoredDataset):
         if "label" not in self.table.values:
             raise no_labels(self)
         return self.table.values["label"]
+
+    def _varying_sizes(self, field: Field, indices: Array) -> Array:
+        def size(index: int) -> Sequence[int]:
+            path = self.table.path(field.name, index)
+            return self._size(field, index, partial(size_in_file, path, field.rule != PILLOW))
+
+        return np.array(self._reader.store.each(size, indices.tolist()), np.int64).reshape(-1, 2)
+
+    def _table_headings(self) -> list[str]:
+        return [*self.table.columns]
+
+    def _table_column(self, name: str) -> Array:
+        return as_column(self.table.columns[name])
+
+    def ids_of_classes(self) -> CategoryIds:
+        return self.table.boxes.category_ids if self.table.boxes else {}
+
+    def _values(self, field: Field) -> Array:
+        known = (self.table.values | self.table.texts).get(field.name)
+        return super()._values(field) if known is None else as_column(known)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -13,6 +13,7 @@ from fmtbench.core.errors import UsageError
 from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Composite, Dataset, Traits, checked_indices, unless_ascending
+from fmtbench.dataset.lookup import is_key
 from fmtbench.dataset.wrapped import Facade, as_dataset
 from fmtbench.images.codec import Framing
 
@@ -20,14 +21,17 @@ from fmtbench.images.codec import Framing
 LEAST_AHEAD = 20
 
 
-def subset(dataset: Any, indices: Sequence[int] | Array) -> Any:
+def subset(dataset: Any, indices: Sequence[int] | Sequence[str] | Array) -> Any:
     """Some of a dataset's samples. Nothing is copied.
 
     Args:
         dataset: Any map-style dataset. An `ImageFolder` gives an `ImageFolder`.
-        indices: Their positions, in the order wanted, or a mask that is true for them.
+        indices: Their positions or their keys, in the order wanted, or a mask that is true for
+            them. A key gives all the samples that have it.
     """
     whole, chosen = samples_behind(dataset), np.asarray(indices)
+    if chosen.ndim == 1 and len(chosen) and is_key(next(iter(indices))):
+        chosen = np.concatenate([*map(whole.samples_with, indices)])
     if chosen.dtype == bool and chosen.shape == (len(whole),):
         chosen = np.flatnonzero(chosen)
     part = Subset(whole, checked_indices(chosen, len(whole)))
@@ -64,6 +68,16 @@ class Subset(Composite):
     def labels(self) -> Array:
         labels: Array = self.whole.labels[self.indices]
         return labels
+
+    def sizes_at(self, indices: Array) -> Array:
+        return self.whole.sizes_at(self.indices[indices])
+
+    def column_headings(self) -> list[str]:
+        return self.whole.column_headings()
+
+    def column(self, name: str) -> Array:
+        column: Array = self.whole.column(name)[self.indices]
+        return column
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,23 +8,44 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
+from torch.utils.data import Subset
 
 from fmtbench.core.columns import Array, Columns, objects, take
 from fmtbench.core.errors import UsageError
 from fmtbench.core.origins import Origins, origins_of
-from fmtbench.core.samples import classes_of, is_map_style, keys_of, named
+from fmtbench.core.samples import (
+    acts_as,
+    classes_of,
+    is_map_style,
+    is_torchvision_folder,
+    keys_of,
+    named,
+)
 from fmtbench.core.strings import Strings
 from fmtbench.dataset.base import Dataset, SampleWithBoxes, no_labels
-from fmtbench.dataset.framing import framed_columns
+from fmtbench.dataset.framing import as_tensor, framed_columns, pictures_of
 from fmtbench.images.codec import Framing
+from fmtbench.images.headers import size_in_file
 
 _held: ContextVar[tuple[object, dict[int, int], Columns]] = ContextVar("held")
+
+
+class _OfSource:
+    """Unlike a property, it lets a subclass use the name for something of its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, facade: "Facade | None", owner: type) -> Any:
+        return self if facade is None else getattr(facade.source, self._name)
 
 
 class Facade:
     """A dataset that hands out the samples of one of ours in another form."""
 
     source: Dataset
+    sizes, columns, category_ids, index_of = _OfSource(), _OfSource(), _OfSource(), _OfSource()
 
     @property
     def keys(self) -> Sequence[str]:
@@ -111,6 +132,17 @@ class WrappedDataset(Dataset):
             raise no_labels(f"This {type(self.inner).__name__}")
         return np.array([int(named(self.inner[index])["label"]) for index in range(len(self))])
 
+    def sizes_at(self, indices: Array) -> Array:
+        return _sizes_of(self.inner, indices)
+
+    def column_headings(self) -> list[str]:
+        """Those of a Hugging Face dataset."""
+        return [*getattr(self.inner, "column_names", ())]
+
+    def column(self, name: str) -> Array:
+        column = np.array([*self.inner[name]])
+        return column.astype(object) if column.dtype.kind == "U" else column
+
     @property
     def fingerprint(self) -> str:
         return f"{type(self.inner).__qualname__} of {len(self)}"
@@ -126,3 +158,27 @@ class WrappedDataset(Dataset):
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None
     ) -> Columns:
         return columns if framings is None else framed_columns(columns, {}, framings)
+
+
+def _sizes_of(dataset: Any, indices: Array) -> Array:
+    """Its own `sizes`, or those in its files' headers. Failing that, each item must be made."""
+    if np.shape(known := getattr(dataset, "sizes", ())) == (len(dataset), 2):
+        return np.asarray(known, np.int64)[indices]
+    if acts_as(dataset, Subset):
+        return _sizes_of(dataset.dataset, np.asarray(dataset.indices)[indices])
+    if is_torchvision_folder(dataset) and len(dataset.samples) == len(dataset):
+        sizes = [size_in_file(dataset.samples[index][0], False) for index in indices.tolist()]
+    else:
+        sizes = [_size_of(named(dataset[index])) for index in indices.tolist()]
+    return np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _size_of(item: dict[str, Any]) -> tuple[int, ...]:
+    name, kind = next(iter(pictures_of(item, {}).items()))
+    if isinstance(image := item[name], Image.Image):
+        return image.height, image.width
+    return (
+        image.shape[:2]
+        if isinstance(image, np.ndarray)
+        else as_tensor(name, image, kind).shape[-2:]
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtbench.core import listed
 from fmtbench.core.columns import Array, Columns, objects, offsets_of
-from fmtbench.core.schema import Fields, name_of
+from fmtbench.core.schema import Fields, name_of, object_names
 from fmtbench.images.geometry import View, fitted
 from fmtbench.images.headers import stored_size
 from fmtbench.images.orientation import upright_size
@@ -35,13 +35,11 @@ def moved(boxes: Sequence[Array] | Array, views: Sequence[View]) -> tuple[Array,
 
 
 def moved_objects(columns: Columns, fields: Fields, views: Sequence[View]) -> Columns:
-    """The columns of boxes and labels alone, less the objects that were cropped away."""
-    boxes, labels = (str(name_of(kind, fields)) for kind in ("boxes", "labels"))
+    """The columns of objects alone, less those that were cropped away."""
+    boxes, *others = (name for name in object_names(fields) if name in columns)
     corners, kept = moved(columns[boxes], views)
     edges = offsets_of(kept)[offsets_of([*map(len, columns[boxes])])].tolist()
-    whole = {boxes: corners[kept]}
-    if labels in columns:
-        whole[labels] = np.concatenate([*columns[labels]])[kept]
+    whole = {boxes: corners[kept]} | {n: np.concatenate([*columns[n]])[kept] for n in others}
     return {
         name: objects([values[start:stop] for start, stop in pairwise(edges)])
         for name, values in whole.items()

@@ -11,6 +11,8 @@ from fmtbench.images import arrays, codec, jpeg, tiff
 from fmtbench.images.colour import mode_to_keep
 from fmtbench.images.orientation import orientation_of, undoing, upright_size
 
+_HEAD, _TAIL = 32, 1 << 16
+
 
 def stored_size(picture: Any, name: str = "image") -> tuple[int, int, int]:
     """The height and the width of the pixels in a file or an array, and their orientation."""
@@ -39,6 +41,21 @@ def size_of(data: bytes, name: str = "image") -> tuple[int, ...]:
         return codec.layout_of(data, name)[0][:2]
     image = codec.open_image(data)
     return upright_size(image.height, image.width, _orientation(image, data))
+
+
+def size_in_file(path: str, turned: bool = True) -> tuple[int, ...]:
+    """As `size_of`, from as little of the file as will tell. A damaged one may raise anything."""
+    with open(path, "rb") as file:
+        start = file.read(_HEAD)
+        if codec.is_picture(start) and not (turned and start.startswith(arrays.TIFF)):
+            # A PNG may keep its orientation behind its pixels.
+            is_png = turned and start.startswith(b"\x89PNG")
+            file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL) if is_png else 0)
+            if not (is_png and b"eXIf" in file.read()):
+                file.seek(0)
+                return _header(file, turned)[0]
+        file.seek(0)
+        return size_of(file.read())
 
 
 def peek(path: str, turned: bool = True) -> tuple[tuple[int, ...], str] | None:

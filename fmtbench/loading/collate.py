@@ -60,8 +60,8 @@ def batch_of_columns(columns: Columns, fields: Fields, layout: torch.memory_form
 
 
 def _as_list(column: Array) -> list[Any]:
-    if isinstance(column[0], str):
-        return [*column]
+    if isinstance(column[0], str | list):
+        return [value[:] for value in column]
     # One copy, since the ring may hand the same arrays to another batch.
     return divided(torch.from_numpy(np.concatenate([*column])), [*map(len, column)])
 
@@ -90,7 +90,10 @@ def batch_of_samples(
     for name in samples[0]:
         values = [sample[name] for sample in samples]
         # Text that a transform has made tokens of stacks like any other tensor.
-        stays = name in fields and fields[name].kind in ("boxes", "labels")
+        stays = name in fields and fields[name].per_object
+        if name in fields and fields[name].kind == "texts" and type(values[0]) is list:
+            batch[name] = values
+            continue
         if type(samples[0].get("image")) is list and type(values[0]) is list:  # Of views.
             each = zip(*values, strict=True)
             stacked = partial(stack_values, name, image=name in images, layout=layout)

@@ -18,6 +18,7 @@ from fmtbench.core.resources import Closing
 from fmtbench.core.schema import Fields, Resize, Size
 from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.wrapped import as_dataset
+from fmtbench.loading.bucketed import with_buckets
 from fmtbench.loading.device import copier_for, resolve
 from fmtbench.loading.engine import Engine
 from fmtbench.loading.in_memory import Decoding, InMemory
@@ -155,6 +156,7 @@ class Loader(Closing):
             steps, on_device = [], [*steps, *on_device]
         staged = placement.has_stage and not (preload or collate) and _has_only_images(source)
         maker = SampleMaker(source, stretch, steps, collate, memory_format, staged=staged)
+        maker = with_buckets(maker, batch_sampler, preload=preload, pairs=pairs)
         early = reuse is not None and reuse.cache == "decoded" and not source.traits.draws
         self._job = Job(maker, None if cache is None else CachedReads(source, cache), early)
         if self.device.type == "cpu" and not (pairs or (preload and not steps)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
 from fmtbench.core.errors import UsageError
 from fmtbench.core.schema import Fields
@@ -39,6 +40,8 @@ class Pad:
                 by_name = next((k for k in ("image", "mask") if name.startswith(k)), None)
                 tensors = [torch.as_tensor(value) for value in values]
                 batch |= self._padded(name, kinds.get(name, by_name), tensors)
+            elif fields and name in fields and fields[name].kind == "texts":
+                batch[name] = values if type(values[0]) is list else default_collate(values)
             else:
                 batch[name] = stack_values(name, values, False, torch.contiguous_format)
         return batch

@@ -27,6 +27,7 @@ class SourceOptions:
     charset: str | None = None
     fields: FieldMap | None = None
     drawn_on: str | None = None
+    captions: str = "each"
     # As torchvision's ImageFolder, which takes no notice of the other files in a folder.
     ignore_annotations: bool = field(default=False, compare=False)
     # No column is boxes or a mask by its name alone. That matches a dataset that has them so.
@@ -37,6 +38,7 @@ class SourceOptions:
     def __post_init__(self) -> None:
         if self.drawn_on is not None:
             require_choice("value of --drawn-on", self.drawn_on, DRAWN_ON)
+        require_choice("value of --captions", self.captions, ("each", "all"))
         try:
             "".encode("utf-8" if self.charset is None else self.charset)
         except LookupError:

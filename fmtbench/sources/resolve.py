@@ -12,6 +12,7 @@ from fmtbench.core.origins import Origins
 from fmtbench.core.strings import Strings
 from fmtbench.core.text import counted
 from fmtbench.sources import refusals
+from fmtbench.sources.annotations.captions import together
 from fmtbench.sources.annotations.find import SUFFIXES
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.files.archives import located
@@ -119,6 +120,8 @@ def _finished(layout: Layout, name: str, request: Request) -> Table:
         table = table.without("label")
     elif request.images_alone and layout.top.suffix.lower() in SUFFIXES:
         table = table.without("boxes", "labels", "text")
+    if request.captions == "all":
+        table = together(table)
     if not request.lenient:
         refusals.require_annotated(table)
     if (masks := request.masks) is None:

@@ -10,7 +10,7 @@ import torch
 
 from fmtbench.core.columns import Array, plain
 from fmtbench.core.errors import UsageError
-from fmtbench.core.schema import Fields, name_of
+from fmtbench.core.schema import PER_OBJECT, Fields, name_of, object_names
 from fmtbench.dataset.base import Sample
 from fmtbench.dataset.framing import as_tensor, is_view, kinds_of, pictures_of
 from fmtbench.images.boxes import SLIVER
@@ -54,7 +54,7 @@ class SampleState:
         return self._views or [self]
 
     def _of_views(self) -> list[str]:
-        drawn = ("mask", "boxes", "labels")
+        drawn = ("mask", *PER_OBJECT)
         kinds = {n: self.fields[n].kind if n in self.fields else n for n in self.values}
         return [name for name, kind in kinds.items() if name == "image" or kind in drawn]
 
@@ -180,14 +180,14 @@ class SampleState:
 
 
 def objects_left(sample: Sample, fields: Fields) -> Sample:
-    """Its boxes and their labels, less the objects that have been cut away."""
-    names = (name_of(kind, fields) for kind in ("boxes", "labels"))
-    columns = {
-        name: np.asarray(sample[name]) for name in names if name is not None and name in sample
-    }
+    """Its boxes and what else it has of each object, less those that have been cut away."""
+    columns = {name: np.asarray(sample[name]) for name in object_names(fields) if name in sample}
     corners = next(iter(columns.values()))
-    if any(len(column) != len(corners) for column in columns.values()):
-        raise UsageError("A transform left a sample unequal numbers of boxes and labels.")
+    for name in (name for name, column in columns.items() if len(column) != len(corners)):
+        raise UsageError(
+            f"A transform left a sample unequal numbers of boxes and {name}. Drop the same rows "
+            f"from each, or take {name!r} out of the sample."
+        )
     kept = (corners[:, 2:] - corners[:, :2] > SLIVER).all(1)
     return {name: torch.from_numpy(column[kept]) for name, column in columns.items()}
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from fmtbench.core.errors import UsageError
 from fmtbench.core.randomness import seeded_globals
-from fmtbench.core.schema import Fields, name_of
+from fmtbench.core.schema import Fields, name_of, object_names
 from fmtbench.dataset.base import Sample
 from fmtbench.dataset.framing import kinds_of
 
@@ -54,8 +54,10 @@ def with_targets(
         else:
             corners = torch.cat(sample[name]) if batched else sample[name]
             given[name] = tv.BoundingBoxes(corners, format="XYXY", canvas_size=tuple(size))
+    others = [name for name in object_names(fields) if name in sample and name != boxes]
     if labels in sample and boxes in given and not batched:
-        given[labels] = sample[labels]
+        # Each object's place stands in for its label, to show which ones a step has dropped.
+        given[labels] = torch.arange(len(sample[labels]))
     try:
         moved: Sample = function(given)
     except TypeError as error:
@@ -64,18 +66,18 @@ def with_targets(
             f"{error} Use steps that can."
         ) from error
     moved = {n: v.as_subclass(torch.Tensor) if torch.is_tensor(v) else v for n, v in moved.items()}
+    if (places := moved.get(labels)) is not None:
+        moved |= {name: sample[name][places] for name in others}
     if boxes in moved:
-        moved |= _objects_left(sample | moved, boxes, labels, sample[boxes] if batched else None)
+        moved |= _objects_left(sample | moved, boxes, others, sample[boxes] if batched else None)
     return sample | moved
 
 
-def _objects_left(values: Sample, boxes: str, labels: str, before: Any) -> Sample:
+def _objects_left(values: Sample, boxes: str, others: list[str], before: Any) -> Sample:
     """`before` are a batch's boxes, which have since been joined end to end."""
     each = [values[boxes]] if before is None else values[boxes].split([*map(len, before)])
     kept = [(own[:, 2:] > own[:, :2]).all(1) for own in each]
-    lists = {boxes: each}
-    if labels in values:
-        lists[labels] = [values[labels]] if before is None else values[labels]
+    lists = {boxes: each} | {n: [values[n]] if before is None else values[n] for n in others}
     left = {n: [own[k] for own, k in zip(v, kept, strict=True)] for n, v in lists.items()}
     return {name: own[0] if before is None else own for name, own in left.items()}
 

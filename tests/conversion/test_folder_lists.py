@@ -47,6 +47,7 @@ def copied(source, name, content, how=HALF, **options):
         ("shares.csv", "file,x,y,w,h\na.jpg,0.5,0.5,0.25,1\n"),
         ("labels/a.txt", "15 0.5 0.5 0.25 0.25 0.5 0.5 2\n"),
         ("images/a.txt", "3 dogs at 10:30 on 2020-05-06, aged 4, 5 and 7"),
+        ("images/a.txt", "a clock with the numbers 3, 6, 9, 12 on it"),
         ("classes.json", '{"0":  ["n01", "tench"], "top": "x"}'),
         ("latin.csv", b"file;name\na.jpg;caf\xe9\n"),
         ("data.yaml", "train: ../train/images\nnames: [a]\n"),
@@ -81,6 +82,7 @@ def test_what_needs_no_change_is_copied_byte_for_byte(source, name, content):
         ("name part_0_x part_0_y part_1_x part_1_y", "a.jpg  8 8 -1 -1", "a.jpg  2 4 -1 -1"),
         ("file,x_center,y_center,w,h", "a.jpg,8,8,4,4", "a.jpg,2,4,1,2"),
         ("file,xmin,ymin,xmax,ymax\nb.jpg,,,,", "a.jpg,8,8,16,16", "a.jpg,2,4,4,8"),
+        ("Filename;Width;Height;Roi.X1;Roi.Y1;Id", "a.jpg;64;48;8;8;8", "a.jpg;16;24;2;4;8"),
         ("file,width,height,age", "a.jpg,64,48,64", "a.jpg,16,24,64"),
     ],
 )

@@ -101,7 +101,7 @@ def test_another_tools_file_that_is_written_again(tmp_path, reader):
     def write(value):
         with h5py.File(tmp_path / "theirs.h5", "w") as file:
             file["images"] = np.full((4, 8, 8, 3), value, np.uint8)
-            file["labels"] = [value] * 4
+            file["labels"] = [value, 0] * 2
         os.utime(tmp_path / "theirs.h5", (value, value))
 
     write(1)

@@ -111,3 +111,9 @@ def test_all_datasets_have_one_budget_of_open_files(many, reader):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         whole.close()
+
+
+def test_numbers_are_not_taken_for_named_classes(photos, tmp_path):
+    (tmp_path / "t.txt").write_text(f"{photos}/ant/0000.png 0\n{photos}/bee/0001.jpg 1\n")
+    with pytest.raises(fmtbench.UsageError, match=r"names its classes, and .* numbers them"):
+        fmtbench.concat([fmtbench.open(photos), fmtbench.open(tmp_path / "t.txt")])

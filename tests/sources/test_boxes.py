@@ -31,7 +31,7 @@ def painted(boxes):
     return Image.fromarray(pixels)
 
 
-def assert_on_their_objects(image, boxes, labels, tolerance=1.01):
+def assert_on_their_objects(image, boxes, labels, tolerance=1.01, **others):
     assert (boxes.dtype, labels.dtype, boxes.shape) == (
         torch.float32,
         torch.int64,
@@ -267,14 +267,13 @@ def assert_fails_and_skips(source, out, message, count=2, **options):
 @pytest.mark.parametrize(
     ("change", "message", "count"),
     [
-        ({"bbox": [4, 4, 0, 9]}, "annotation 2: its box, .4, 4, 0, 9., has no size", 2),
+        ({"bbox": [4, 4, -2, 9]}, "annotation 2: its box, .4, 4, -2, 9., has no size", 2),
         ({"bbox": [4, 4, float("nan"), 9]}, "annotation 2: .* is not four numbers", 2),
         ({"bbox": "4 49"}, "annotation 2: .* is not four numbers", 2),
         ({"bbox": [70, 4, 5, 9]}, "image 0.png: its box .70.* lies outside it", 2),
         ({"category_id": 4}, "annotation 2: no category has its category_id, 4", 2),
-        ({"image_id": 7}, "annotation 2: no image has its image_id, 7", 3),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_bad_record_of_coco(coco, tmp_path, change, message, count):
     document = json.loads(coco.read_text())

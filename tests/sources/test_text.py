@@ -77,7 +77,7 @@ def test_files_beside_the_images(root, tmp_path, cli):
     assert [*fmtbench.open(root, columns="image:image").fields] == ["image"]
     (root / "d.txt").unlink()
     (root / "e.txt").write_text("狗", "gbk")
-    assert len(fmtbench.ImageFolder(root)) == 5
+    assert len(fmtbench.ImageFolder(fmtbench.open(root, columns="image:image"))) == 5
     with pytest.raises(fmtbench.SourceError, match=r"d\.txt is missing"):
         fmtbench.open(root)
     result = fmtbench.convert(root, tmp_path / "out", formats="lmdb", on_error="skip")
@@ -96,9 +96,7 @@ def test_other_text_files_are_not_captions(root, tmp_path):
     assert json.loads((tmp_path / "out/hdf5/fmtbench.json").read_text())["version"] == 3
     for key in KEYS:
         (root / key).with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2\n")
-    dataset = fmtbench.open(root)
-    assert [*dataset.fields] == ["image"]
-    assert "YOLO" in dataset.notes[0]
+    assert [*fmtbench.open(root, classes=["a"]).fields] == ["image", "boxes", "labels"]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])
@@ -125,8 +123,15 @@ def test_labels_that_some_lines_lack(root):
     write_jsonl(
         root / "metadata.jsonl", [{"file_name": "a.jpg", "label": 3}, {"file_name": "d.jpg"}]
     )
-    assert "--columns blank=-1" in fmtbench.open(root).notes[0]
+    with pytest.raises(fmtbench.SourceError, match="blank=-1"):
+        fmtbench.open(root)
     assert fmtbench.open(root, columns="blank=-1").labels.tolist() == [3, -1]
+
+
+def test_a_line_may_have_several_captions(root):
+    texts = {"a.jpg": ["one", "猫"], "d.jpg": '["two"]', "e.jpg": None}
+    write_jsonl(root / "metadata.jsonl", [{"file_name": k, "text": v} for k, v in texts.items()])
+    assert [sample["text"] for sample in fmtbench.open(root)] == [["one", "猫"], ['["two"]'], []]
 
 
 def test_metadata_beside_splits_and_class_folders(tmp_path):

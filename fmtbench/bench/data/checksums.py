@@ -16,7 +16,9 @@ from fmtbench.loading.loader import Loader
 
 def _as_stored(values: Any, field: Field) -> Any:
     if field.listed:
-        return [pack(value if isinstance(value, str) else value.cpu(), field) for value in values]
+        return [
+            pack(value if isinstance(value, str | list) else value.cpu(), field) for value in values
+        ]
     return (values.permute(0, 2, 3, 1) if field.mode else values).cpu().numpy()
 
 

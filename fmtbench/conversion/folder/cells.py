@@ -16,7 +16,7 @@ _AXIS = re.compile(
 _SIDE = re.compile(r"(b?box|ima?ge?|orig(?:inal)?)?[\W_]?(?:(w|width)|h|height)")
 # pandas ends the columns of a merge in _x and _y too, so a point must be named as one.
 _POINTS = re.compile(
-    r"(?<![a-z])((key)?points?|pt?|kpt?|landmarks?|lm|joints?|parts?|corners?|cent(er|re)|b?box"
+    r"(?<![a-z])((key)?points?|pt?|kpt?|landmarks?|lm|joints?|parts?|corners?|cent(er|re)|b?box|roi"
     r"|(left|right)?(eye|eyebrow|ear|mouth|shoulder|elbow|wrist|hip|knee|ankle)|nose|[xy](min|max))"
     r"(?![a-z])"
 )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fmtbench.conversion.dataset_source import paths_in
 from fmtbench.conversion.execute import Progress
 from fmtbench.conversion.folder.files import Files
 from fmtbench.conversion.folder.record import Record, path_of
@@ -21,6 +22,7 @@ from fmtbench.conversion.verify import damaged_files
 from fmtbench.core.errors import DatasetError, UsageError
 from fmtbench.core.manifest import is_dataset, is_intact, sha256_of
 from fmtbench.core.resources import usable_cores
+from fmtbench.core.urls import Place
 from fmtbench.formats import FOLDER
 from fmtbench.images.codec import open_image
 from fmtbench.images.headers import stored_size
@@ -36,10 +38,10 @@ def make_copy(
     as_is: tuple[str, ...],
     progress: Progress,
 ) -> Conversion:
-    paths = source if isinstance(source, list | tuple) and source else [source]
+    paths = paths_in(source)
     if run.staging.uploads:
         raise UsageError("The format folder is for a disk. Convert there, and then upload it.")
-    if not all(isinstance(p, str | os.PathLike) and not is_dataset(Path(p)) for p in paths):
+    if not paths or any(is_dataset(Path(path)) for path in paths):
         raise UsageError("The format folder copies files. Give a folder of images, or a list file.")
     if settings.encoding == "raw":
         raise UsageError("The format folder holds image files. Leave out --encoding raw.")
@@ -80,9 +82,11 @@ def damage_in_copy(copy: Path) -> list[str]:
     return changed + [f"{copy / name} {problem}" for name, problem in found.items()]
 
 
-def differences_of_copy(copy: Path, paths: Sequence[PathLike], options: SourceOptions) -> list[str]:
+def differences_of_copy(
+    place: Place, paths: Sequence[PathLike], options: SourceOptions
+) -> list[str]:
     """A line for each file on which a sound copy and its source disagree."""
-    record = Record.of(copy)
+    record = Record.of(copy := Path(place))
     tree = tree_of(
         paths, replace(options, charset=options.charset or record.settings.charset), copy
     )

@@ -14,7 +14,8 @@ from fmtbench.sources.lists.rows import tidy
 
 Row = list[re.Match[str]]
 _DELIMITERS = ("\t", ";", ",", "|", " ")
-_HEAD_LINES = 50
+_HEAD_LINES, _NEAR = 50, 200
+_WORD = re.compile(r"(?<!\S)[^\W\d_]+[.,]?(?!\S)")
 _NUMBERS = re.compile(
     rf"(?<![\w./-]){NUMBER.pattern}(?:[ \t,;|:()\[\]\"]+{NUMBER.pattern})+(?![\w./-])", re.I
 )
@@ -96,7 +97,11 @@ def _require_no_boxes(text: str, cuts: bool) -> None:
     for found in _NUMBERS.finditer(text):
         numbers = [abs(float(each)) for each in NUMBER.findall(found[0])]
         large = [number for number in numbers if number > 2 or (cuts and number % 1)]
-        if len(large) > 1 and (len(numbers) > 3 or all(number % 1 for number in numbers)):
+        if len(large) < 2 or not (len(numbers) > 3 or all(number % 1 for number in numbers)):
+            continue
+        before = text[max(0, found.start() - _NEAR) : found.start()].rpartition("\n")[2]
+        after = text[found.end() : found.end() + _NEAR].partition("\n")[0]
+        if len(_WORD.findall(f"{before} {after}")) < len(numbers):  # Or else it is a sentence.
             line = text.count("\n", 0, found.start()) + 1
             raise UntrueError(
                 f"{found[0]!r:.60} in line {line} could be coordinates (for boxes, head their "

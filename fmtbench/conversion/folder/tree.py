@@ -38,9 +38,11 @@ class Tree:
     # Where each link to a folder of the copy leads.
     links: dict[str, str]
     left_out: Counter[str]
+    # Of the names in an archive.
+    charset: str | None
 
     def key_of(self, path: PathLike) -> str:
-        return os.path.relpath(located(Path(path)), self.top)
+        return os.path.relpath(located(Path(path), self.charset), self.top)
 
     def places(
         self, paths: Sequence[PathLike], options: SourceOptions, copy: Path
@@ -59,8 +61,8 @@ class Tree:
 def tree_of(given: Sequence[PathLike], options: SourceOptions, copy: Path) -> Tree:
     """All of each folder, and of a list or an annotation file, itself and the files it names."""
     given = (*given, *filter(None, [options.masks]))
-    paths = [Path(os.path.abspath(located(Path(path)))) for path in given]
-    options = replace(options, root=options.root and located(Path(options.root)))
+    paths = [Path(os.path.abspath(located(Path(path), options.charset))) for path in given]
+    options = replace(options, root=options.root and located(Path(options.root), options.charset))
     for path in (path for path in paths if not path.exists()):
         raise SourceError(f"{path} does not exist. Give a folder of images, or a list file.")
     folders, lists = [p for p in paths if p.is_dir()], [p for p in paths if not p.is_dir()]
@@ -87,6 +89,7 @@ def tree_of(given: Sequence[PathLike], options: SourceOptions, copy: Path) -> Tr
         sorted(inner - {"", "."}),
         walk.links,
         walk.left_out,
+        options.charset,
     )
 
 
@@ -97,7 +100,7 @@ def _named_by(path: Path, options: SourceOptions) -> tuple[list[Path], list[str]
     named: Iterable[tuple[Path, str]]
     described: Iterable[str] = ()
     if path.suffix.lower() in SUFFIXES:
-        own = SourceOptions(root=options.root, charset=options.charset)
+        own = SourceOptions(root=options.root, charset=options.charset, lenient=True)
         tables = tables_of([path], own).values()
         named = [(t.root, key) for t in tables for keys in t.paths.values() for key in keys]
         described = [os.path.abspath(file) for table in tables for file in table.described_by]

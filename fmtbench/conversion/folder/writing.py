@@ -7,9 +7,10 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ from fmtbench.sources.samples.base import Source
 
 # A shard has at most this many files, and there are at least this many for the workers to share.
 _SHARD_FILES, _LEAST_SHARDS = 1024, 32
-_WEIGHED = 24
+_WEIGHED, _FLUSHED_AT_ONCE = 24, 16
 _UNREADABLE = "unreadable"
 _TOLD = {
     pictures.MASK: "Taken as masks, whose values are never blended",
@@ -117,11 +118,11 @@ class Lot:
             else:
                 path.write_bytes(data)
             written.append((path.name, key, how))
-        # Flushing them only now lets the storage write many at once.
-        for name, key, how in written:
-            stats.files.setdefault(how, []).append(
-                asdict(replace(File.of(attempt, name), name=key))
-            )
+        # Storage flushes many files at once for little more than one.
+        with ThreadPoolExecutor(_FLUSHED_AT_ONCE) as pool:
+            files = pool.map(partial(File.of, attempt), (name for name, _, _ in written))
+            for file, (_, key, how) in zip(files, written, strict=True):
+                stats.files.setdefault(how, []).append(asdict(replace(file, name=key)))
         receipt = io.BytesIO()
         np.savez(receipt, tally=np.frombuffer(json.dumps(vars(stats)).encode(), np.uint8))
         return receipt.getvalue(), attempt.name

@@ -181,7 +181,7 @@ def assembled(
     row_keys = (f"{part.name}:{row}" for part in parts for row in range(part.count))
     keys = key.texts if key and key.texts else Strings.of(row_keys)
     fingerprint = hashlib.sha256(repr((files, fields)).encode(errors="replace") + keys.text)
-    for column_of_index in (*index.values(), *(vars(objects.boxes).values() if objects else ())):
+    for column_of_index in (*index.values(), *(objects.boxes.arrays().values() if objects else ())):
         fingerprint.update(column_of_index.tobytes())
     for strings in texts.values():
         fingerprint.update(strings.text)

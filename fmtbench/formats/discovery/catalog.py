@@ -25,7 +25,7 @@ from fmtbench.formats.discovery.recognise import reading
 from fmtbench.sources.classes import class_names
 from fmtbench.sources.options import NO_LABELS, SourceOptions
 from fmtbench.sources.refusals import require_varied
-from fmtbench.sources.samples.boxes import Boxes
+from fmtbench.sources.samples.boxes import ARRAYS, Boxes
 from fmtbench.sources.samples.labels import renumbered, shared_by_splits, union
 from fmtbench.sources.summary import left_out_line
 from fmtbench.storage.files import unreadable
@@ -158,7 +158,7 @@ def _read(path: Path, root: Path) -> Catalog | None:
         index = dict(zip(names, file.arrays([f"field.{name}" for name in names]), strict=True))
         kinds = {name: field.kind for name, field in manifest.fields.items()}
         texts = {name: file.strings(f"text.{name}") for name in kinds if kinds[name] == "text"}
-        of_boxes = [f"boxes.{name}" for name in Boxes.__dataclass_fields__]
+        of_boxes = [f"boxes.{name}" for name in ARRAYS]
         boxes = Boxes(*file.arrays(of_boxes)) if "boxes" in kinds.values() else None
         return Catalog(root, manifest, index, file.keys(), texts, boxes)
     return None
@@ -169,7 +169,7 @@ def _write(path: Path, catalog: Catalog) -> None:
     more = {"manifest": np.frombuffer(catalog.manifest.to_bytes(), np.uint8)}
     for name, strings in catalog.texts.items():
         more |= arrays_of(f"text.{name}", strings)
-    more |= {f"boxes.{n}": a for n, a in vars(catalog.boxes).items()} if catalog.boxes else {}
+    more |= {f"boxes.{n}": a for n, a in catalog.boxes.arrays().items()} if catalog.boxes else {}
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -30,7 +30,7 @@ def is_image(field: Field) -> bool:
 def is_numbers(field: Field) -> bool:
     """Whether it is a number or nested lists of numbers. Otherwise it is text or a file."""
     native = field.dense and (is_inline(field) or field.dtype in _NATIVE)
-    return field.kind in ("boxes", "labels") or (native and not is_image(field))
+    return field.per_object or (native and not is_image(field))
 
 
 def header(field: Field, value: Any) -> bytes:

@@ -37,7 +37,7 @@ def _nested(values: Array, rows: Array, inner: tuple[int, ...]) -> pa.Array:
 
 
 def _arrow(field: Field, column: Array) -> pa.Array:
-    if field.kind == "text":
+    if field.kind in ("text", "texts"):
         return pa.array(column, pa.binary()).cast(pa.string())
     if field.listed:
         arrays = [listed.unpack(value, field) for value in column]

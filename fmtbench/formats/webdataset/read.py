@@ -42,4 +42,4 @@ class Reader(RecordReader):
     def stored(self, field: Field, value: bytes) -> Any:
         if is_class(field):
             return np.array(int(value), field.dtype)
-        return npy_numbers(value) if field.dense or field.kind in ("boxes", "labels") else value
+        return npy_numbers(value) if field.dense or field.per_object else value

@@ -21,6 +21,8 @@ def _member(field: Field, value: Any) -> tuple[str, bytes, bytes]:
         return "cls", b"", b"%d" % value
     if field.kind == "text":
         return "txt" if field.name == "text" else f"{field.name}.txt", b"", value
+    if field.kind == "texts":
+        return f"{field.name}.json", b"", value
     prefix = "" if field.name == "image" else f"{field.name}."
     if field.dense or field.listed:
         array = value if field.dense else listed.unpack(value, field)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fmtbench.core.errors import SourceError, cause
-from fmtbench.core.strings import StringsBuilder
+from fmtbench.core.strings import Strings, StringsBuilder
 from fmtbench.sources.files.lines import at_line, read_lines
 from fmtbench.sources.lists.files import Files
 from fmtbench.sources.lists.grid import Column, Grid, stripped
@@ -54,8 +54,14 @@ def _cell(value: Any) -> tuple[str, type]:
     return "", dict
 
 
+def _are_captions(key: str, value: Any) -> bool:
+    is_list = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return is_list and suggests(key, "text", heading=True)
+
+
 def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
     builders, types, numbers = dict[str, StringsBuilder](), defaultdict(set), array("q")
+    listed = defaultdict[str, set[int]](set)
     for number, row in _parquet_rows(path) if path.suffix == ".parquet" else _rows(path, charset):
         for key in (key for key in row if key not in builders):
             if len(builders) == MOST_KEYS:
@@ -63,14 +69,22 @@ def read_json_lines(path: Path, root: Path | None, charset: str | None) -> Grid:
             builders[key] = StringsBuilder(empty=len(numbers))
         for key, builder in builders.items():
             cell, kind = ("", None) if row.get(key) is None else _cell(row[key])
+            if kind is dict and _are_captions(key, row[key]):
+                cell, kind = json.dumps(row[key], ensure_ascii=False), list
+                listed[key].add(len(numbers))
             builder.append(cell)
             types[key].add(kind)
         numbers.append(number)
     files, columns = Files(Path(os.path.abspath(root or path.parent))), []
     for place, (key, builder) in enumerate(builders.items(), 1):
         cells = builder.build()
+        if own := listed.get(key):  # A caption that stands alone is a list of one.
+            each = enumerate(cells)
+            cells = Strings.of(
+                c if n in own else json.dumps([c] * bool(c), ensure_ascii=False) for n, c in each
+            )
         # So that "n/a" among numbers is an error, and does not make text of them all.
-        declared = next((kind for kind in (dict, float, str) if kind in types[key]), None)
+        declared = next((kind for kind in (dict, list, float, str) if kind in types[key]), None)
         named = key.endswith("file_name") or (
             files.exists(cells[0]) and not suggests(key, "text", heading=True)
         )

@@ -165,6 +165,7 @@ def _table(grid: Grid, assigned: Assignment, blank: str | None) -> Table:
             table.paths[name] = Strings.of(map(grid.files.path, cells))
         elif wanted.type == "text":
             table.texts[name] = columns[0].texts
+            table.kinds[name] = "texts" if columns[0].declared is list else "text"
             if empty := int((np.diff(table.texts[name].offsets) == 0).sum()):
                 table.notes.append(f"The {name} is empty for {counted(empty, 'sample')}.")
         elif wanted.type == "str":

@@ -13,7 +13,7 @@ from PIL import Image
 
 from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import Error, SourceError, UsageError, blame_machine
-from fmtbench.core.listed import unpack
+from fmtbench.core.listed import pack, unpack
 from fmtbench.core.origins import origins_of
 from fmtbench.core.samples import (
     class_columns,
@@ -209,6 +209,8 @@ class ObjectSource(Source):
         try:
             if self.kinds[name] == "text":
                 return str.encode(value)
+            if self.kinds[name] == "texts":
+                return pack(value, listed_field(name, "texts"))
             if name in self.bands:
                 return np.moveaxis(array_of(value), 0, 2)
             if self.kinds[name] == "image":

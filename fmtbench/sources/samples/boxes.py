@@ -1,17 +1,19 @@
 """The objects in each image of a source. Flat arrays cost forked workers no memory to read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fmtbench.core.columns import Array, offsets_of
+from fmtbench.core.coco import CategoryIds, merged_ids
+from fmtbench.core.columns import Array, Columns, offsets_of, take
 from fmtbench.images.orientation import STORED, UPRIGHT, drawn_on, upright_boxes, upright_size
 
 # In place of the height and the width that an annotation gives its image: none is given, its
 # numbers are shares of the image, or its format says that they are shares of the upright image.
 UNSTATED, SHARES, UPRIGHT_SHARES = (0, 0), (-2, -2), (-1, -1)
+ARRAYS = ("edges", "corners", "labels", "sizes")
 
 
 def corners_of(numbers: Array, sized: bool) -> Array:
@@ -27,6 +29,9 @@ class Boxes:
     corners: Array
     labels: Array
     sizes: Array
+    # What else is known of each box, by the name of its field.
+    extras: Columns = field(default_factory=dict, kw_only=True)
+    category_ids: CategoryIds = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of(cls, edges: Array, corners: Array, labels: Array | None = None) -> "Boxes":
@@ -40,14 +45,25 @@ class Boxes:
     def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
         counts = np.concatenate([np.diff(part.edges) for part in parts])
         rest = ([getattr(part, name) for part in parts] for name in ("corners", "labels", "sizes"))
-        return cls(offsets_of(counts), *map(np.concatenate, rest))
+        shared = (name for name in parts[0].extras if all(name in part.extras for part in parts))
+        extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in shared}
+        ids = merged_ids(part.category_ids for part in parts)
+        corners, labels, sizes = map(np.concatenate, rest)
+        return cls(offsets_of(counts), corners, labels, sizes, extras=extras, category_ids=ids)
 
     def take(self, indices: Array) -> "Boxes":
         starts = self.edges[:-1][indices]
         counts = self.edges[1:][indices] - starts
         edges = offsets_of(counts)
         rows = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], counts)
-        return Boxes(edges, self.corners[rows], self.labels[rows], self.sizes[indices])
+        own = self.corners[rows], self.labels[rows], self.sizes[indices]
+        return Boxes(edges, *own, extras=take(self.extras, rows), category_ids=self.category_ids)
+
+    def arrays(self) -> Columns:
+        return {name: getattr(self, name) for name in ARRAYS} | self.extras
+
+    def extras_of(self, index: int) -> Columns:
+        return take(self.extras, slice(*self.edges[index : index + 2]))
 
     def placed(
         self, index: int, stored: tuple[int, int, int], given: str | None, where: str

@@ -34,6 +34,8 @@ class Collector:
         self._sizes: list[tuple[int, int]] = []
         self._problems: dict[int, str] = {}
         self._rows, self._labels, self._corners = array("q"), array("q"), array("f")
+        # For each box, by the name of its field.
+        self.extras: dict[str, array[Any]] = {}
         # What annotations hold beside a box and its class, and how many hold each.
         self.not_carried: Counter[str] = Counter()
 
@@ -53,7 +55,9 @@ class Collector:
     def fail(self, row: int, where: str, problem: str) -> None:
         self._problems.setdefault(row, f"{where}: {problem}.")
 
-    def box(self, row: int, where: str, name: str, box: Any, sized: bool = False) -> None:
+    def box(
+        self, row: int, where: str, name: str, box: Any, sized: bool = False, **extras: float
+    ) -> None:
         """`box` should be x1, y1, x2, y2, or if `sized` a corner, a width and a height."""
         corners = _corners(box, sized)
         if corners is None:
@@ -68,6 +72,8 @@ class Collector:
             self._rows.append(row)
             self._labels.append(self._numbers.setdefault(name, len(self._numbers)))
             self._corners.extend(corners)
+            for each, value in extras.items():
+                self.extras[each].append(value)
 
     def _is_allowed(self, name: str) -> bool:
         if self._fixed and name not in self._allowed:
@@ -97,6 +103,7 @@ class Collector:
             np.array(self._corners, np.float32).reshape(-1, 4)[order],
             numbers.astype(np.int64)[np.array(self._labels, np.int64)[order]],
             np.array(self._sizes, np.int64),
+            extras={name: np.array(values)[order] for name, values in self.extras.items()},
         )
         return table
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fmtbench.core.coco import extras_among
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import SourceError
 from fmtbench.core.origins import Origins
@@ -19,6 +20,8 @@ from fmtbench.storage.unpacked import as_given
 
 def merged(tables: Sequence[Table]) -> Table:
     """Paths, and so keys, then start from the folder that all the sources are in."""
+    if not all(extras := [extras_among(table.kinds) for table in tables]) and any(extras):
+        tables = [table.without(*own) for table, own in zip(tables, extras, strict=True)]
     first = tables[0]
     if len(tables) == 1:
         return first

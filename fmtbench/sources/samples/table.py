@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import UnidentifiedImageError
 
+from fmtbench.core.coco import extras_among
 from fmtbench.core.columns import Array, Columns, offsets_of, take
 from fmtbench.core.errors import Error, SourceError, cause
 from fmtbench.core.listed import unpack
@@ -98,6 +99,8 @@ class Table(Source):
         self.notes, self.doubts = [*self.notes, note], [*self.doubts, note]
 
     def without(self, *names: str) -> Self:
+        names += (*extras_among(self.kinds),) * ("boxes" in names)
+
         def kept(own: Mapping[str, Any]) -> dict[str, Any]:
             return {name: each for name, each in own.items() if name not in names}
 
@@ -212,6 +215,7 @@ class Table(Source):
             try:
                 placed = self.boxes.placed(index, stored, self.drawn_on, self.where("image", index))
                 found["boxes"], found["labels"] = placed
+                found |= self.boxes.extras_of(index)
             except ValueError as error:
                 raise SourceError(f"{self.name}, image {self.keys[index]}: {error}.") from None
         return found
@@ -224,7 +228,9 @@ class Table(Source):
         corners = [unpack(row["boxes"], fields["boxes"]) for row in rows]
         labels = [unpack(row["labels"], fields["labels"]) for row in rows if "labels" in row]
         edges, ids = offsets_of([*map(len, corners)]), np.concatenate(labels) if labels else None
-        boxes = Boxes.of(edges, np.concatenate(corners), ids)
+        kept = self.boxes.extras.keys() & fields.keys()
+        extras = {n: np.concatenate([unpack(row[n], fields[n]) for row in rows]) for n in kept}
+        boxes = replace(Boxes.of(edges, np.concatenate(corners), ids), extras=extras)
         return replace(self, charset=None, boxes=boxes, drawn_on=UPRIGHT)
 
     def peek(self, name: str, indices: Array) -> list[tuple[tuple[int, ...], str]]:
@@ -257,7 +263,10 @@ class Table(Source):
         for strings in (self.keys, *self.paths.values(), *self.texts.values()):
             digest.update(strings.text)
             digest.update(strings.offsets.data)
-        for column in (*self.values.values(), *(vars(self.boxes).values() if self.boxes else ())):
+        for column in (
+            *self.values.values(),
+            *(self.boxes.arrays().values() if self.boxes else ()),
+        ):
             digest.update(column.tobytes())
         return digest.hexdigest()
 

@@ -12,12 +12,25 @@ import tempfile
 import warnings
 from pathlib import Path
 
-TARGETS = ("records", "protobuf", "tar", "lmdb", "pickle", "mindrecord", "list")
+TARGETS = ("records", "protobuf", "tar", "lmdb", "pickle", "mindrecord", "list", "annotations")
+# An input's first byte chooses which of these files it is.
+_ANNOTATIONS = {
+    "data.yaml": b"path: ../x\ntrain: [images]\nval: a/list.txt\ntest: ../b\nnc: 1\nnames: {0: a}\n",
+    "obj.data": b"classes = 1\ntrain = data/list.txt\nnames = list.txt\n",
+    "images/a.txt": b"0 .5 .5 .2 .2\n0 .1 .1 .9 .1 .5 .5\n",
+    "images/a.json": b'{"shapes": [{"label": "a", "points": [[1, 1], [4, 3]], '
+    b'"shape_type": "circle"}], "imageHeight": 8, "imageWidth": 10}',
+    "annotations.xml": b'<annotations><meta></meta><image name="a.png" width="10" height="8">'
+    b'<box label="a" xtl="1" ytl="1" xbr="4" ybr="3" rotation="9"/><tag label="b"/>'
+    b'<polygon label="a" points="1,1;5,2;3,4"/></image></annotations>',
+    "metadata.jsonl": b'{"file_name": "images/a.png", "label": 1, "text": "a", "n": [1]}\n',
+    "_annotations.csv": b"filename,width,height,class,xmin,ymin,xmax,ymax\na.png,10,8,a,1,1,4,3\n",
+}
 _LISTS = [
     b"a.png 0 1.5 2\nb c.png 1 3 4\n",
     b'path;label;x\r\n"a.png";cat;1,5\r\nb c.png;dog;2\r\n',
     "\ufeff# a title\nimage\tmask\na.png\ta.png\n".encode("utf-16-le"),
-    b"| | id | label |\n|-|-|-|\n| 0 | a | cat |\n#1|b c|NA\n",
+    b"|id|label|age\n0|a|cat|3\n#1|b c|NA|4\n",
     b'"path" "class"\n"1" "a.png" 5\n# a comment\n',
     b'file,caption\na.png,"two\nlines"\n',
     b"data/a.h5\na.h5\n",
@@ -35,6 +48,13 @@ def seeds(name, folder):
             (folder / image).write_bytes(others.png(others.PIXELS[0]))
         others.WRITERS["hdf5"][0](folder / "a.h5")
         return _LISTS
+    if name == "annotations":
+        (folder / "images").mkdir()
+        (folder / "images/a.png").write_bytes(others.png(others.PIXELS[0]))
+        (folder / "classes.txt").write_text("a")
+        (folder / "list.txt").write_text("images/a.png")
+        each = sorted(enumerate(_ANNOTATIONS.values()), key=lambda pair: pair[0] != 2)
+        return [bytes([number]) + data for number, data in each]
     kinds = {"records": "tfrecord", "protobuf": "tfrecord", "tar": ("tar", "tgz")}.get(name, name)
     usual = mindrecord.HEADER_BYTES, mindrecord.PAGE_BYTES
     mindrecord.HEADER_BYTES, mindrecord.PAGE_BYTES = 1024, 1024
@@ -74,14 +94,19 @@ def attempt(name, folder, data):
         # With sound checksums, or no change would get past them.
         length = struct.pack("<Q", len(data))
         data = length + checksum(length) + data + checksum(data)
-    # A new file, since the last may still be mapped.
-    (folder / "input").unlink(missing_ok=True)
-    (folder / "input").write_bytes(data)
+    path = source = folder / "input"
+    if name == "annotations":
+        path, source = folder / [*_ANNOTATIONS][sum(data[:1]) % len(_ANNOTATIONS)], folder
+        data = data[1:]
+    path.write_bytes(data)
     try:
-        with warnings.catch_warnings(action="ignore"), fmtbench.open(folder / "input") as dataset:
+        with warnings.catch_warnings(action="ignore"), fmtbench.open(source) as dataset:
             dataset[0], dataset[-1]
     except fmtbench.Error:
         return False
+    finally:
+        # The next is a new file, since this one may still be mapped.
+        path.unlink()
     return True
 
 

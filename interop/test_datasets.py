@@ -100,3 +100,16 @@ def test_a_transform_of_a_dataset_is_not_passed_over(tmp_path):
     small = theirs.with_transform(lambda rows: {"image": [i.reduce(2) for i in rows["image"]]})
     assert "raw pixels" in fmtbench.convert(small, tmp_path, formats="hdf5").notes[0]
     assert fmtbench.open(tmp_path / "hdf5")[0]["image"].shape == (3, 12, 16)
+
+
+def test_the_splits_of_a_folder_are_those_that_datasets_finds(tmp_path):
+    for number, split in enumerate(["train_data", "train_data", "test_data"]):
+        save(tmp_path / "in" / split / f"{number}.png", picture(number))
+        with open(tmp_path / "in" / split / "metadata.jsonl", "a") as file:
+            print(json.dumps({"file_name": f"{number}.png", "text": f"no. {number}"}), file=file)
+    theirs = datasets.load_dataset(str(tmp_path / "in"), cache_dir=tmp_path / "cache")
+    result = fmtbench.convert(tmp_path / "in", tmp_path / "out", formats="hdf5")
+    assert len(result.datasets) == len(theirs) == 2
+    for split, rows in theirs.items():
+        ours = fmtbench.open(result.datasets[f"{split}_data/hdf5"])
+        assert [sample["text"] for sample in ours] == [*rows["text"]]

@@ -180,3 +180,6 @@ def test_python_shows_the_doubts(tmp_path):
     with pytest.warns(match="names the splits test, train") as caught:
         fmtbench.open(path)
     assert caught[0].filename == __file__
+    for text, doubt in [("label,y,x\n0.png,0,1,2", "are y, x"), ("text,by\n0.png,a,b", "'by' was")]:
+        with pytest.warns(match=doubt):
+            fmtbench.open(put(path, f"path,{text}"))

@@ -27,7 +27,8 @@ def _rows(path: Path, charset: str | None) -> Iterator[tuple[int, dict[str, Any]
             json.dumps(row, ensure_ascii=False).encode()
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", None) or getattr(error, "reason", "too long or too deep")
-            raise at_line(path, number, f"it is not valid JSON ({reason}). Correct it.") from None
+            way = "Give an object on each line, with no Markdown, comments or brackets around them."
+            raise at_line(path, number, f"it is not valid JSON ({reason}). {way}") from None
         if not isinstance(row, dict):
             raise at_line(path, number, 'it is not an object, as {"file_name": "a.jpg"} is.')
         if len(lowered := {key.strip().lower(): value for key, value in row.items()}) < len(row):

@@ -57,14 +57,15 @@ def headed_label(columns: list[Column]) -> Column | None:
     return label
 
 
-def doubt_of(label: Column) -> str:
+def doubt_of(label: Column, captioned: bool) -> str:
     """Why a label that no heading or option chose may not be one, or nothing."""
+    if suggests(label.name, "label", heading=True):
+        return ""
+    way = "Choose another with --columns label=COLUMN:int64, or none with --columns label:skip."
     fractions = any("." in cell.rstrip("0").rstrip(".") for cell in label.cells)
-    distinct = 2 < len(label.cells) == len({*label.cells}) and not fractions
-    return (
-        f"No two samples have the same label, so {label} may only number the rows. Choose "
-        "another with --columns label=COLUMN:int64, or none with --columns label:skip."
-    ) * (distinct and not suggests(label.name, "label", heading=True))
+    if 2 < len(label.cells) == len({*label.cells}) and not fractions:
+        return f"No two samples have the same label, so {label} may only number the rows. {way}"
+    return f"Beside the captions, {label} was taken as the label. {way}" * captioned
 
 
 def check_names(label: Column) -> None:

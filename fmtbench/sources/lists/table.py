@@ -1,6 +1,8 @@
 """From a list file to a source."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -66,8 +68,7 @@ def read_list(path: Path, request: Request, by_heading: bool = False, under: str
     except CellError as error:
         raise at_line(path, grid.lines[error.row], error.problem) from None
     own = {each.name: columns for each, columns in assigned}
-    chosen = "label" in own and not any(each.name == "label" for each in wanted)
-    for doubt in filter(None, [doubt_of(own["label"][0]) if chosen else "", _of_splits(grid)]):
+    for doubt in filter(None, _doubts(grid, own, {each.name for each in wanted})):
         table.doubt(doubt)
     used = {column for columns in own.values() for column in columns}
     kept = [] if "labels" in table.kinds else unskipped(grid, wanted)
@@ -90,14 +91,18 @@ def read_list(path: Path, request: Request, by_heading: bool = False, under: str
     return table
 
 
-def _of_splits(grid: Grid) -> str:
+def _doubts(grid: Grid, fields: dict[str, list[Column]], asked: set[str]) -> Iterator[str]:
+    if "label" in fields.keys() - asked:
+        yield doubt_of(fields["label"][0], "text" in fields)
+    axes = [column.name for column in fields.get("values", ()) if column.name in [*"xyzwh"]]
+    if "values" not in asked and axes != sorted(axes, key="xyzwh".index):
+        yield f"The `values` of {grid.path} are {', '.join(axes)}, in that order."
     for column in (c for c in grid.columns if suggests(c.name, "no label", heading=True)):
         if len(names := {*column.cells}) > 1 and all(map(split_of, names)):
-            return (
+            yield (
                 f"The {column} of {grid.path} names the splits {some_of(sorted(names))}, and all "
                 "its rows were read as one dataset. To keep them apart, make a list for each."
             )
-    return ""
 
 
 def _typed(column: Column, grid: Grid) -> Array | Strings:
@@ -171,7 +176,8 @@ def _table(grid: Grid, assigned: Assignment, blank: str | None) -> Table:
         elif wanted.type == "str":
             table.classes, table.values[name] = numbered([normalize("NFC", cell) for cell in cells])
         else:
-            dtype = wanted.type or ("float32" if blank == "nan" and blank in cells else None)
+            gaps = (blank == "nan" or name != "label") and re.search(rb"(?i)nan|inf", cells.text)
+            dtype = wanted.type or ("float32" if gaps else None)
             parsed = [numbers.parse(column.cells, mark, dtype) for column in columns]
             table.values[name] = np.stack(parsed, axis=1) if wanted.count else parsed[0]
     return replace(table, keys=next(iter(table.paths.values())))

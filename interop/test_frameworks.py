@@ -1,4 +1,4 @@
-"""Both loaders under real Lightning, accelerate and torchrun, on gloo."""
+"""Both loaders, and `exec`, under real Lightning, accelerate and torchrun, on gloo."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import make_photos
 
 HERE = Path(__file__).parent
@@ -51,3 +52,39 @@ def test_the_examples_in_the_docs(tmp_path, example):
     (tmp_path / "train.py").write_text(EXAMPLES[0] + example)
     launcher = [sys.executable] if "lightning" in example else [*TORCHRUN, "--nproc-per-node", "2"]
     subprocess.run([*launcher, "train.py"], check=True, timeout=150)
+
+
+EXEC, PAIR = ["-m", "fmtbench", "exec"], [*TORCHRUN, "--nproc-per-node", "2"]
+# The ranks, how a script is started, and each way to start it under exec.
+LAUNCHES = {
+    "ddp": (
+        2,
+        PAIR,
+        [[*PAIR, *EXEC], [sys.executable, *EXEC, *PAIR[1:]], [sys.executable, *EXEC, *PAIR]],
+    ),
+    "lightning": (2, [sys.executable], [[sys.executable, *EXEC]]),
+    "trainer": (1, [sys.executable], [[sys.executable, *EXEC]]),
+}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("framework", LAUNCHES)
+def test_an_unchanged_script_sees_the_same_samples_under_exec(tmp_path, framework):
+    ranks, plain, launchers = LAUNCHES[framework]
+    photos = make_photos(tmp_path / "photos", 40)
+
+    def run(launcher, out):
+        command = [*launcher, HERE / "train_unchanged.py", framework, photos, out]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=200)
+        assert result.returncode == 0, result.stderr
+        return [torch.load(f"{out}-{rank}") for rank in range(ranks)], result.stderr
+
+    expected, _ = run(plain, "plain")
+    assert all(len(batches) >= 10 for batches in expected)
+    for number, launcher in enumerate(launchers):
+        found, report = run(launcher, f"exec{number}")
+        torch.testing.assert_close(found, expected, rtol=0, atol=2.5 / 255)
+        assert "RandomHorizontalFlip: fused with decoding" in report
+        assert "nothing" not in report.partition("fmtbench")[2]
+        assert ranks == 1 or "on each of 2 ranks" in report or report.count("fmtbench, rank") == 2
+        print(report)

@@ -196,7 +196,7 @@ def test_nothing_changes_outside_fetching(tmp_path, monkeypatch):
 
 
 WAIT = {"name": "D", "pid": 1, "unchanged": None, "delegated": None, "workers": 4, "kept": False}
-WAIT |= {"batches": 100, "passes": 1, "waited": 5.0, "starting": 0.1, "looped": 10.0}
+WAIT |= {"size": 8, "batches": 100, "passes": 1, "waited": 5.0, "starting": 0.1, "looped": 10.0}
 WORK = {"name": "D", "samples": 1000, "seconds": 8.0, "split": [0, 1, 1, 0], "libraries": []}
 
 
@@ -209,6 +209,7 @@ WORK = {"name": "D", "samples": 1000, "seconds": 8.0, "split": [0, 1, 1, 0], "li
         ({"passes": 20, "starting": 4.0}, "Pass persistent_workers=True"),
         ({"split": [8, 1, 1, 0]}, "Copy the data to a faster disk"),
         ({"split": [0, 8, 2, 0]}, "Make the files smaller, since decoding takes 80%"),
+        ({"split": [0, 8, 2, 0], "samples": 10**5}, "No one cause stands out"),
         ({"split": [0, 1, 1, 8]}, "Speed up the dataset's own code"),
         ({"split": [0, 1, 9, 0], "unfused": [["Warp", "it is odd", 6.0]]}, "Replace Warp"),
         ({"libraries": ["torchvision"]}, "Run it without --observe"),

@@ -18,6 +18,8 @@ _LEAST_BATCHES, _MOST_WORKERS = 3, 16
 # About the share of the time of torchvision's and timm's steps, and of Pillow's decoding before
 # them, that fusing saves. Then that of decoding which smaller files save.
 _FUSING_SAVES, _SMALLER_SAVES = 0.55, 0.5
+# A file that decodes faster than this is about as small as a model needs.
+_SMALL_FILE_SECONDS = 0.0005
 _FUSED_LIBRARIES = {"torchvision", "timm"}
 _KINDS = ("reading", "decoding", "augmenting", "other code")
 
@@ -61,10 +63,12 @@ def report(entries: list[Entry], cores: int | None = None) -> str:
 
 def _rows(loader: _Loader, cores: int) -> Iterator[tuple[str, str]]:
     sums, last, ranks = loader.sums, loader.last, loader.ranks
-    size = f"{counted(round(sums['batches'] / ranks), 'batch', 'batches')}"
+    size = counted(round(sums["batches"] / ranks), "batch", "batches")
+    size += f" of {last['size']}" if last["size"] else ""
     size += f", {counted(last['workers'], 'worker')}" + f", on each of {ranks} ranks" * (ranks > 1)
+    yield "loaded", size
     first = f"after {sums['first'] / ranks:,.1f} s for the first batch"
-    yield "waited", f"{loader.waited:.0%} of {sums['looped'] / ranks:,.1f} s, {first} ({size})"
+    yield "waited", f"{loader.waited:.0%} of {sums['looped'] / ranks:,.1f} s, {first}"
     if sums["samples"]:
         shares = zip(_KINDS, loader.shares or (), strict=False)
         parts = ", ".join(f"{kind} {share:.0%}" for kind, share in shares)
@@ -92,7 +96,7 @@ def _next_step(loader: _Loader, cores: int) -> str:
 def _steps(loader: _Loader, cores: int) -> Iterator[tuple[float, str]]:
     """Each with about the share of the wait that it would save."""
     sums, last, shares = loader.sums, loader.last, loader.shares
-    yield 0.0, "Run `fmtbench run` on its data, to measure what else would help."
+    yield 0.1, "No one cause stands out. `fmtbench run DATA` measures what else would help."
     workers, passes = last["workers"], sums["passes"] / loader.ranks
     ranks = max(loader.ranks, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
     spare = min(_MOST_WORKERS, cores // ranks)
@@ -121,6 +125,7 @@ def _steps(loader: _Loader, cores: int) -> Iterator[tuple[float, str]]:
         share = min(1.0, seconds / sums["seconds"])
         text = f"Replace {step} with a step that is fused, or make it faster: it takes {share:.0%}"
         yield steady * share * _FUSING_SAVES, f"{text} of a sample, and is not fused since {why}."
+    large = shares.decoding * sums["seconds"] > _SMALL_FILE_SECONDS * sums["samples"]
     foreign = sorted(loader.libraries - _FUSED_LIBRARIES - {"fmtbench"})
     if foreign and not loader.unfused and not loader.steps:
         text = (
@@ -128,7 +133,7 @@ def _steps(loader: _Loader, cores: int) -> Iterator[tuple[float, str]]:
         )
         yield steady * shares.augmenting * _FUSING_SAVES * (shares.augmenting > 0.5), text
     yield (
-        steady * shares.decoding * _SMALLER_SAVES,
+        steady * shares.decoding * _SMALLER_SAVES * large,
         f"Make the files smaller, since decoding takes {shares.decoding:.0%}. `fmtbench convert "
         "DATA OUT --format folder --size N --fit shorter` writes a copy that this script reads as "
         "it is. That changes the pixels, so choose N no smaller than the transform needs.",

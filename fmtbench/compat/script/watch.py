@@ -40,6 +40,8 @@ class Watch:
             self.passes += 1
             self._sums["passes"] += 1
         self._facts = {"workers": loader.num_workers, "kept": bool(loader.persistent_workers)}
+        size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        self._facts["size"] = size if type(size) is int else None
         self._began = self._last = began
         self._starting = True
         self._add(began, perf_counter())
@@ -52,7 +54,7 @@ class Watch:
         # A rank may be killed at any time. Ever more rarely, so that a long run's ledger is short.
         if not delivered or now > self._due:
             self._due = now + max(1.0, (now - self._began) / 10)
-            self.flush()
+            flush_all()
 
     def _add(self, asked: float, now: float) -> None:
         if self.name not in _begun:

@@ -91,9 +91,14 @@ def _estimate(job: Run) -> str:
     own = sum(not (case.extra or case.copy.control) for case in forecast.cases)
     text = (
         f"Estimate: {own} cases and {len(forecast.cases) - own} for comparison, in about "
-        f"{show_seconds(forecast.seconds)}, "
+        f"{show_seconds(min(job.seconds, budget or job.seconds))}, "
         f"with {show_bytes(forecast.disk_bytes)} of data on each disk."
     )
-    if budget and forecast.seconds > budget:
-        text += " That is over the budget, so the run will stop early. Ask for fewer cases."
+    if budget and job.seconds > budget:
+        text += (
+            f" All would take {show_seconds(job.seconds)}, which is over the budget, so the run "
+        )
+        text += "will stop early. The cases that decide come first"
+        too_few = forecast.deciding_seconds > budget
+        text += f", and need {show_seconds(forecast.deciding_seconds)}." if too_few else "."
     return text

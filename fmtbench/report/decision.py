@@ -80,9 +80,8 @@ def _offer(advice: Advice, results: Results) -> Card | None:
         return None
     gain = _gain(offer)
     if advice.choice is not advice.baseline:
-        gain += (
-            f" That is {times(offer.choice.fresh.median / advice.choice.fresh.median)} the above."
-        )
+        further = times(offer.choice.fresh.median / advice.choice.fresh.median)
+        gain += f" That is {further} as fast as the advice."
     facts = {"Gain": gain, "Step": _step(offer, results), "Cost": _cost(offer, results)}
     return Card("Offer, if the pixels may change", _verdict(offer, results), _given(facts))
 

@@ -20,7 +20,7 @@ from fmtbench.bench.schedule.search import Search
 from fmtbench.bench.storage.spec import parse_storage
 from fmtbench.bench.trial.launcher import in_fresh_process
 from fmtbench.bench.trial.spec import Setup
-from fmtbench.core.units import parse_bytes
+from fmtbench.core.units import parse_bytes, parse_seconds
 from fmtbench.emulator.disk import Emulated
 from fmtbench.formats import FORMATS
 
@@ -263,7 +263,13 @@ def test_the_report_gives_the_shape_of_the_chunks(cli, tmp_path, format):
 
 def test_a_dry_run_makes_nothing_and_a_budget_cuts_the_work(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    whole, cut = (cli("run", "--dry-run", *budget).out for budget in ((), ("--budget", "150s")))
+    monkeypatch.setattr("fmtbench.bench.schedule.model.slowness", lambda: 1)
+    monkeypatch.setattr("fmtbench.bench.schedule.model.usable_cores", lambda: 2)
+    whole = cli("run", "--dry-run").out
+    room = parse_seconds(
+        re.search("in about (.*?),", whole)[1].replace(" min", "m").replace(" ", "")
+    )
+    cut = cli("run", "--dry-run", "--budget", f"{room}s").out
     assert len([line for line in whole.splitlines() if line.startswith("zarr")]) == 8
     assert not os.listdir(tmp_path)
     sizes = [parse_bytes(re.search(r"with (.*B) of data", out)[1]) for out in (whole, cut)]

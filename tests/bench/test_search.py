@@ -1,8 +1,16 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from fmtbench.bench.schedule import search
+from fmtbench.bench.data.plan import Outline, plan_copies
+from fmtbench.bench.job.code import Code
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.schedule import model, search
+from fmtbench.bench.schedule.budget import Forecast
+from fmtbench.bench.schedule.cases import largest_batch
+from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.storage.spec import parse_storages
 from fmtbench.bench.trial.spec import Sizing
 
 
@@ -29,3 +37,21 @@ def samples_of_a_trial(rate, workers):
 def test_a_trial_outlasts_the_start_of_its_workers(monkeypatch, rate, workers, samples):
     monkeypatch.setattr(search, "usable_cores", lambda: 2)
     assert samples_of_a_trial(rate, workers) == samples
+
+
+def test_the_estimate_follows_a_slow_transform_and_smaller_batches_keep_it_short(monkeypatch):
+    monkeypatch.setattr(model, "slowness", lambda: 1)
+    for module in (model, search):
+        monkeypatch.setattr(module, "usable_cores", lambda: 2)
+    settings = RunSettings(transform="mine.py:slow", adaptive=True).settled(True)
+    copies = plan_copies(settings, ("256", None), "jpeg")
+    outline = Outline.of_source(3000, copies, 70_000, lambda size: 400_000, 0.0015)
+
+    def seconds(sample, batch):
+        job = Job(Code("transform", "", ""), sample_seconds=sample, largest_batch=batch)
+        return Forecast.of(settings, job, parse_storages(settings.storages), outline).seconds
+
+    batch = largest_batch(settings, 0.03)
+    assert (batch, largest_batch(settings, 0.002)) == (4, 32)
+    assert largest_batch(replace(settings, step="mine.py:step"), 0.03) == 32
+    assert 2 * seconds(0.001, 32) < seconds(0.03, 32) > 2 * seconds(0.03, batch)

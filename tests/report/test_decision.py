@@ -143,7 +143,9 @@ def test_a_loss_is_only_offered_unless_the_user_accepted_one(cli, tmp_path):
     assert [advice["speedup"], offer["speedup"]] == pytest.approx([700 / 300, 2000 / 300])
     first, second = text.partition("What to use")[2].split("Offer, if the pixels may change")
     assert "The pixels do not change" in first
-    assert all(words in second for words in ("6.7x as fast", "2.9x the above", "35.0 dB PSNR"))
+    assert all(
+        words in second for words in ("6.7x as fast", "2.9x as fast as the advice", "35.0 dB PSNR")
+    )
     assert "fmtbench convert photos smaller --format hdf5 --encoding jpeg" in text
 
 

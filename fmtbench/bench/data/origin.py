@@ -202,6 +202,7 @@ class _Generated(Origin):
         copies = plan_copies(settings, sizes_to_store(settings, side, min(shape)), "jpeg")
         count, pixels = settings.limit or self._recipe.count, math.prod(shape)
         self.outline = Outline.of_source(count, copies, pixels / 2, raw_bytes, 2e-4 + pixels * 8e-9)
+        self.outline = replace(self.outline, generated=True)
 
     def make(self, out: Path, stack: ExitStack, say: Say) -> Data:
         work = self._work_folder(None, out, stack)
@@ -224,7 +225,7 @@ class _Existing(Origin):
         validation: str,
     ) -> None:
         self.name, self._folder = str(settings.source), folder
-        self.outline = Outline(manifest.count, copies, 0)
+        self.outline = Outline(manifest.count, copies, 0, int(copies[0].sample_bytes))
         self.validation_split = validation if all(copy.validation_path for copy in copies) else ""
         notes = [*catalog.notes, *catalog.reading] if (catalog := copies[0].catalog) else []
         self.reading = [*notes, *classes_line(manifest.classes)]

@@ -100,6 +100,8 @@ class Outline:
     copies: list[Copy]
     # For one core to decode a sample of the source, or 0 if it is already converted.
     decode_seconds: float
+    decoded_bytes: int
+    generated: bool = False
 
     @classmethod
     def of_source(
@@ -118,7 +120,7 @@ class Outline:
             on_disk = -(-size // 4096) * 4096 if loose else load(copy.format).writer.footprint(size)
             return replace(copy, sample_bytes=size, bytes_on_disk=int(on_disk * count))
 
-        return cls(count, [*map(sized, copies)], decode)
+        return cls(count, [*map(sized, copies)], decode, int(raw_bytes(None)))
 
     def with_count(self, count: int) -> "Outline":
         scaled = [

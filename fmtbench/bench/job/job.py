@@ -43,6 +43,10 @@ class Job:
     side: int | None = None
     # For one core to transform a decoded sample, or to make an item of the user's Dataset.
     sample_seconds: float | None = None
+    # To build the user's Dataset, as each trial must.
+    opening_seconds: float = 0.0
+    # Where samples are so slow that whole rounds of the usual batches would make trials long.
+    largest_batch: int | None = None
     # Of the user's loader, and of their step.
     batch_size: int | None = None
     step_seconds: float | None = None

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from statistics import median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 import torch
 
 from fmtbench.bench.job.job import Job, image_name, picture_in
+from fmtbench.bench.results.crowding import own_clock
 from fmtbench.bench.results.file import StepTime
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.schema import Field, Fields
@@ -47,9 +49,13 @@ class Steps:
         """Each step's mean on one core, by the median of three passes."""
         passes = []
         for _ in range(3):
+            start, own = perf_counter(), own_clock()
             with Batching() as made:
                 for seed, sample in enumerate(samples):
                     self(sample, seed)
+            # Without the time for which another program had the core.
+            share = min(1, (own_clock() - own) / (perf_counter() - start))
+            made.seconds.update({name: share * seconds for name, seconds in made.seconds.items()})
             passes.append(made)
         # Steps that share a pass over the pixels in some samples are timed together in all.
         groups: list[list[str]] = []

@@ -1,61 +1,124 @@
 """What a run will measure and cost, before any of it is made."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 
-from fmtbench import formats
-from fmtbench.bench.data.copies import size_of
+import numpy as np
+
+from fmtbench.bench.data.copies import Data, size_of
 from fmtbench.bench.data.plan import Outline
-from fmtbench.bench.schedule.cases import plan_cases
+from fmtbench.bench.job.job import Job
+from fmtbench.bench.results.advice import LEAST_TRIALS
+from fmtbench.bench.results.coverage import DECIDING, urgencies
+from fmtbench.bench.results.file import CaseResult, Trial
+from fmtbench.bench.schedule.cases import plan_cases, sizing_for
+from fmtbench.bench.schedule.leaders import MOST_TRIALS, lacks_trials
+from fmtbench.bench.schedule.model import Model
+from fmtbench.bench.schedule.scheduler import Scheduler
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
-from fmtbench.bench.trial.spec import Case
-from fmtbench.core.resources import usable_cores
+from fmtbench.bench.trial.spec import Case, TrialSpec
 
-_LEAST_SECONDS, _LEAST_SAMPLES = 0.25, 500
-# Of a budget. A busy machine takes half as long again as the forecast.
-_PLANNED_SHARE = 0.6
-# The mean, where only the leaders are repeated.
-_ADAPTIVE_REPEATS = 1.6
+# Close contests are cut short to end a run within this, where the rest leaves room.
+USUAL_SECONDS = 270
+# Of a longer run, they may add this share.
+_CONTESTED_SHARE = 0.15
+_CUTS, _LEAST_SECONDS, _LEAST_SAMPLES = (1, 0.85, 0.7, 0.55, 0.4, 0.25), 0.25, 500
+_PLANNED_SHARE = 0.9
+
+
+class _Rehearsal(Scheduler):
+    """Takes the very steps of a run, with trials that only add up their time."""
+
+    model: Model
+    spent = 0.0
+
+    def attempt(self, spec: TrialSpec) -> Trial:
+        trial = self.model.trial(spec)
+        self.spent += trial.seconds + self.model.around(spec, trial)
+        return trial
+
+    def check(self, spec: TrialSpec) -> None:
+        self.spent += self.model.checking(spec.case)
+
+    def seconds_of(self, case: Case, result: CaseResult) -> float:
+        """Of one more trial."""
+        before = self.spent
+        result.trials.append(self._next_trial(case, result))
+        return self.spent - before
 
 
 @dataclass(frozen=True)
 class Forecast:
     cases: list[Case]
     seconds: float
+    # Until each storage has its advice, and at the end, for the step.
+    deciding_seconds: float
+    stepping_seconds: float
     # On the local disk, and again on each real storage.
     disk_bytes: int
 
     @classmethod
-    def of(cls, settings: RunSettings, storages: list[Storage], outline: Outline) -> "Forecast":
-        """Rough: the constants are from two cores and a fast disk."""
-        cases, count = [*plan_cases(settings, storages, outline.copies)], outline.count
-        disk = size_of(outline.copies)
-        copying = sum(3 + disk / 100e6 for storage in storages if storage.profile is None)
-        making = count * (0.002 + 8 * outline.decode_seconds / usable_cores())
-        measuring, repeats = 0.0, _ADAPTIVE_REPEATS if settings.adaptive else settings.repeats
-        for case in cases:
-            searched = (4 if case.reader == "library" else 1) * (case.reuse == min(settings.reuse))
-            # A cold trial ends with its data. Each also takes a process and an eviction.
-            length = settings.seconds if case.warm else min(settings.seconds, count / 12_000)
-            overhead = 0.25 + count * 3e-5 * (case.copy.format == formats.FOLDER)
-            if settings.transform:
-                length, searched = settings.seconds, min(searched, 1)
-            measuring += (repeats + 0.8 * searched) * (length + overhead)
+    def of(
+        cls, settings: RunSettings, job: Job, storages: list[Storage], outline: Outline
+    ) -> "Forecast":
+        """For a quiet machine."""
+        count, disk, model = outline.count, size_of(outline.copies), Model(job, outline)
+        copies = [
+            replace(copy, folder=str(copy.copy_key), checksums=np.zeros(count))
+            for copy in outline.copies
+        ]
+        data = Data(Path(), copies, count, count, 0, outline.decoded_bytes, None)
+        places = {storage.name: Path() for storage in storages}
+        run = _Rehearsal(settings, job, data, sizing_for(settings, data, job), {**places}, Path())
+        run.model = model
+        cases = [
+            (case, CaseResult(**case.describe())) for case in plan_cases(settings, storages, copies)
+        ]
+        deciding, rest, least, wanted = 0.0, 0.0, 0.0, 0.0
+        for urgency, (case, result) in zip(urgencies([r for _, r in cases]), cases, strict=True):
+            first, again = run.seconds_of(case, result), run.seconds_of(case, result)
+            if urgency == DECIDING:
+                deciding += first
+            else:
+                rest += first
+            if not settings.adaptive:
+                rest += (settings.repeats - 1) * again
+            elif urgency == DECIDING:
+                each, tried = result.trials[-1].seconds, range(1, MOST_TRIALS)
+                more = sum(lacks_trials([each] * n, MOST_TRIALS, settings.seconds) for n in tried)
+                # About three in five are the baseline, the advice and the offer.
+                least, wanted = least + 0.6 * (LEAST_TRIALS - 1) * again, wanted + more * again
+        making = model.making() + sum(1 + disk / 100e6 * bool(s.path) for s in storages)
         stepping = len(storages) * (
-            20 if settings.step else min(40, 300 * (settings.step_time or 0))
+            30 if settings.step else min(40, 300 * (settings.step_time or 0))
         )
-        return cls(cases, making + copying + measuring + stepping, disk)
+        once = making + deciding + rest + stepping
+        repeating = min(wanted, max(least, USUAL_SECONDS - once, _CONTESTED_SHARE * once))
+        decided = making + deciding + least + stepping
+        return cls([case for case, _ in cases], once + repeating, decided, stepping, disk)
 
 
 def within_budget(
-    settings: RunSettings, storages: list[Storage], outline: Outline, seconds: float
+    settings: RunSettings, job: Job, storages: list[Storage], outline: Outline, seconds: float
 ) -> tuple[RunSettings, Outline]:
-    """Shorter trials and fewer samples, by turns, until the forecast fits or both are least."""
-    while Forecast.of(settings, storages, outline).seconds > _PLANNED_SHARE * seconds:
-        shorter = max(min(settings.seconds, _LEAST_SECONDS), 0.8 * settings.seconds)
-        fewer = max(min(outline.count, _LEAST_SAMPLES), int(0.8 * outline.count))
-        fewer = fewer if outline.decode_seconds else outline.count
-        if (shorter, fewer) == (settings.seconds, outline.count):
-            break
-        settings, outline = replace(settings, seconds=round(shorter, 2)), outline.with_count(fewer)
-    return settings, outline
+    """Cut so that all of it fits, or where nothing achieves that, so that what decides does."""
+
+    def forecast(plan: tuple[RunSettings, Outline]) -> Forecast:
+        return Forecast.of(plan[0], job, storages, plan[1])
+
+    plans, room = [*_cuts(settings, outline)], _PLANNED_SHARE * seconds
+    whole = (plan for plan in plans if forecast(plan).seconds <= room)
+    deciding = (plan for plan in plans if forecast(plan).deciding_seconds <= room)
+    return next(chain(whole, deciding), plans[-1])
+
+
+def _cuts(settings: RunSettings, outline: Outline) -> Iterator[tuple[RunSettings, Outline]]:
+    """Ever shorter trials, and fewer samples of a source that is not converted yet."""
+    for share in _CUTS:
+        length = min(settings.seconds, max(_LEAST_SECONDS, round(share * settings.seconds, 2)))
+        count = min(outline.count, max(_LEAST_SAMPLES, int(share**3 * outline.count)))
+        cut = outline.with_count(count) if outline.decode_seconds else outline
+        yield replace(settings, seconds=length), cut

@@ -5,12 +5,16 @@ from dataclasses import replace
 from itertools import product
 
 from fmtbench.bench.data.copies import Copy, Data
+from fmtbench.bench.job.job import Job
 from fmtbench.bench.settings import BASELINE, DATASET_READERS, NO_CACHE, YOURS, RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial.spec import Case, Sizing
 from fmtbench.core.errors import UsageError
 from fmtbench.formats import FOLDER
 from fmtbench.loading.reuse.settings import DEFAULT_CAPACITY_BYTES
+
+# For a worker to make a batch.
+_BATCH_SECONDS = 0.2
 
 
 def plan_cases(
@@ -49,15 +53,23 @@ def _cases(settings: RunSettings, storages: list[Storage], copies: list[Copy]) -
                 yield Case(copy, storage, reader, page_cache, shuffle, reuse, extra=True)
 
 
-def sizing_for(settings: RunSettings, data: Data, theirs: int | None = None) -> Sizing:
-    """`theirs` is the batch size of the user's loader."""
+def largest_batch(settings: RunSettings, sample_seconds: float) -> int:
+    """A step is timed on batches of the usual size, however slow they are."""
+    size = settings.usual_batch_size
+    while size > 2 and size * sample_seconds > _BATCH_SECONDS and settings.transforms:
+        size //= 2
+    return settings.usual_batch_size if settings.step or settings.step_time else size
+
+
+def sizing_for(settings: RunSettings, data: Data, job: Job) -> Sizing:
     count = data.count // max(settings.clients)
     if not count:
         raise UsageError(f"{data.count:,} samples are too few for that many clients.")
     # Room for the schedule of the greatest reuse, however the epoch divides into windows.
     batches = 2 * (max(settings.reuse) + 1)
     fitting = 2 ** max(0, (count // (2 * batches)).bit_length() - 1)
-    batch = min(settings.batch_size or theirs or min(settings.usual_batch_size, fitting), count)
+    usual = min(job.largest_batch or settings.usual_batch_size, fitting)
+    batch = min(settings.batch_size or job.batch_size or usual, count)
     # A ring that held most of the data would measure memory.
     ring = min(DEFAULT_CAPACITY_BYTES // max(1, data.decoded_bytes), count // 4)
     return Sizing(batch, min(count, max(ring, batches * batch)))

@@ -62,10 +62,13 @@ def _contenders(advice: Advice, seconds: float, contested: bool = True) -> list[
 
 
 def _lacks(row: Row, trials: int, seconds: float) -> bool:
+    return lacks_trials([trial.seconds for trial in row.case.trials], trials, seconds)
+
+
+def lacks_trials(lengths: list[float], trials: int, seconds: float) -> bool:
     """Many workers need long trials, and fewer of those tell as much."""
-    spent = sum(trial.seconds for trial in row.case.trials)
-    enough = row.fresh.count >= LEAST_TRIALS and spent >= _LONG * trials * seconds
-    return row.fresh.count < trials and not enough
+    enough = len(lengths) >= LEAST_TRIALS and sum(lengths) >= _LONG * trials * seconds
+    return len(lengths) < trials and not enough
 
 
 def _preferred_and_unbeaten(advice: Advice) -> list[Row]:

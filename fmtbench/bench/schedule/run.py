@@ -17,9 +17,10 @@ from fmtbench.bench.job.job import Job
 from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.file import NOT_RUN, OK, RESULTS, CaseResult, DataInfo, Results
 from fmtbench.bench.results.machine import describe_machine, library_versions, machines
-from fmtbench.bench.schedule.budget import Forecast, within_budget
-from fmtbench.bench.schedule.cases import plan_cases, sizing_for
+from fmtbench.bench.schedule.budget import USUAL_SECONDS, Forecast, within_budget
+from fmtbench.bench.schedule.cases import largest_batch, plan_cases, sizing_for
 from fmtbench.bench.schedule.leaders import undecided
+from fmtbench.bench.schedule.model import Model
 from fmtbench.bench.schedule.scheduler import TIMEOUT_SECONDS, Progress, Scheduler
 from fmtbench.bench.schedule.torchrun import TorchrunGroup
 from fmtbench.bench.schedule.utilisation import measure_utilisation
@@ -35,13 +36,17 @@ from fmtbench.bench.trial.stages import assess, copy_rate
 from fmtbench.core.errors import Error, UsageError
 from fmtbench.loading.device import resolve
 
+# How far past its estimate a run may go for a close contest.
+_LATE = 1.1
+
 
 class Run:
     """Building one checks the arguments and lists the source. `measure` does the work."""
 
     def __init__(self, settings: RunSettings, earlier: Results | None = None) -> None:
         """With `earlier`, it goes on from those results."""
-        self._deadline = time.monotonic() + (settings.budget or math.inf)
+        self._start = time.monotonic()
+        self._deadline = self._start + (settings.budget or math.inf)
         self.storages = [*map(with_fallback, parse_storages(settings.storages))]
         self.device = resolve(settings.device)
         for storage in (each for each in self.storages if each.path is None and machines() > 1):
@@ -55,6 +60,8 @@ class Run:
         self.reading = self._origin.reading
         self._origin.plan(self.job)
         outline = self._origin.outline
+        batch = largest_batch(settings, Model(self.job, outline).sample_seconds)
+        self.job = replace(self.job, largest_batch=earlier.data.batch_size if earlier else batch)
         if earlier is not None:
             if earlier.settings.get("budget"):
                 settings = replace(settings, seconds=earlier.settings["seconds"])
@@ -64,9 +71,11 @@ class Run:
             _require_same("setting", then, asdict(settings))
         elif settings.budget:
             left = self._deadline - time.monotonic()
-            settings, outline = within_budget(settings, self.storages, outline, left)
+            settings, outline = within_budget(settings, self.job, self.storages, outline, left)
         self.settings, self._origin.outline = settings, outline
-        self.forecast = Forecast.of(settings, self.storages, outline)
+        self.forecast = Forecast.of(settings, self.job, self.storages, outline)
+        # Of the whole run, were there no budget.
+        self.seconds = time.monotonic() - self._start + self.forecast.seconds
 
     @property
     def succeeded(self) -> bool:
@@ -78,7 +87,7 @@ class Run:
     def measure(self, out: Path, progress: Progress, group: TorchrunGroup | None = None) -> None:
         with ExitStack() as stack:
             data = self._origin.make(out, stack, lambda doing: progress(doing, 0, 0))
-            sizing = sizing_for(self.settings, data, self.job.batch_size)
+            sizing = sizing_for(self.settings, data, self.job)
             local = local_home(data.folder, out)
             cases = [
                 (case, CaseResult(**case.describe()))
@@ -96,10 +105,15 @@ class Run:
                     folders[storage.name] = deploy(data.folder, data.files(), size, storage, stack)
             self.results = results
             results.write(out / RESULTS)
+            stepping, left = self.forecast.stepping_seconds, self._deadline - time.monotonic()
+            expected = min(_LATE * self.seconds, max(self.seconds, USUAL_SECONDS)) - stepping
             scheduler = Scheduler(
-                self.settings, self.job, data, sizing, folders, local, self._deadline, group
+                *(self.settings, self.job, data, sizing, folders, local),
+                deadline=self._deadline - min(stepping, max(0, left) / 3),
+                group=group,
+                expected_end=self._start + expected,
+                mishaps=results.mishaps,
             )
-            scheduler.mishaps = results.mishaps
             cases = [pair for pair in cases if pair[0].storage.name in folders]
             save = partial(results.write, out / RESULTS)
             scheduler.run(cases, progress, save, partial(undecided, results, self.settings.repeats))

@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
@@ -136,6 +135,10 @@ class Scheduler:
     def attempt(self, spec: TrialSpec) -> Trial:
         return self._twice(lambda: attempt(spec, _timeout(spec), self.group))
 
+    def check(self, spec: TrialSpec) -> float | None:
+        """Returns the ceiling of decoding."""
+        return self._twice(lambda: in_fresh_process(verify, spec, _timeout(spec)))
+
     def _twice(self, action: Callable[[], T]) -> T:
         """On a busy machine a request may time out, or the page cache change, by chance."""
         try:
@@ -152,8 +155,7 @@ class Scheduler:
         if key not in self._verified:
             spec = replace(self.spec(case, Setup(), self.data.count), data=self.data.folder)
             try:
-                check = partial(in_fresh_process, verify, spec, _timeout(spec))
-                self._verified[key] = self._twice(check)
+                self._verified[key] = self.check(spec)
             except TrialError as error:
                 self._verified[key] = error
         if isinstance(outcome := self._verified[key], TrialError):

@@ -15,7 +15,7 @@ import psutil
 import torch
 
 from fmtbench.bench.job.job import tensors_in
-from fmtbench.bench.trial.crowding import machine_seconds, queued_seconds
+from fmtbench.bench.results.crowding import machine_seconds, queued_seconds
 from fmtbench.core.columns import Array
 from fmtbench.loading.device import synchronize
 

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -133,6 +134,8 @@ def _child(action: Callable[[Any], Any], argument: Any, pipe: Connection) -> Non
     # The fork server has computed nothing, so a trial may use threads as any program does.
     forks.trust_openmp()
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
+    # The report says it once, where each trial would.
+    warnings.filterwarnings("ignore", ".* goes into steps that are not fused")
     _launcher.append(pipe)
     # Ctrl-C may have ended the launcher while this process was starting.
     with contextlib.suppress(ConnectionError):

@@ -15,7 +15,7 @@ from fmtbench.bench.trial.baselines import BaselineLoader, UsersLoader
 from fmtbench.bench.trial.epoch import TimedLoader
 from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.bench.trial.theirs import DatasetLoader
-from fmtbench.compat.folder import ImageFolder, Item
+from fmtbench.compat.items import FolderItems, Item
 from fmtbench.compat.loader import DataLoader
 from fmtbench.core.columns import Array
 from fmtbench.core.errors import UnsupportedError
@@ -40,7 +40,7 @@ class _Loader(Loader):
         return batches
 
 
-class _IndexedFolder(ImageFolder):
+class _IndexedFolder(FolderItems):
     """Each target comes with its index, so that a trial can check what was delivered."""
 
     def items(self, indices: Array, *stored: Any) -> list[Item]:

@@ -14,8 +14,8 @@ from fmtbench.bench.job.adapting import adapter_for
 from fmtbench.bench.job.job import Job, image_name, picture_in, tensors_in, without_listed
 from fmtbench.bench.job.steps import Steps
 from fmtbench.bench.job.validation import without_chance
+from fmtbench.bench.results.crowding import own_clock
 from fmtbench.bench.settings import TORCH
-from fmtbench.bench.trial.crowding import own_clock
 from fmtbench.bench.trial.loaders import loader_of
 from fmtbench.bench.trial.theirs import first_batch
 from fmtbench.core.columns import spread
@@ -48,12 +48,15 @@ class Preflight(NamedTuple):
 def preflight(asked: Preflight) -> Job:
     """The job, with what can only be learnt by running it."""
     job, dataset, batches = asked.job, asked.dataset, []
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As in a worker.
     if job.dataset:
         with job.dataset.blamed():
             job = _with_dataset(job, asked.path)
     if job.transform and not job.preset and dataset is not None:
         with job.transform.blamed():
             job = _with_transform(job, dataset)
+    torch.set_num_threads(threads)
     if job.baseline:
         with job.baseline.blamed():
             batches.append(next(iter(job.baseline.load()(asked.path)), None))
@@ -90,8 +93,11 @@ def _first_batch(job: Job, asked: Preflight) -> Any:
 
 
 def _with_dataset(job: Job, path: str) -> Job:
-    torch.set_num_threads(1)  # As in a worker.
+    assert job.dataset is not None
+    job.dataset.load()
+    start = own_clock()
     dataset = dataset_at(job, path)
+    job = replace(job, opening_seconds=own_clock() - start)
     dataset[0]  # It may import and compile.
     start, indices = own_clock(), spread(len(dataset), _SAMPLES).tolist()
     items = [dataset[index] for index in indices]

@@ -12,6 +12,7 @@ from fmtbench.bench.data.copies import Data
 from fmtbench.bench.job.fidelity import Reference
 from fmtbench.bench.job.job import Job
 from fmtbench.bench.job.steps import Steps
+from fmtbench.bench.results.crowding import own_clock
 from fmtbench.bench.results.file import Variant, VariantInfo
 from fmtbench.core import buffers, forks
 from fmtbench.core.resources import usable_cores
@@ -29,9 +30,9 @@ def _best_rate(action: Callable[[], object]) -> float:
     """Calls a second, by the quickest call, since a ceiling is what it can do undisturbed."""
     deadline, times = perf_counter() + _SECONDS, list[float]()
     while len(times) < 2 or perf_counter() < deadline:
-        start = perf_counter()
+        start = own_clock()
         action()
-        times.append(perf_counter() - start)
+        times.append(max(own_clock() - start, 1e-6))
     return 1 / min(times)
 
 

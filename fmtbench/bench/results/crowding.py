@@ -9,6 +9,7 @@ from time import perf_counter
 import psutil
 
 _BUSY = ("user", "nice", "system", "irq", "softirq")
+_THIS_THREAD = "/proc/thread-self"
 
 
 def machine_seconds() -> tuple[float, float]:
@@ -27,7 +28,10 @@ def queued_seconds(processes: Iterable[int]) -> float:
 
 def own_clock() -> float:
     """A clock that stands still while this thread waits for a core."""
-    return perf_counter() - _queued("/proc/thread-self")
+    while True:
+        queued, now = _queued(_THIS_THREAD), perf_counter()
+        if queued == _queued(_THIS_THREAD):
+            return now - queued
 
 
 def _tasks(pid: int) -> list[str]:

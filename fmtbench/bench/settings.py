@@ -19,9 +19,8 @@ MIN_PSNR = 30.0
 ORIGINAL = "original"
 # The reader of the case that times the user's own loader.
 YOURS = "yours"
-# The readers of the user's own Dataset, from the least change to the greatest.
-TORCH = "torch"
-DATASET_READERS = (TORCH, "fmtbench")
+# The readers of the user's own Dataset, in the order of preference.
+DATASET_READERS = TORCH, DROP_IN, EXEC = "torch", "fmtbench", "exec"
 # MLPerf Storage's pass mark for an accelerator's utilisation.
 BUSY_ENOUGH = 0.9
 MOST_CLIENTS = 4096

@@ -5,6 +5,7 @@ from fmtbench.bench.results.advice import (
     WORTH_CHANGING,
     Advice,
     advise,
+    fed_from,
     feeding,
     payback_epochs,
     undecided_storages,
@@ -13,7 +14,7 @@ from fmtbench.bench.results.ceilings import ceilings_of
 from fmtbench.bench.results.coverage import unanswered
 from fmtbench.bench.results.file import Results, StorageInfo
 from fmtbench.bench.results.summary import Row, rows_of
-from fmtbench.bench.settings import BUSY_ENOUGH, DATASET_READERS, TORCH, YOURS
+from fmtbench.bench.settings import BUSY_ENOUGH, DATASET_READERS, DROP_IN, EXEC, TORCH, YOURS
 from fmtbench.core.text import counted
 from fmtbench.core.units import show_bytes, show_seconds
 from fmtbench.formats import FOLDER
@@ -26,7 +27,11 @@ _ENCODINGS = {
     "png": "PNG",
     "jpeg": "JPEG",
 }
-_LOADERS = {TORCH: "keep torch's DataLoader", "fmtbench": "load with fmtbench.DataLoader"}
+_LOADERS = {
+    TORCH: "keep torch's DataLoader",
+    DROP_IN: "load with fmtbench.DataLoader",
+    EXEC: "start your script with fmtbench exec",
+}
 _LIMITS = {
     "bandwidth": "the storage's bandwidth",
     "requests": "the requests a second that the storage allows",
@@ -48,6 +53,7 @@ def decision(results: Results) -> Section:
             facts = {
                 "Gain": _gain(advice),
                 "Step": _step(advice, results),
+                "GPU": _placement(advice, results),
                 "Cost": _cost(advice, results),
                 "Why": _why(advice, results),
                 "Limit": _limit(advice.choice, results) if advice.choice is advice.best else "",
@@ -82,7 +88,8 @@ def _offer(advice: Advice, results: Results) -> Card | None:
     if advice.choice is not advice.baseline:
         further = times(offer.choice.fresh.median / advice.choice.fresh.median)
         gain += f" That is {further} as fast as the advice."
-    facts = {"Gain": gain, "Step": _step(offer, results), "Cost": _cost(offer, results)}
+    facts = {"Gain": gain, "Step": _step(offer, results), "GPU": _placement(offer, results)}
+    facts["Cost"] = _cost(offer, results)
     return Card("Offer, if the pixels may change", _verdict(offer, results), _given(facts))
 
 
@@ -154,6 +161,20 @@ def _step(advice: Advice, results: Results) -> str:
         return f"{text}. Even Reuse({last.reuse}) kept {busy}, short of {BUSY_ENOUGH:.0%}."
     least = f"Reuse({last.reuse}), which repeats samples, is the least to pass {BUSY_ENOUGH:.0%}"
     return f"{text}. {least}: it kept {busy}."
+
+
+def _placement(advice: Advice, results: Results) -> str:
+    job, choice = results.job, advice.choice
+    usual, staged = (fed_from(choice, results, place) for place in ("auto", "device"))
+    if not (usual and staged):
+        cuda = choice.case.trials[0].device.startswith("cuda") and choice.case.has_placement
+        untried = cuda and (job.transform or job.dataset) and not job.step
+        return "Give --step to learn whether the transform is better left to it." * bool(untried)
+    gain = times((staged[0].rate or 0) / (usual[0].rate or 1))
+    found = f"With process_on='device', training ran {gain} as fast as with the workers alone"
+    if feeding(choice, results) == staged:
+        return f"Leave the transform to it. {found}, and the images differed only by rounding."
+    return f"Keep the transform in the workers. {found}."
 
 
 def _cost(advice: Advice, results: Results) -> str:

@@ -129,7 +129,8 @@ def accelerator(results: Results) -> Section:
         [
             names[tried.storage],
             f"{tried.format} {Variant(tried.encoding, tried.size, tried.quality).name}, "
-            + tried.reader,
+            + tried.reader
+            + ", on the GPU" * (tried.process_on == "device"),
             number(tried.reuse),
             number(tried.rate, rate),
             number(tried.utilisation, "{:.1%}"),

@@ -4,10 +4,19 @@ import os
 
 from fmtbench.bench.results.advice import Advice, feeding
 from fmtbench.bench.results.file import Results
-from fmtbench.bench.settings import BUSY_ENOUGH, YOURS
+from fmtbench.bench.settings import BUSY_ENOUGH, DROP_IN, EXEC, YOURS
 from fmtbench.formats import FOLDER
 
 _STILL_RANDOM = "# This is the {0} that you train with. Put the one that you validate with here."
+
+
+_AS_UNDER_EXEC = """
+from fmtbench.compat.script.takeover import taken_over
+
+# Under `fmtbench exec train.py`, torch's own DataLoader does this, and no line need change.
+class DataLoader(torch.utils.data.DataLoader):
+    def __iter__(self):
+        return taken_over(self)"""
 
 
 def loader_code(advice: Advice, results: Results, validating: bool = False) -> str:
@@ -36,7 +45,8 @@ def loader_code(advice: Advice, results: Results, validating: bool = False) -> s
         arguments += [*_either_loaders(advice, results, validating), workers]
         kind, dataset = "fmtbench.DataLoader", "fmtbench.ImageFolder(dataset, transform)"
     else:
-        scales = job.scales_last or "pillow" in job.lines
+        staged = _placement(advice, results, validating)
+        scales = (job.scales_last or "pillow" in job.lines) and not staged
         body += ["*steps, normalize = transform"] * scales
         arguments += _either_loaders(advice, results, validating)
         arguments += _loaders_own(advice, results) + _steps(results, scales)
@@ -52,11 +62,13 @@ def _over_their_dataset(advice: Advice, results: Results, validating: bool) -> s
     if not results.job.stacks:
         arguments.append("collate_fn=list")
         lines += "\n# Its items do not stack. Put your own collate function in place of list."
-    if case.under_torch:
-        arguments += ["pin_memory=True"] * _has_gpu(results)
-        return _module(["import torch"], lines, _call("torch.utils.data.DataLoader", *arguments))
-    arguments += _device(results, told=True)
-    return _module(["import fmtbench"], lines, _call("fmtbench.DataLoader", *arguments))
+    if case.reader == DROP_IN:
+        arguments += _device(results, told=True) + _placement(advice, results, validating)
+        return _module(["import fmtbench"], lines, _call("fmtbench.DataLoader", *arguments))
+    arguments += ["pin_memory=True"] * _has_gpu(results)
+    if case.reader == EXEC:
+        return _module(["import torch"], lines + _AS_UNDER_EXEC, _call("DataLoader", *arguments))
+    return _module(["import torch"], lines, _call("torch.utils.data.DataLoader", *arguments))
 
 
 def image_settings(results: Results, size: str | None) -> dict[str, str]:
@@ -87,20 +99,23 @@ def _call(function: str, *arguments: str) -> list[str]:
 
 def _path(*parts: str) -> str:
     inside = [repr(part) for part in parts if part not in ("", ".")]
-    return f"os.path.join({', '.join(['path', *inside])})" if inside else "path"
+    joined = f"os.path.join({', '.join(['path', *inside])})" if inside else "path"
+    # The source may be a file, from which no path leads up.
+    return f"os.path.normpath({joined})" if any(".." in part for part in inside) else joined
 
 
 def _dataset(advice: Advice, results: Results, split: str) -> tuple[str, list[str]]:
     case, copy = advice.choice.case, advice.choice.copy
     opening: dict[str, object] = {"reader": case.reader} if case.reader != "direct" else {}
     opening |= case.options
+    alone = results.data.split_paths.get(split, split)
     if not advice.converts:
-        return _path(split), _arguments(opening | image_settings(results, None))
+        return _path(alone), _arguments(opening | image_settings(results, None))
     if case.format == FOLDER:
         settings = image_settings(results, None).items()
         opening |= {n: value for n, value in settings if n not in ("size", "fit", *copy.places)}
         moved = [f"{name}={_in_copy(advice, name)}" for name in copy.places if name != "source"]
-        return _in_copy(advice, "source", split), _arguments(opening) + moved
+        return _in_copy(advice, "source", alone), _arguments(opening) + moved
     if copy.path is None:
         return _path(split, case.format), _arguments(opening)
     path = copy.path if split == results.data.split else copy.validation_path or copy.path
@@ -124,7 +139,14 @@ def _either_loaders(advice: Advice, results: Results, validating: bool) -> list[
     ]
     reuse = fed[-1].reuse if fed and fed[-1].utilisation >= BUSY_ENOUGH else case.reuse
     arguments += [f"reuse=fmtbench.Reuse({reuse})"] * (reuse > 1 and not validating)
-    return arguments + _device(results, told=results.job.takes_images)
+    arguments += _device(results, told=results.job.takes_images)
+    return arguments + _placement(advice, results, validating)
+
+
+def _placement(advice: Advice, results: Results, validating: bool) -> list[str]:
+    """Validation keeps the CPU's pixels, so that its scores do not depend on the GPU."""
+    staged = any(each.process_on == "device" for each in feeding(advice.choice, results))
+    return ["process_on='device'"] * (staged and not validating)
 
 
 def _device(results: Results, told: bool) -> list[str]:

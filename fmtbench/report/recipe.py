@@ -10,6 +10,7 @@ from typing import Any
 
 from fmtbench.bench.results.advice import Advice, advise, payback_epochs, undecided_storages
 from fmtbench.bench.results.file import Results
+from fmtbench.bench.settings import EXEC
 from fmtbench.formats import FOLDER, with_option
 from fmtbench.report.document import Code, Heading, Part, Section, Text
 from fmtbench.report.loader_code import image_settings, loader_code
@@ -74,10 +75,12 @@ def _recipe(advice: Advice, results: Results, validating: bool) -> tuple[Part, .
     if validating and not results.data.validation_split:
         return (Code("python", code.rstrip()),)
     code += f"\nloader = make_loader({out if flags else source!r})"
+    either = "Start your script as `fmtbench exec train.py`, or else use this code."
+    running = [Text(either)] * (advice.choice.case.reader == EXEC)
     if flags is None or validating:
-        return (Code("python", code),)
+        return (*running, Code("python", code))
     words = ["fmtbench", "convert", "./" * source.startswith("-") + source, out, *flags]
-    return Code("sh", " ".join(map(_quoted, words))), Code("python", code)
+    return Code("sh", " ".join(map(_quoted, words))), *running, Code("python", code)
 
 
 def _quoted(word: str) -> str:

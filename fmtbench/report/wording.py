@@ -5,7 +5,7 @@ from collections import defaultdict
 from fmtbench.bench.results.file import Results, StorageInfo
 from fmtbench.bench.results.statistics import Estimate
 from fmtbench.bench.results.summary import Group, Row
-from fmtbench.bench.settings import DATASET_READERS, NO_CACHE, TORCH, YOURS
+from fmtbench.bench.settings import DATASET_READERS, EXEC, NO_CACHE, TORCH, YOURS
 from fmtbench.formats import FOLDER
 from fmtbench.report.document import Number
 
@@ -50,6 +50,7 @@ def way_name(row: Row) -> str:
     case = row.case
     if case.format == FOLDER and case.reader != YOURS:
         loader = "torch's DataLoader" if case.under_torch else "fmtbench's loader"
+        loader = "fmtbench exec" if case.reader == EXEC else loader
         return f"{'folder' if case.is_source else copy_name(row)}, {loader}"
     how = [case.reader] * (case.reader == "library") + [case.shuffle] * (case.reader != YOURS)
     return ", ".join([copy_name(row), *how])

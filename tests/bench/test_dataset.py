@@ -3,19 +3,22 @@
 import json
 import os
 import sys
+import time
 from contextlib import ExitStack
+from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import picture, save, snapshot
-from test_following import loader_of
+from PIL import Image
+from test_following import advice_of, loader_of
 from test_run import rows_in
 
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.schedule.run import Run
 from fmtbench.bench.schedule.search import Search
-from fmtbench.bench.settings import RunSettings
+from fmtbench.bench.settings import DATASET_READERS, RunSettings
 from fmtbench.bench.trial import theirs
 from fmtbench.bench.trial.checks import CheckError
 from fmtbench.bench.trial.spec import Setup
@@ -68,7 +71,8 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_advice_and_the_offer_keep_their_class(cli, home):
+def test_the_advice_and_the_offer_keep_their_class(cli, home, monkeypatch):
+    monkeypatch.setattr("fmtbench.bench.schedule.cases.DATASET_READERS", ("torch", "exec"))
     before = snapshot(home / "birds")
     result = cli("run", "birds", "--dataset", "their-own.py:Birds", "--limit", 16, *QUICK)
     assert result.status == 0, result.out + result.err
@@ -147,3 +151,23 @@ def test_a_list_is_given_to_their_loader_and_copied_as_a_folder(cli, home):
     assert cli("convert", "birds/birds.csv", "smaller", *offer["convert"]).status == 0
     loader = loader_of(offer["code"], "smaller")
     assert (loader.dataset[0]["image"].shape[1], sum(len(y) for _, y in loader)) == (20, 24)
+
+
+@pytest.mark.parametrize("reader", DATASET_READERS)
+def test_each_loader_is_up_and_idle_at_the_start_and_its_code_runs(home, monkeypatch, reader):
+    run = Run(RunSettings("birds", storages=("ssd",), dataset="their-own.py:Birds"))
+    device, before, seen, real = torch.device("cpu"), len(active_children()), [], Image.open
+    loader = theirs.DatasetLoader(run.job, home / "birds", reader, device, batch_size=4, workers=1)
+    loader.truncate(10)
+    monkeypatch.setattr(Image, "open", lambda path: Path("read").touch() or real(path))
+
+    def ready():
+        time.sleep(0.1)
+        seen.append((len(active_children()) - before, os.path.exists("read")))
+
+    batches = [*loader.epoch_batches(ready)]
+    assert (seen, len(batches), os.path.exists("read")) == ([(1, False)], 3, True)
+    assert all(torch.equal(batch["theirs"][1], batch["index"] % 3) for batch in batches)
+    code = advice_of(run, reader=reader)["code"]
+    assert ("taken_over" in code, "fmtbench" in code) == (reader == "exec", reader != "torch")
+    assert sum(len(labels) for _, labels in loader_of(code, "birds")) == 24

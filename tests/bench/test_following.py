@@ -18,6 +18,7 @@ from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.trial.baselines import BaselineLoader
 from fmtbench.report.recipe import to_json
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* steps that are not fused")
 MINE = """\
 import numpy as np, torch
 from torchvision import transforms as T
@@ -57,22 +58,26 @@ def home(tmp_path, monkeypatch):
 
 
 def advised(source, transform, converts=False, device="cpu", **options):
-    """The entry of advice.json, had the direct reader been fastest."""
     run = Run(RunSettings(source, options, ("ssd",), transform=transform, device="cpu"))
+    return run.job, advice_of(run, converts, device)
+
+
+def advice_of(run, converts=False, device="cpu", reader="direct"):
+    """The entry of advice.json, had this reader been fastest."""
     results = Results.read(Path(__file__).parents[1] / "fixtures/results-1.json")
     origin, case = run._origin, results.cases[0]
-    case = replace(case, reader="direct", reuse=1, shuffle="global", encoding="original")
+    case = replace(case, reader=reader, reuse=1, shuffle="global", encoding="original")
     case.format, case.trials = (
         "hdf5" if converts else "folder",
         [replace(case.trials[0], workers=0)],
     )
     copy = replace(results.copies[0], format=case.format, conversion_seconds=converts or None)
-    splits = {"split": origin.split, "validation_split": origin.validation_split}
+    splits = {name: getattr(origin, name) for name in ("split", "validation_split", "split_paths")}
     results = replace(results, cases=[case], controls=[], extras=[], copies=[copy], feeding=[])
     results.data = replace(results.data, size=None, batch_size=8, **splits)
     results.settings, results.job = asdict(run.settings), run.job.describe()
     results.machine["device"] = device
-    return run.job, json.loads(to_json(results))[case.storage]
+    return json.loads(to_json(results))[case.storage]
 
 
 def loader_of(code, path):

@@ -54,4 +54,5 @@ def test_the_estimate_follows_a_slow_transform_and_smaller_batches_keep_it_short
     batch = largest_batch(settings, 0.03)
     assert (batch, largest_batch(settings, 0.002)) == (4, 32)
     assert largest_batch(replace(settings, step="mine.py:step"), 0.03) == 32
-    assert 2 * seconds(0.001, 32) < seconds(0.03, 32) > 2 * seconds(0.03, batch)
+    assert max(seconds(0.001, 32), seconds(0.03, batch)) < 300 < seconds(0.03, 32)
+    assert seconds(0.3, 32) > 5 * seconds(0.03, 32)

@@ -12,7 +12,7 @@ import pytest
 
 from fmtbench.bench.data.source import SourceData
 from fmtbench.bench.results.summary import CROWDED, crowding
-from fmtbench.bench.schedule import clients, scheduler
+from fmtbench.bench.schedule import clients, trials
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial import client, quality
@@ -198,8 +198,8 @@ def test_shuffle_quality_against_a_true_shuffle():
     ],
 )
 def test_bad_luck_gets_a_second_try_and_wrong_data_none(spec, monkeypatch, failure, passes):
-    monkeypatch.setattr(scheduler, "attempt", Mock(side_effect=[TrialError(failure), "a trial"]))
-    running = scheduler.Scheduler(RunSettings(), spec.job, None, spec.sizing, {}, spec.local)
+    monkeypatch.setattr(trials, "attempt", Mock(side_effect=[TrialError(failure), "a trial"]))
+    running = trials.Trials(RunSettings(), spec.job, None, spec.sizing, {}, spec.local)
     with nullcontext() if passes else pytest.raises(TrialError, match="sample 3"):
         assert running.attempt(spec) == "a trial"
     assert running.mishaps == [failure] * passes

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -28,16 +28,17 @@ from fmtbench.core.manifest import Manifest
 from fmtbench.core.schema import LOSSLESS, MODES, Field, Fields, Resize
 from fmtbench.core.urls import place_of
 from fmtbench.dataset.converted import ConvertedDataset
+from fmtbench.dataset.opening import Reading, read_source
 from fmtbench.dataset.stored import FolderDataset, StoredDataset
-from fmtbench.formats.discovery.catalog import catalogs_of
-from fmtbench.formats.discovery.find import ForeignFiles, identify
+from fmtbench.formats.discovery.assembly import Catalog
 from fmtbench.images.geometry import fitted
 from fmtbench.sources import synthetic
 from fmtbench.sources.files.archives import located
 from fmtbench.sources.folders.scan import scan_folder
-from fmtbench.sources.resolve import SourceOptions, tables_of
+from fmtbench.sources.options import SourceOptions
 from fmtbench.sources.samples.fields import fields_of
 from fmtbench.sources.samples.table import Table
+from fmtbench.sources.splits import in_order, is_held_out, split_of
 from fmtbench.sources.summary import classes_line, left_out_line
 from fmtbench.storage.stores import store_at
 
@@ -55,6 +56,7 @@ class Origin(ABC):
     fields: Fields
     outline: Outline
     split = validation_split = ""
+    split_paths: Mapping[str, str] = {}
     # How its source was read, for the user to check.
     reading: Sequence[str] = ()
 
@@ -89,29 +91,34 @@ def origin_of(settings: RunSettings, apart: Apart) -> Origin:
         )
     if settings.dataset is not None:
         return _Theirs(settings, apart)
-    contents = identify([settings.source], settings.source_options.get("charset"))
-    if contents.converted:
-        return _converted([*map(Path, contents.converted)], settings)
-    if contents.foreign:
-        return _foreign(contents.foreign, settings)
-    return _Files(Path(settings.source), settings)
+    reading = read_source(
+        [settings.source], SourceOptions(**settings.source_options), settings.mode
+    )
+    if reading.converted:
+        return _converted([*map(Path, reading.converted)], settings)
+    main = reading.splits[reading.main]
+    return (
+        _Files(main, reading, settings)
+        if isinstance(main, Table)
+        else _foreign(main, reading, settings)
+    )
 
 
-def _main_split(names: list[str]) -> str:
-    return min(names, key=lambda name: not name.lower().startswith("train"))
-
-
-def _validation_split(names: list[str]) -> str:
+def _validation_split(names: Iterable[str]) -> str:
     """A test split is none, since nothing should be tuned on it."""
-    return next((name for name in sorted(names) if name.lower().startswith(("val", "dev"))), "")
+    return next(
+        (name for name in in_order(names)[1:] if is_held_out(name) and split_of(name) != "test"), ""
+    )
 
 
 class _Files(Origin):
-    def __init__(self, path: Path, settings: RunSettings) -> None:
-        tables = tables_of([path], SourceOptions(**settings.source_options))
-        self.name, self.split = str(settings.source), _main_split([*tables])
-        self.validation_split = _validation_split([*tables])
-        self._table = table = tables[self.split]
+    def __init__(self, table: Table, reading: Reading, settings: RunSettings) -> None:
+        self.name, self.split, self._table = str(settings.source), reading.main, table
+        self.validation_split, several = _validation_split(reading.splits), len(reading.splits) > 1
+        self.split_paths = {
+            name: os.path.relpath(path, self.name) if several else "."
+            for name, path in reading.paths.items()
+        }
         self.reading = [*table.notes, *classes_line(table.classes), *left_out_line(table.left_out)]
         # A size spares it a look at the files.
         size = next(filter(None, settings.sizes), None)
@@ -127,7 +134,7 @@ class _Files(Origin):
         return _as_dataset(self._table, self.settings), str(path)
 
     def plan(self, job: Job) -> None:
-        self._data = SourceData(self._table, self.settings, job.side, self.split)
+        self._data = SourceData(self._table, self.settings, job.side, self.split_paths[self.split])
         self.outline = self._data.outline()
         if self.split:
             self._data.notes.append(f"Of the splits, {self.split} was measured.")
@@ -248,9 +255,9 @@ class _Existing(Origin):
 
 
 def _converted(paths: list[Path], settings: RunSettings) -> Origin:
-    split = _main_split([path.parent.name for path in paths])
+    split = in_order(path.parent.name for path in paths)[0]
     found = chosen_datasets([path for path in paths if path.parent.name == split], settings)
-    copies, validation = [], _validation_split([path.parent.name for path in paths])
+    copies, validation = [], _validation_split({path.parent.name for path in paths})
     for path, manifest in found.items():
         real = Path(os.path.abspath(path))
         ConvertedDataset(real)  # So that a damaged one is named before the run.
@@ -260,17 +267,15 @@ def _converted(paths: list[Path], settings: RunSettings) -> Origin:
     return _Existing(real.parent, manifest, copies, settings, validation)
 
 
-def _foreign(splits: dict[str, ForeignFiles], settings: RunSettings) -> Origin:
+def _foreign(catalog: Catalog, reading: Reading, settings: RunSettings) -> Origin:
     refuse_conversion_options(settings)
-    split, options = _main_split([*splits]), SourceOptions(**settings.source_options)
-    catalog = catalogs_of({split: splits[split]}, options, settings.mode)[split]
     if settings.formats not in ((), (catalog.manifest.format,)):
         raise UsageError(
             f"{settings.source} is measured as it is, in {catalog.manifest.format}. To compare "
             "other formats, convert it and run on the output."
         )
-    path = splits[split].pattern if split else settings.source
+    path = catalog.alone if reading.main else settings.source
     copy = replace(stored_copy(catalog.manifest, catalog.root, ""), catalog=catalog, path=path)
-    if validation := _validation_split([*splits]):
-        copy.validation_path = splits[validation].pattern
+    if validation := _validation_split(reading.splits):
+        copy.validation_path = reading.paths[validation]
     return _Existing(catalog.root, catalog.manifest, [copy], settings, validation)

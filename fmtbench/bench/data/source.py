@@ -1,6 +1,7 @@
 """Making the data that a run measures: a copy of the source, its conversions, and controls."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -29,10 +30,11 @@ from fmtbench.core.errors import SourceError, UsageError
 from fmtbench.core.manifest import Manifest
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import BANDS, Fields, Resize
+from fmtbench.dataset.opening import read_source
 from fmtbench.formats import FOLDER, FORMATS, with_option
 from fmtbench.images import codec
 from fmtbench.images.geometry import fitted
-from fmtbench.sources.resolve import SourceOptions, tables_of
+from fmtbench.sources.options import SourceOptions
 from fmtbench.sources.samples.fields import fields_of
 from fmtbench.sources.samples.table import Table
 
@@ -52,7 +54,7 @@ class SourceData:
     def __init__(
         self, whole: Table, settings: RunSettings, side: int | None = None, split: str = ""
     ) -> None:
-        """`side` is that of what the transform delivers. `whole` is the source's `split`."""
+        """`side` is that which the transform delivers. `split` leads from the source to `whole`."""
         self._split = split
         self.settings, self.whole, self.notes = settings, whole, list[str]()
         size = settings.delivered_size
@@ -182,10 +184,12 @@ class SourceData:
     def _table_of(self, mirror: Mirror, like: Table) -> Table:
         """Read afresh, since its lists and boxes are what the user's code will find."""
         assert mirror.top is not None
-        path = Path(mirror.source, self._split)
+        path = os.path.normpath(os.path.join(mirror.source, self._split))
         options: dict[str, Any] = {"classes": like.classes or None} | mirror.options
-        tables = tables_of([path if path.is_dir() else mirror.source], SourceOptions(**options))
-        return in_order_of(tables.get("") or tables[self._split], like, mirror.top)
+        reading = read_source([path], SourceOptions(**options, lenient=True), search=False)
+        table = reading.splits[reading.main]
+        assert isinstance(table, Table)
+        return in_order_of(table, like, mirror.top)
 
     def _folder_copy(self, planned: Copy, chosen: Array, checked: Array, folder: Path) -> Copy:
         variant = planned.variant._replace(size=planned.size or self.size)

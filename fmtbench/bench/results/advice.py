@@ -190,13 +190,20 @@ def way(row: Row) -> tuple[object, ...]:
 
 
 def feeding(row: Row, results: Results) -> list[Utilisation]:
-    """How busy it kept the step, with no reuse and then with more and more."""
+    """How busy it kept the step, with no reuse and then more and more, in the better placement."""
+    usual, staged = fed_from(row, results, "auto"), fed_from(row, results, "device")
+    gains = usual and staged and (staged[0].rate or 0) >= WORTH_CHANGING * (usual[0].rate or 0)
+    return staged if gains else usual
+
+
+def fed_from(row: Row, results: Results, process_on: str) -> list[Utilisation]:
     case = row.case
     return [
         each
         for each in results.feeding
         if (each.storage, each.format, each.reader) == (case.storage, case.format, case.reader)
         and (each.encoding, each.size, each.quality) == case.variant
+        and each.process_on == process_on
     ]
 
 

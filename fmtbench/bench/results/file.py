@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fmtbench.bench.settings import BASELINE, MIN_PSNR, ORIGINAL, TORCH, YOURS
+from fmtbench.bench.settings import BASELINE, DROP_IN, MIN_PSNR, ORIGINAL, TORCH, YOURS
 from fmtbench.core.errors import Error, parse_failure
 from fmtbench.formats import FOLDER
 
@@ -133,6 +133,11 @@ class CaseResult(_OfCopy):
         return (self.is_source and self.under_torch) or self.reader == YOURS
 
     @property
+    def has_placement(self) -> bool:
+        """Whether its loader takes `process_on`."""
+        return self.reader in ("direct", "library", DROP_IN) and not self.under_torch
+
+    @property
     def under_torch(self) -> bool:
         """Whether it is loose files under torch's DataLoader."""
         usual = self.format == FOLDER and (self.reader, self.reuse, self.cache) == BASELINE
@@ -158,6 +163,7 @@ class Utilisation:
     quality: int | None = None
     # Samples a second through the step.
     rate: float | None = None
+    process_on: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -205,6 +211,8 @@ class JobInfo:
     stacks: bool = True
     # Why the step could not be measured.
     failure: str | None = None
+    # Why the transform could not be left to the GPU.
+    placement_failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -249,6 +257,8 @@ class DataInfo:
     split: str
     notes: list[str]
     validation_split: str = ""
+    # From the source to each split by itself, where that is not by its name.
+    split_paths: dict[str, str] = field(default_factory=dict)
 
     @property
     def sampled(self) -> bool:

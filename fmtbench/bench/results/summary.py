@@ -240,6 +240,8 @@ def cautions(results: Results) -> list[str]:
             f"{counted(len(results.mishaps), 'trial')} passed only on a second try. The first "
             f"failure was this: {results.mishaps[0]}"
         )
+    if results.job.placement_failure:
+        notes.append(f"The transform stays on the CPU: {results.job.placement_failure}")
     if results.job.failure:
         notes.append(f"The step could not be measured: {results.job.failure}")
     if lost := sum(case.outcome in FAULTS for case in results.all_cases):

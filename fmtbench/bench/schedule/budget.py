@@ -16,7 +16,7 @@ from fmtbench.bench.results.file import CaseResult, Trial
 from fmtbench.bench.schedule.cases import plan_cases, sizing_for
 from fmtbench.bench.schedule.leaders import MOST_TRIALS, lacks_trials
 from fmtbench.bench.schedule.model import Model
-from fmtbench.bench.schedule.scheduler import Scheduler
+from fmtbench.bench.schedule.trials import Trials
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.spec import Storage
 from fmtbench.bench.trial.spec import Case, TrialSpec
@@ -29,7 +29,7 @@ _CUTS, _LEAST_SECONDS, _LEAST_SAMPLES = (1, 0.85, 0.7, 0.55, 0.4, 0.25), 0.25, 5
 _PLANNED_SHARE = 0.9
 
 
-class _Rehearsal(Scheduler):
+class _Rehearsal(Trials):
     """Takes the very steps of a run, with trials that only add up their time."""
 
     model: Model

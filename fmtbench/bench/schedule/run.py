@@ -14,16 +14,16 @@ import msgspec
 from fmtbench.bench.data.copies import Data, size_of
 from fmtbench.bench.data.origin import SAMPLE_SIZE, Origin, origin_of
 from fmtbench.bench.job.job import Job
-from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.file import NOT_RUN, OK, RESULTS, CaseResult, DataInfo, Results
 from fmtbench.bench.results.machine import describe_machine, library_versions, machines
 from fmtbench.bench.schedule.budget import USUAL_SECONDS, Forecast, within_budget
 from fmtbench.bench.schedule.cases import largest_batch, plan_cases, sizing_for
 from fmtbench.bench.schedule.leaders import undecided
 from fmtbench.bench.schedule.model import Model
-from fmtbench.bench.schedule.scheduler import TIMEOUT_SECONDS, Progress, Scheduler
+from fmtbench.bench.schedule.scheduler import Progress, Scheduler
 from fmtbench.bench.schedule.torchrun import TorchrunGroup
-from fmtbench.bench.schedule.utilisation import measure_utilisation
+from fmtbench.bench.schedule.trials import TIMEOUT_SECONDS
+from fmtbench.bench.schedule.utilisation import add_utilisation
 from fmtbench.bench.settings import RunSettings
 from fmtbench.bench.storage.deploy import deploy, why_unavailable, with_fallback
 from fmtbench.bench.storage.probe import describe_storage
@@ -119,12 +119,12 @@ class Run:
             scheduler.run(cases, progress, save, partial(undecided, results, self.settings.repeats))
             if (self.settings.step_time or self.job.step) and time.monotonic() < self._deadline:
                 progress("Feeding the step", 0, 0)
-                _add_utilisation(results, scheduler, cases)
+                add_utilisation(results, scheduler, cases, self.device.type == "cuda")
 
     def _begin(self, data: Data, sizing: Sizing, cases: list[tuple[Case, CaseResult]]) -> Results:
         facts = vars(data) | vars(sizing) | {"shape": data.shape or None}
         facts |= {"name": self._origin.name, "split": self._origin.split}
-        facts["validation_split"] = self._origin.validation_split
+        facts |= {name: getattr(self._origin, name) for name in ("validation_split", "split_paths")}
         facts["notes"] = data.notes + self.job.notes
         results = Results(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -196,19 +196,3 @@ def _take_over(earlier: Results, results: Results) -> None:
     for old, new in zip(earlier.all_cases, results.all_cases, strict=True):
         if old.status == OK:
             vars(new).update(vars(old))
-
-
-def _add_utilisation(
-    results: Results, scheduler: Scheduler, cases: list[tuple[Case, CaseResult]]
-) -> None:
-    for advice in advise(results):
-        for case, result in cases:
-            chosen, offer = result is advice.choice.case, advice.offer and advice.offer.choice
-            if chosen or any(row and result is row.case for row in (advice.baseline, offer)):
-                # Reuse changes training, so it is never advised for a real step unasked.
-                climb = chosen and scheduler.job.step is None
-                try:
-                    results.feeding += measure_utilisation(scheduler, case, result, climb)
-                except TrialError as error:
-                    results.job.failure = str(error).partition(": ")[2]
-                    return

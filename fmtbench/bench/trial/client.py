@@ -34,6 +34,7 @@ from fmtbench.bench.trial.checks import (
 from fmtbench.bench.trial.epoch import Epoch, TimedLoader, bytes_read, private_bytes, time_epoch
 from fmtbench.bench.trial.launcher import barrier
 from fmtbench.bench.trial.loaders import loader_for
+from fmtbench.bench.trial.placement import without_fallback
 from fmtbench.bench.trial.spec import TrialSpec
 from fmtbench.bench.trial.stages import decode_rate, start_device
 from fmtbench.bench.trial.theirs import check_as_under_torch
@@ -52,7 +53,7 @@ Outcome = tuple[Trial, Array]
 
 
 def run_trial(spec: TrialSpec) -> Outcome:
-    with _blaming(spec):
+    with _blaming(spec), without_fallback() if spec.process_on == "device" else nullcontext():
         return _trial(spec)
 
 

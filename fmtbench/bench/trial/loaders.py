@@ -84,6 +84,7 @@ def loader_of(
     seed: int = 0,
     ranks: Ranks = ALONE,
     preload: bool = False,
+    process_on: str = "auto",
     **ring: Any,
 ) -> _Loader | _DataLoader:
     """The loader that the advice would name. `ring` is its reuse and its cache."""
@@ -91,11 +92,12 @@ def loader_of(
     if preload and transform:
         raise UnsupportedError("a transform cannot run on data that is preloaded")
     options: dict[str, Any] = {"shuffle": shuffle, "device": device, "rank": ranks.rank} | ring
+    options["process_on"] = process_on
     if not job.takes_images:
         # Reading ahead pays only where all the data fits in memory, which a sample would fake.
         options |= {"size": size, "transform": transform, "preload": preload, "seed": seed}
         options |= vars(ranks) | {"workers": workers, "executor": executor, "read_ahead": False}
-        if job.scales_last:
+        if job.scales_last and process_on != "device":
             options |= {"transform": transform[:-1], "batch_transform": transform[-1]}
         return _Loader(dataset, batch_size, **options)
     # DataLoader has no argument for that.
@@ -126,6 +128,7 @@ def loader_for(spec: TrialSpec, dataset: Dataset | None, cache: Cache | None) ->
             workers=setup.workers or 0,
             seed=spec.seed,
             ranks=ranks,
+            process_on=spec.process_on,
         )
     elif case.uses_dataloader:
         workers = setup.workers or 0
@@ -141,6 +144,7 @@ def loader_for(spec: TrialSpec, dataset: Dataset | None, cache: Cache | None) ->
             preload=case.cache == "preload",
             reuse=Reuse(case.reuse, spec.sizing.ring_samples),
             cache=cache,
+            process_on=spec.process_on,
         )
         loader.repeats_epoch = case.cache != NO_CACHE
     loader.truncate(spec.samples)

@@ -92,6 +92,7 @@ class TrialSpec:
     job: Job = field(default_factory=Job)
     # With this, each batch goes through the job's step, or else a wait of this long.
     step_time: float | None = None
+    process_on: str = "auto"
     rank: int = 0
     # Whether the other clients use this machine's cores. Under torchrun, the environment tells.
     shares_machine: bool = False

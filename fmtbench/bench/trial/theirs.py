@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import torch
 
 from fmtbench.bench.data.items import dataset_at
 from fmtbench.bench.job.job import Job, tensors_in
-from fmtbench.bench.settings import TORCH
+from fmtbench.bench.settings import EXEC, TORCH
 from fmtbench.bench.trial.baselines import moved
 from fmtbench.bench.trial.checks import CheckError
 from fmtbench.compat.loader import DataLoader
+from fmtbench.compat.script.takeover import taken_over
 from fmtbench.core.columns import Array
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.loading.order.ranks import ALONE, Ranks
@@ -37,8 +39,9 @@ class DatasetLoader:
         workers: int,
         seed: int = 0,
         ranks: Ranks = ALONE,
+        process_on: str = "auto",
     ) -> None:
-        self.workers, self.device = workers, device
+        self.workers, self.device, self._process_on = workers, device, process_on
         self._job, self._reader, self._batch_size = job, reader, batch_size
         self._dataset = dataset_at(job, path)
         self._order = ranks.share(np.random.default_rng(seed).permutation(len(self._dataset)))
@@ -53,20 +56,24 @@ class DatasetLoader:
         size = self._batch_size
         indices: list[Array] = np.split(self._order, range(size, len(self._order), size))
 
-        def sampler() -> Iterator[list[int]]:
-            ready()  # A loader asks for the first batch as soon as its workers are up.
-            yield from (each.tolist() for each in indices)
+        keys = [each.tolist() for each in indices]
 
-        options: dict[str, Any] = {"batch_sampler": sampler(), "num_workers": self.workers}
+        def announced() -> Iterator[list[int]]:
+            ready()  # torch asks for the first batch as soon as its workers are up.
+            yield from keys
+
+        options: dict[str, Any] = {"batch_sampler": keys, "num_workers": self.workers}
         options |= {} if self._job.stacks else {"collate_fn": list}
+        torchs = partial(torch.utils.data.DataLoader, pin_memory=self.device.type == "cuda")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             if self._reader == TORCH:
-                pinned = self.device.type == "cuda"
-                loader = torch.utils.data.DataLoader(self._dataset, pin_memory=pinned, **options)
+                batches = iter(torchs(self._dataset, **options | {"batch_sampler": announced()}))
             else:
-                loader = DataLoader(self._dataset, device=self.device, **options)
-            batches = iter(loader)
+                ours = partial(DataLoader, device=self.device, process_on=self._process_on)
+                loader = (torchs if self._reader == EXEC else ours)(self._dataset, **options)
+                batches = taken_over(loader) if self._reader == EXEC else iter(loader)
+                ready()
         for batch, own in zip(batches, indices, strict=True):
             yield {"theirs": moved(batch, self.device), "index": torch.from_numpy(own)}
 

@@ -62,6 +62,7 @@ def with_lightning(root):
 
 def with_trainer(root):
     import transformers
+
     from datasets import ClassLabel, Dataset, Image
 
     paths, steps = sorted(Path(root).glob("*/*")), T.Compose(STEPS)

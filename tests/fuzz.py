@@ -15,7 +15,7 @@ from pathlib import Path
 TARGETS = ("records", "protobuf", "tar", "lmdb", "pickle", "mindrecord", "list", "annotations")
 # An input's first byte chooses which of these files it is.
 _ANNOTATIONS = {
-    "data.yaml": b"path: ../x\ntrain: [images]\nval: a/list.txt\ntest: ../b\nnc: 1\nnames: {0: a}\n",
+    "data.yaml": b"path: ../x\ntrain: [images]\nval: a/list.txt\ntest: ../b\nnames: {0: a}\n",
     "obj.data": b"classes = 1\ntrain = data/list.txt\nnames = list.txt\n",
     "images/a.txt": b"0 .5 .5 .2 .2\n0 .1 .1 .9 .1 .5 .5\n",
     "images/a.json": b'{"shapes": [{"label": "a", "points": [[1, 1], [4, 3]], '

@@ -90,7 +90,14 @@ def unless_ascending(order: Array) -> Array | None:
 
 
 class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
-    """A map-style torch Dataset whose samples are dicts, with an image as a C x H x W tensor."""
+    """A map-style torch Dataset whose samples are dicts, with an image as a C x H x W tensor.
+
+    One that `open` returned also has its `format`, `path`, `reader` and `notes`.
+
+    Attributes:
+        fields: A `Field` for each name in a sample.
+        classes: The name of each class.
+    """
 
     fields: Fields
     classes: list[str]

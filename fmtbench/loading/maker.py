@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from string import digits
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class SampleMaker(Maker):
         if self._own_steps and self.collate is None:
             scaled = {n for s in every_step(self.steps) if isinstance(s, ToFloat) for n in s.fields}
             still = (n for n, f in self.dataset.fields.items() if f.kind in ("array", "text"))
-            self._untouched = [n for n in still if n not in scaled and not n.startswith("image")]
+            self._untouched = [n for n in still if n not in scaled and n.rstrip(digits) != "image"]
         for step in self.scaling:
             step.prepare()
         self.program  # noqa: B018  A wrong step is refused now, and kernels load before any fork.

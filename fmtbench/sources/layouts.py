@@ -63,7 +63,7 @@ def _around(path: Path, request: Request) -> Layout | None:
     for top in (top for top in reversed(tops) if os.access(top, os.R_OK)):
         splits = _declared(top, request)
         with suppress(SourceError):  # What else lies there is not this split's affair.
-            splits = splits or _in_folders(top, request, strict=False)
+            splits = splits or _in_folders(top, request, asked=path)
         for name in (name for name, split in splits.items() if path in map(_whole, split.paths)):
             return Layout(top, splits, name)
     return None
@@ -117,12 +117,16 @@ def _refuse_columns(path: Path, request: Request) -> None:
         raise UsageError(f"--columns describes a list file, and {path} is not one.")
 
 
-def _in_folders(top: Path, request: Request, strict: bool = True) -> dict[str, Split]:
-    """Folders that are named as splits, in `top` or in the only folder of images that it has."""
+def _in_folders(top: Path, request: Request, asked: Path | None = None) -> dict[str, Split]:
+    """Folders that are named as splits, in `top` or in the only folder of images that it has.
+
+    `asked` is the one that the user gave, if that was not `top`.
+    """
     if not top.is_dir():
         return {}
+    strict, deeper = asked is None, asked is None or asked.parent != top
     folders = split_folders_in(top, request, strict)
-    if not folders and (inner := lone_folder(top, request)):
+    if not folders and deeper and (inner := lone_folder(top, request)):
         if _declared(inner, request):
             raise SourceError(f"{top} has all its images in a dataset. Give {inner} as the source.")
         folders = split_folders_in(inner, request, strict)

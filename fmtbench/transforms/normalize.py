@@ -107,7 +107,7 @@ class _Scaling(Operation):
     fields: Fields
 
     def __post_init__(self) -> None:
-        arrays = (n for n, f in self.fields.items() if f.kind != "image" and n.startswith("image"))
+        arrays = (f.kind != "image" and n.rstrip(digits) == "image" for n, f in self.fields.items())
         self._on_pictures = bool(self.fields) and not (self.step.fields or any(arrays))
 
     def draw(self, state: SampleState, dice: Dice) -> None:

@@ -251,7 +251,7 @@ def test_a_spread_of_the_samples_is_checked(cli, photos, tmp_path, monkeypatch):
 def test_a_bad_file_outside_that_spread_is_named_where_it_lies(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("fmtbench.bench.data.source.MOST_CHECKED", 1)
     for number in range(24):
-        save(tmp_path / "in" / "a" / f"{number:02}.jpg", picture(number))
+        save(tmp_path / "in" / "ab"[number // 12] / f"{number:02}.jpg", picture(number))
     bad = tmp_path / "in" / "a" / "05.jpg"
     bad.write_bytes(bad.read_bytes()[:-200])
     ran = cli(

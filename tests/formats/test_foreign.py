@@ -242,7 +242,7 @@ def test_what_makes_no_tensor_is_refused_with_what_it_holds(tmp_path):
 
 def test_an_image_folder_with_an_archive_in_it_is_still_one(tmp_path):
     save(tmp_path / "cats/a/b/c/d/e.png", picture(0))
-    write_pickle(tmp_path / "labels.pkl", [1, 2])
+    write_pickle(tmp_path / "means.pkl", [1, 2])
     assert fmtbench.open(tmp_path).format == "folder"
     assert "another tool's dataset" in refusal(tmp_path, fmtbench.UsageError, fields="image=x")
 
@@ -285,7 +285,10 @@ def test_the_index_is_kept_elsewhere_until_it_is_stale(tmp_path, monkeypatch):
         {7},
     )
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
-    assert (len(fmtbench.open(path)), os.listdir(tmp_path)) == (COUNT, ["a.tar"])
+    assert (len(fmtbench.open(path, fields="label=cls")), os.listdir(tmp_path)) == (
+        COUNT,
+        ["a.tar"],
+    )
 
 
 def test_mindrecord_3_packs_integers():

@@ -361,7 +361,7 @@ def test_memory_and_files_stay_flat_over_100_epochs(converted, executor):
 
 def test_a_workers_memory_does_not_climb_with_the_paths_it_touches(tmp_path):
     np.save(tmp_path / f"{'long' * 50}.npy", np.zeros(1))
-    (tmp_path / "list.txt").write_text(f"{'long' * 50}.npy 1\n" * 40_000)
+    (tmp_path / "list.txt").write_text(f"{'long' * 50}.npy\n" * 40_000)
 
     def private(samples):
         return psutil.Process().memory_full_info().uss

@@ -86,6 +86,7 @@ def test_splits_masks_lists_and_merges_reach_into_archives(tmp_path):
     for split in ("train", "val"):
         save(root / "images" / split / "cat/1.png", picture(1))
         save(root / "masks" / split / "cat/1.png", picture(1).convert("L"))
+    save(root / "images/train/dog/1.png", picture(2))
     (root / "list.csv").write_text("images/val/cat/1.png,7\n")
     archive = pack(root)
     with pytest.raises(fmtbench.SourceError, match=r"such as \S+/all\.zip/all/images/train"):

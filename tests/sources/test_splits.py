@@ -1,6 +1,7 @@
 """Every way to reach a split gives the same samples."""
 
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from exports import CLASSES, FOLDERS, WRITERS, advised_path, class_folders, own, refusal, seen
+from helpers import make_photos
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -121,3 +123,13 @@ def test_a_split_of_other_people_keeps_its_own_classes(tmp_path):
                 names,
                 [0, 1],
             )
+
+
+@pytest.mark.parametrize("name", ["train", "my_test_photos"])
+def test_a_split_is_opened_with_no_look_into_unrelated_folders(tmp_path, monkeypatch, name):
+    make_photos(tmp_path / name, 6)
+    (tmp_path / "projects/deep").mkdir(parents=True)
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    assert len(fmtbench.open(tmp_path / name)) == 6
+    assert listed and not any("projects" in path for path in listed)

@@ -329,7 +329,7 @@ def test_an_image_folder_with_targets(objects, monkeypatch, kind):
     pair = (lambda image, target: transform(image, target)) if kind == "function" else transform
     image, target = fmtbench.ImageFolder(objects, transforms=pair, fuse=kind != "unfused")[0]
     kinds = (tv_tensors.Image, tv_tensors.BoundingBoxes, torch.Tensor, tv_tensors.Mask)
-    assert (type(image), *map(type, target.values())) == kinds
+    assert (type(image), *(type(target[name]) for name in ("boxes", "labels", "masks"))) == kinds
     assert_on_the_object(image, target["masks"], target["boxes"])
 
 

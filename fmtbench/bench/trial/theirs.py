@@ -68,7 +68,8 @@ class DatasetLoader:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             if self._reader == TORCH:
-                batches = iter(torchs(self._dataset, **options | {"batch_sampler": announced()}))
+                options["batch_sampler"] = announced()
+                batches = iter(torchs(self._dataset, **options))
             else:
                 ours = partial(DataLoader, device=self.device, process_on=self._process_on)
                 loader = (torchs if self._reader == EXEC else ours)(self._dataset, **options)

@@ -34,7 +34,9 @@ def split_folders_in(root: Path, request: Request, strict: bool) -> list[Path]:
     loose, folders = walk.entries("")
     if len(folders) > _MOST_SPLITS and not any(map(split_of, folders)):
         return []
-    names = [*filled_folders(walk, folders)]
+    # What lies beside a split may be a whole disk, so only likely folders are looked into.
+    likely = folders if strict else split_folders([*filter(split_of, folders)])
+    names = [*filled_folders(walk, likely)]
     if request.classes is not None and {*names} <= {*request.classes}:
         return []
     splits = [name for name in split_folders(names) if not is_folder_of(name, "derived", "mask")]

@@ -29,7 +29,6 @@ from fmtbench.bench.results.machine import describe_machine
 from fmtbench.bench.trial import quality
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
-from fmtbench.formats import FORMATS
 from fmtbench.storage import pagecache
 
 HOME = GENERATED / "peers"
@@ -57,7 +56,8 @@ WORK = {
 SCENARIOS = [
     *(f"{workload} warm" for workload in (*PEERS["ffcv"][1], *PEERS["turboloader"][1])),
     "W1 ssd",
-    *(f"{workload} {profile}" for workload in ("W1", "W2") for profile in ("nfs-1g", "ebs-gp3")),
+    "W1 nfs-1g",
+    "W2 nfs-1g",
     "W1 convert",
 ]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -192,7 +192,10 @@ def loading(name, ask, images, where, root):
 
 
 def bare_decoding(files):
-    """simplejpeg from memory into one buffer, in a process for each core."""
+    """simplejpeg from memory into one buffer, in a process for each core.
+
+    The function that this gives may be told what else to do meanwhile.
+    """
     contents, cores, forking = (
         [file.read_bytes() for file in files],
         os.cpu_count(),
@@ -207,7 +210,7 @@ def bare_decoding(files):
             simplejpeg.decode_jpeg(data, buffer=targets[place % 128])
         barrier.wait()
 
-    def rate():
+    def rate(meanwhile=lambda: None):
         barrier = forking.Barrier(cores + 1)
         workers = [
             forking.Process(target=decode, args=(barrier, contents[n::cores])) for n in range(cores)
@@ -216,6 +219,7 @@ def bare_decoding(files):
             worker.start()
         barrier.wait()
         start = perf_counter()
+        meanwhile()
         barrier.wait()
         seconds = perf_counter() - start
         for worker in workers:
@@ -225,10 +229,10 @@ def bare_decoding(files):
     return rate
 
 
-def ceilings(scenario, images):
+def ceilings(scenario, images, root):
     """What the machine can do with no loader, in samples a second."""
     workload, where = scenario.split()
-    files = [*pagecache.files_under(images.folder / "fmtbench-hdf5")]
+    files = [*pagecache.files_under(root / "fmtbench-hdf5")]
 
     def in_sequence():
         """As fio would: 1 MiB at a time, eight deep, past the page cache."""
@@ -255,7 +259,10 @@ def ceilings(scenario, images):
             gather = bare_gather(pixels.name)
         yield Entry("bare gather", "", lambda: max(gather(), gather()))
     if workload == "W2":
-        yield Entry("bare decoding", "", bare_decoding(images.files))
+        yield Entry("bare decoding", "", decoding := bare_decoding(images.files))
+        if where in PROFILES:
+            # The emulator takes its share of the cores, however little a loader does.
+            yield Entry("bare reading and decoding", "", partial(decoding, in_sequence))
     if where == "ssd":
         yield Entry("reading in sequence", "", in_sequence)
 
@@ -290,7 +297,7 @@ def measured(scenario, contenders, rounds):
             size = sum(map(os.path.getsize, pagecache.files_under(out)))
             for entry in (each for each in entries if each.name.startswith(f"{name},")):
                 entry.facts["sample_bytes"] = size / len(own.files)
-        entries += ceilings(scenario, images) if where != "convert" else []
+        entries += ceilings(scenario, images, mount or images.folder) if where != "convert" else []
         peers = [entry for entry in entries if entry.name.partition(",")[0] in PEERS]
         for number in range(rounds):
             for entry in entries:
@@ -312,7 +319,7 @@ def main():
     parser.add_argument(
         "--only", action="append", choices=SCENARIOS, help="Keeps the rest of --out."
     )
-    parser.add_argument("--contender", action="append", choices=[*FORMATS, *PEERS])
+    parser.add_argument("--peer", action="append", choices=PEERS, help="Default: all.")
     given = parser.parse_args()
     HOME.mkdir(parents=True, exist_ok=True)
     given.out.mkdir(parents=True, exist_ok=True)
@@ -322,8 +329,8 @@ def main():
         results = json.loads(file.read_text())
     with ExitStack() as stack, open(HOME / "peers.log", "w") as log:
         ours = stack.enter_context(served(sys.executable, "fmtbench", log))
-        chosen = given.contender or [*FORMATS, *PEERS]
-        contenders = {f"fmtbench {n}": (ours, {"format": n}) for n in FORMATS if n in chosen}
+        # The direct reader reads all formats alike, so one stands for them.
+        chosen, contenders = given.peer or PEERS, {"fmtbench hdf5": (ours, {"format": "hdf5"})}
         for name, (environment, _) in ((n, peer) for n, peer in PEERS.items() if n in chosen):
             python = given.environments / environment / "bin/python"
             contenders[name] = (stack.enter_context(served(python, name, log)), {})
@@ -331,7 +338,7 @@ def main():
         for name in PEERS.keys() & contenders.keys():
             results["versions"][name] = contenders[name][0]("describe")["version"]
         for scenario in given.only or SCENARIOS:
-            rounds = 5 if scenario.split()[1] in ("warm", "ssd") else 2
+            rounds = {"warm": 7, "ssd": 5}.get(scenario.split()[1], 3)
             results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
             results["machines"][scenario] = machine | {"fmtbench": version("fmtbench")}
             print(
@@ -340,7 +347,7 @@ def main():
                 flush=True,
             )
             file.write_text(json.dumps(results, indent=1) + "\n")
-    if {"hdf5", "ffcv", "turboloader"} <= {*chosen}:  # The targets need these.
+    if {"ffcv", "turboloader"} <= {*chosen}:  # The targets need these.
         (given.out / "report.md").write_text(peer_table.markdown(results))
 
 

@@ -3,12 +3,11 @@
 from statistics import median
 
 from fmtbench.emulator.profiles import PROFILES
-from fmtbench.formats import FORMATS
 from fmtbench.report.document import Document, Number, Section, Table, Text, number
 from fmtbench.report.markdown import to_markdown
 from fmtbench.report.wording import rate
 
-LINK, LINK_OR_DECODER, ONE_SHAPE = "the link", "the link or the decoder", "one shape"
+OURS, LINK, ONE_SHAPE = "fmtbench hdf5", "the link", "one shape"
 SHAPES, GLOBAL = " of several shapes", "the global shuffle"
 
 
@@ -38,7 +37,7 @@ def _targets(scenario, entries):
         "W1 ssd": [(", global", "ffcv, random", 1.2), (", block", "reading in sequence", 0.8)],
         "W1 convert": [("", best, 2)],
     }
-    if "fmtbench hdf5 of several shapes, block" in entries:
+    if f"{OURS}{SHAPES}, block" in entries:
         fixed[scenario] += [
             (f"{SHAPES}, global", ONE_SHAPE, 0.8),
             (f"{SHAPES}, block", GLOBAL, 0.95),
@@ -49,41 +48,25 @@ def _targets(scenario, entries):
     targets = [(", global", truly, 1), (", block", best, 1)]
     if scenario.startswith("W1"):
         return [*targets, (", block", LINK, 0.95)]
-    return [*targets, (", block", LINK_OR_DECODER, 0.9)]
+    return [*targets, (", block", "bare reading and decoding", 0.9)]
 
 
-def _ratio(scenario, entries, name, order, against):
-    if (ours := entries.get(f"fmtbench {name}{order}")) is None:
-        return None
-    if against in (LINK, LINK_OR_DECODER):
+def _ratio(scenario, entries, order, against):
+    ours = entries[OURS + order]
+    if against == LINK:
         link = PROFILES[scenario.split()[1]].bandwidth / ours["sample_bytes"]
-        others = (
-            entries["bare decoding"]["rates"] if against != LINK else [link] * len(ours["rates"])
-        )
-        theirs = [min(link, other) for other in others]
-    else:
-        own = {ONE_SHAPE: f"fmtbench {name}, global", GLOBAL: f"fmtbench {name}{SHAPES}, global"}
-        theirs = entries[own.get(against, against)]["rates"]
-    # It is of the HDF5 files, and other formats have more bytes.
-    if against == "reading in sequence":
-        share = entries["fmtbench hdf5, block"]["sample_bytes"] / ours["sample_bytes"]
-        theirs = [each * share for each in theirs]
+        return median(ours["rates"]) / link
+    own = {ONE_SHAPE: f"{OURS}, global", GLOBAL: f"{OURS}{SHAPES}, global"}
+    theirs = entries[own.get(against, against)]["rates"]
     return median(a / b for a, b in zip(ours["rates"], theirs, strict=False))
 
 
 def _verdicts(scenarios):
     for scenario, entries in scenarios.items():
         for order, against, least in _targets(scenario, entries):
-            ratios = [_ratio(scenario, entries, name, order, against) for name in FORMATS]
-            missed = sum(ratio < least for ratio in ratios if ratio is not None)
-            verdict = f"missed in {missed}" if missed else "met"
-            yield [
-                scenario + order,
-                against,
-                number(least, "{:g}"),
-                *(number(r, "{:.2f}") for r in ratios),
-                verdict,
-            ]
+            ratio = _ratio(scenario, entries, order, against)
+            figures = number(least, "{:g}"), number(ratio, "{:.2f}")
+            yield [scenario + order, against, *figures, "missed" if ratio < least else "met"]
 
 
 def _cells(name, entry):
@@ -113,15 +96,10 @@ def markdown(results):
     versions = ", ".join(f"{name} {each}" for name, each in results["versions"].items())
     opening = [
         Text("Made by make peers, with no GPU. Each case names its version and its machine."),
-        Text(
-            f"{versions}. nfs-1g and ebs-gp3 are emulated. "
-            "docs/performance.md has the method and the misses."
-        ),
+        Text(f"{versions}. nfs-1g is emulated. docs/performance.md has the method."),
     ]
-    verdicts = Table(["case", "against", "target", *FORMATS, "verdict"], [*_verdicts(scenarios)])
-    key = Text(
-        "fmtbench's rate over the other's, the median of alternating rounds. A dash was not run."
-    )
+    verdicts = Table(["case", "against", "target", "ratio", "verdict"], [*_verdicts(scenarios)])
+    key = Text("fmtbench's rate over the other's, as the median of alternating rounds.")
     sections = [Section("Targets", [key, verdicts])]
     header = [
         "loader",

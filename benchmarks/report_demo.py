@@ -1,7 +1,10 @@
-"""The README's chart, from the results of `make demo`."""
+"""The report of `make demo`, and the README's chart from it."""
 
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from publishing import REPORTS, panels
 
@@ -33,7 +36,9 @@ def draw(results):
 
 
 if __name__ == "__main__":
-    out = REPORTS / "demo"
-    run = ["run", "--transform", "train", "--out", out, "--overwrite"]
-    subprocess.run([sys.executable, "-m", "fmtbench", *run], check=True)
-    draw(Results.read(out)).savefig(out / "chart.png", dpi=110)
+    with tempfile.TemporaryDirectory() as out:
+        run = ["run", "--transform", "train", "--out", out]
+        subprocess.run([sys.executable, "-m", "fmtbench", *run], check=True)
+        for name in ("report.html", "report.md", "advice.json"):
+            shutil.copy(Path(out, name), REPORTS / "demo")
+        draw(Results.read(Path(out))).savefig(REPORTS / "demo/chart.png", dpi=90)

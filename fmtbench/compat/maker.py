@@ -118,6 +118,12 @@ class ItemMaker(Maker):
         # The dataset has kept an image, which the caller must not be able to change.
         return map_tensors(_copy, batch) if batching.retained else batch
 
+    def bare_batch(self, keys: Any) -> Any:
+        try:
+            return self.collate(items_of(self._fused, keys) if self.batched else self._fused[keys])
+        except Exception as error:
+            return Failure(error)
+
     def _items(self, request: Request, batching: Batching) -> Any:
         if type(self.dataset) is Unread:
             return _items_of(self._fused, request.indices[0], batching)

@@ -32,6 +32,8 @@ class Done(NamedTuple):
     cached: int = 0
     # The seconds of each step that was not fused, by its name and the reason.
     unfused: dict[tuple[str, str], float] | None = None
+    # Whether any step of a transform ran.
+    transformed: bool = True
 
 
 class Request(NamedTuple):
@@ -64,6 +66,10 @@ class Maker(ABC):
 
     @abstractmethod
     def batch(self, request: Request, batching: Batching) -> Any: ...
+
+    def bare_batch(self, keys: Any) -> Any:
+        """With nothing around it, from one that `reads_for_itself`."""
+        raise NotImplementedError
 
     @abstractmethod
     def start_worker(self, number: int, count: int, seed: int) -> None:
@@ -249,4 +255,4 @@ class Job:
             batch = self.maker.batch(request, made)
             batch = deferred(batch, made) if deferral else batch
         unfused = {e: made.seconds[e[0]] for e in made.reasons.items()} if made.reasons else None
-        return Done(batch, 0.0, perf_counter() - start, 0, 0, unfused)
+        return Done(batch, 0.0, perf_counter() - start, 0, 0, unfused, bool(made.seconds))

@@ -124,4 +124,10 @@ def _svg(figure: "Figure", columns: int = 2) -> str:
     svg = stream.getvalue()
     # Several charts share a page, and the numbered ids of their groups would clash.
     svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
-    return svg.replace(_INK, "currentColor")
+    return re.sub(r"\s*(<[^>]*>)", _compact, svg).replace(_INK, "currentColor")
+
+
+def _compact(found: re.Match[str]) -> str:
+    """Of a tag. Matplotlib gives six decimals, and a dozen fonts for each label."""
+    tag = re.sub(r"font-family:[^;\"]*", "font-family: sans-serif", found[1])
+    return re.sub(r"(\.\d\d)\d+", r"\1", " ".join(tag.split()))

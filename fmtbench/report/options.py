@@ -145,8 +145,8 @@ def worst_crops(results: Results) -> Section:
         if each.fidelity and each.fidelity.strip
     ]
     key = (
-        "The crops that lose most, of up to 64 that were compared. The original's is above, and "
-        "the stored image's below, in the HTML report."
+        "Enlarged parts of the crops that lose most, of up to 64 that were compared. The "
+        "original's is above, and the stored image's below, in the HTML report."
     )
     return Section.explained("The worst crops", key, parts)
 

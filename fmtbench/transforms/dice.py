@@ -66,10 +66,11 @@ class OwnDice(Dice):
             self._drawn.clear()
 
     def random(self) -> float:
-        if self._at == len(self._drawn):
-            self._drawn.append(self._next())
-        self._at += 1
-        return self._drawn[self._at - 1]
+        at, drawn = self._at, self._drawn
+        if at == len(drawn):
+            drawn.append(self._next())
+        self._at = at + 1
+        return drawn[at]
 
     def below(self, end: int) -> int:
         return int(self.random() * end)

@@ -105,9 +105,11 @@ class SampleState:
 
     def apply(self, operation: Operation, step: str) -> None:
         members = self.members()
-        if any(m.picture.scale and not operation.takes_floats(m.picture) for m in members):
-            self.values = self.sample(final=False)
-            members = self.members()
+        for member in members:
+            if member.picture.scale and not operation.takes_floats(member.picture):
+                self.values = self.sample(final=False)
+                members = self.members()
+                break
         if len(members) > 1:
             members = sorted(members, key=lambda each: is_view(each.image or "", self.fields))
         for number, member in enumerate(members):
@@ -146,7 +148,7 @@ class SampleState:
 
     def sample(self, final: bool, channels_last: bool = True) -> Sample:
         """With `final`, its images go into the batch that is being made."""
-        if not self._views and any(type(value) is Picture for value in self.values.values()):
+        if not (self._views or self._members) and Picture in map(type, self.values.values()):
             self.members()
         values = copy.copy(self.values)
         for member in self._members or ():

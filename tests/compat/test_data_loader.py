@@ -420,3 +420,23 @@ def test_block_shuffle_under_a_distributed_sampler(many, monkeypatch):
         assert np.mean(np.diff(dataset.source.traits.rows_of(seen[-1])) == 1) > 0.9
     assert sorted(seen[0] + seen[1]) == [*range(1000)]
     assert seen[2] != seen[1] == seen[3]
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_a_long_pass_of_light_batches_goes_on_after_an_error_and_resumes(batch_size):
+    class Inverses(data.Dataset):
+        def __len__(self):
+            return 200
+
+        def __getitem__(self, index):
+            return 600 // (index - 100)
+
+    loader = DataLoader(Inverses(), batch_size)
+    batches = iter(loader)
+    assert [*map(int, itertools.islice(batches, 100))] == [600 // n for n in range(-100, 0)]
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert int(next(batches)) == 600
+    resumed = DataLoader(Inverses(), batch_size)
+    resumed.load_state_dict(loader.state_dict())
+    assert [*map(int, resumed)] == [*map(int, batches)] == [600 // n for n in range(2, 100)]

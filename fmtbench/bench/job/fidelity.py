@@ -14,7 +14,8 @@ from fmtbench.bench.job.steps import Steps
 from fmtbench.bench.results.file import IDENTICAL, Fidelity
 from fmtbench.dataset.base import Sample
 
-_WORST_CROPS, _MOST_SHOWN, _GAP = 3, 224, 4
+# They are kept without loss in a run's results and its report, so they must be small.
+_WORST_CROPS, _MOST_SHOWN, _GAP = 3, 64, 2
 
 
 class Reference:
@@ -84,7 +85,7 @@ def fidelity_of(
         closest.append(alike[found.index(min(found))])
     worst = np.argsort(errors)[::-1][:_WORST_CROPS].tolist()
     worst = [at for at in worst if originals[at].shape == originals[worst[0]].shape]
-    strip = _strip([[(row[at] - black) / span for at in worst] for row in (originals, closest)])
+    strip = _strip([(torch.stack([originals[at], closest[at]]) - black) / span for at in worst])
     return Fidelity(_psnr(float(np.mean(errors))), _psnr(max(errors)), strip * any(errors))
 
 
@@ -92,15 +93,20 @@ def _psnr(error: float) -> float:
     return min(IDENTICAL, -10 * math.log10(error)) if error else IDENTICAL
 
 
-def _strip(rows: list[list[torch.Tensor]]) -> str:
-    """As a PNG in base64. Of a large crop it shows the middle, pixel for pixel."""
+def _worst_place(pair: torch.Tensor) -> torch.Tensor:
+    """Of an original and a stored crop, 2 x C x H x W: the part where they differ most."""
+    height, width = (min(side, _MOST_SHOWN) for side in pair.shape[2:])
+    errors = (pair[0] - pair[1]).square().mean(0, keepdim=True)
+    means = torch.nn.functional.avg_pool2d(errors, (height, width), 8)[0]
+    top, left = (8 * at for at in divmod(int(means.argmax()), means.shape[1]))
+    return pair[..., top : top + height, left : left + width]
 
-    def framed(crop: torch.Tensor) -> torch.Tensor:
-        top, left = (max(0, (side - _MOST_SHOWN) // 2) for side in crop.shape[1:])
-        middle = crop[:, top : top + _MOST_SHOWN, left : left + _MOST_SHOWN].expand(3, -1, -1)
-        return torch.nn.functional.pad(middle, (0, _GAP, 0, _GAP), value=0.5)
 
-    sheet = torch.cat([torch.cat([*map(framed, row)], 2) for row in rows], 1)[:, :-_GAP, :-_GAP]
+def _strip(pairs: list[torch.Tensor]) -> str:
+    """As a PNG in base64, with the originals above."""
+    places = (_worst_place(pair).expand(-1, 3, -1, -1) for pair in pairs)
+    framed = [torch.nn.functional.pad(each, (0, _GAP, 0, _GAP), value=0.5) for each in places]
+    sheet = torch.cat([*torch.cat(framed, 3)], 1)[:, :-_GAP, :-_GAP]
     pixels, stream = sheet.mul(255).round().clamp(0, 255).byte().permute(1, 2, 0), io.BytesIO()
     Image.fromarray(pixels.numpy()).save(stream, "PNG")
     return base64.b64encode(stream.getvalue()).decode()

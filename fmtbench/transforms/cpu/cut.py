@@ -1,5 +1,7 @@
 """A run of crops, flips and paddings around one resize, done in a single pass over the pixels."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fmtbench.core.columns import Array
@@ -96,9 +98,9 @@ class Cut:
         if out is None:
             out = np.empty((len(rows), len(columns), channels), source.dtype)
         target = out.reshape(len(rows), -1)
-        fill = np.empty(channels, source.dtype)
-        fill[:] = self.fill or 0
         if self.resize is None:
+            fill = np.empty(channels, source.dtype)
+            fill[:] = self.fill or 0
             as_bytes = (
                 flat.view(np.uint8),
                 rows,
@@ -109,10 +111,10 @@ class Cut:
             resample.pick(*as_bytes)
             return out
         box, size, support = self.resize
-        shrunk = (side / reduction for side in box)
+        shrunk = [side / reduction for side in box]
         resample.resize(flat, channels, *shrunk, *size, rows, columns, support, target)
         if self.fill is not None:
-            out[rows < 0] = out[:, columns < 0] = fill
+            out[rows < 0] = out[:, columns < 0] = self.fill
         return out
 
 
@@ -129,9 +131,14 @@ def _shifted(indices: Indices, by: int) -> Indices:
 
 
 def _array(indices: Indices) -> Array:
-    if isinstance(indices, range):
-        return np.arange(indices.start, indices.stop, indices.step)
-    return np.ascontiguousarray(indices)
+    return _counted(indices) if isinstance(indices, range) else np.ascontiguousarray(indices)
+
+
+@lru_cache(64)
+def _counted(indices: range) -> Array:
+    array = np.arange(indices.start, indices.stop, indices.step)
+    array.flags.writeable = False
+    return array
 
 
 def _nearest(name: str, old: int, new: int) -> Array:

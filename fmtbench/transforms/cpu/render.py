@@ -1,7 +1,8 @@
 """Carrying out a picture's actions."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fmtbench.transforms.cpu.tones import toned
 from fmtbench.transforms.picture import Picture
 
 Pass = tuple[str, Cut | Action]
+_CACHED_VALUES = 1 << 17
 
 
 def white_of(dtype: np.dtype[Any]) -> int:
@@ -175,10 +177,9 @@ def tensor(picture: Picture, channels_last: bool, final: bool) -> torch.Tensor:
     """C x H x W. With `final`, it goes into the batch that is being made, if there is one."""
     (height, width), channels, scale = picture.size, picture.channels, picture.scale
     shape = (height, width, channels) if channels_last else (channels, height, width)
-    dtype = scale.dtype if scale else getattr(torch, picture.dtype.name)
+    dtype = scale.dtype if scale else _torch_type(picture.dtype)
     out = output(shape, dtype, final)
-    result = tensor_of(out, dtype)
-    result = result.permute(2, 0, 1) if channels_last else result
+    result = tensor_of(out.transpose(2, 0, 1) if channels_last else out, dtype)
     if scale is not None:
         timed(
             picture.scaled_by,
@@ -200,19 +201,32 @@ def tensor(picture: Picture, channels_last: bool, final: bool) -> torch.Tensor:
     return result
 
 
+@cache
+def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
+    """numpy takes microseconds to spell a name."""
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
 def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> None:
     """From N x H x W x C. `out` has that shape too, or N x C x H x W."""
-    count, channels = len(images), images.shape[3]
+    if scale.dtype != torch.float32:
+        # A few images at a time, so that their floats stay in the processor's cache.
+        step = max(1, _CACHED_VALUES // max(1, math.prod(out.shape[1:])))
+        singles = np.empty((min(step, len(out)), *out.shape[1:]), np.float32)
+        for first in range(0, len(out), step):
+            part, exact = images[first : first + step], scale._replace(dtype=torch.float32)
+            scale_into(part, exact, singles[: len(part)], channels_last)
+            target = tensor_of(out[first : first + step], scale.dtype)
+            target.copy_(torch.from_numpy(singles[: len(part)]))
+        return
+    count, channels, source = len(images), images.shape[3], _floated(images)
     factors, offsets = affine(scale.mean, scale.std, white_of(images.dtype), channels)
-    source, single = _floated(images), scale.dtype == torch.float32
-    target = out if single else np.empty(out.shape, np.float32)
     if channels_last or channels == 1:
-        floats.interleaved(source.reshape(-1), factors, offsets, not scale.mean, target.reshape(-1))
+        floats.interleaved(source.reshape(-1), factors, offsets, not scale.mean, out.reshape(-1))
     else:
-        planes = target.reshape(count, channels, -1)
+        planes = out.reshape(count, channels, -1)
         floats.planar(source.reshape(count, -1), factors, offsets, not scale.mean, planes)
-    if not single:
-        tensor_of(out, scale.dtype).copy_(torch.from_numpy(target))
 
 
 @lru_cache(64)

@@ -42,6 +42,8 @@ PEERS = {
     "lance": ("streaming", UINT8),
     "dali": ("dali", UINT8),
 }
+# These take minutes for a cold case, and are far from the best there.
+ONLY_WARM = ("mosaic", "dali")
 # For each workload: its images, whether they are stored raw, and what is done to them.
 WORK = {
     "W1": ("thumbnails", True, None),
@@ -273,7 +275,8 @@ def measured(scenario, contenders, rounds):
     given = {
         name: (images, *contender)
         for name, contender in contenders.items()
-        if name not in PEERS or workload in PEERS[name][1]
+        if (name not in PEERS or workload in PEERS[name][1])
+        and (where == "warm" or name not in ONLY_WARM)
     }
     if workload == "W5":
         shapes = Images("shapes")

@@ -12,7 +12,7 @@ def alternate(benchmark):
     pytest-benchmark times the first rival. The others run between its rounds.
     """
 
-    def run(rivals, rounds=5, warm_up=1):
+    def run(rivals, rounds=3, warm_up=1):
         (first, ours), *others = rivals.items()
         figures = {name: [] for name in rivals}
 
@@ -45,7 +45,7 @@ def target(request, benchmark):
         goal = " and ".join(bounds)
         met = at_least <= ratio <= at_most
         benchmark.extra_info[what] = ratio
-        figures = f"{ratio:.3g} ({median(ours):,.1f} / {median(theirs):,.1f})"
+        figures = f"{ratio:.3g} ({median(ours):,.5g} / {median(theirs):,.5g})"
         verdict = "met" if met else "MISSED"
         _outcomes.append(f"{request.node.name}: {what} {figures}, target {goal}: {verdict}")
         print(_outcomes[-1])

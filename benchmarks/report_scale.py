@@ -18,7 +18,7 @@ from fmtbench.report.document import Section, Table, Text, number
 from fmtbench.report.wording import rate
 from fmtbench.storage import pagecache
 
-BUDGET, ROUNDS, COUNTS = 256_000_000, 7, (100_000, 1_000_000)
+BUDGET, ROUNDS, COUNTS = 256_000_000, 3, (100_000, 1_000_000)
 
 
 class Noise:

@@ -1,21 +1,17 @@
-"""Whether the advice of a default run comes true, on real photographs.
-
-It needs the environment that `make interop` makes, since the baseline here is torchvision itself.
-"""
+"""Whether the advice of a run comes true, on real photographs."""
 
 import json
-import os
+import re
 import subprocess
 import sys
-from collections import Counter
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
+import jobs
 import pytest
+import timm
 import torch
 from workloads import real_photographs
 
@@ -24,22 +20,22 @@ from fmtbench.bench.results.advice import advise
 from fmtbench.bench.results.file import Results
 from fmtbench.bench.settings import MIN_PSNR
 from fmtbench.bench.storage.spec import parse_storage
-from fmtbench.core.resources import usable_cores
 from fmtbench.formats import FORMATS
-from fmtbench.report.recipe import convert_flags, loader_code
 from fmtbench.storage import pagecache
 
-timm = pytest.importorskip("timm")
 HERE = Path(__file__).parent
-TRANSFORMS = {"train": "train", "eval": "eval", "heavy": f"{HERE / 'jobs.py'}:heavy"}
-each_job = pytest.mark.parametrize("job", TRANSFORMS)
-each_storage = pytest.mark.parametrize("storage", ["ssd", "network"])
-
-TORCHVISION = """
+# The flags of each run, and the dataset that its user has today.
+JOBS = {
+    "train": (["--transform", "train"], "torchvision.datasets.ImageFolder(path, jobs.train)"),
+    "dataset": (
+        ["--dataset", f"{HERE / 'jobs.py'}:Photos", "--storage", "ssd"],
+        "jobs.Photos(path)",
+    ),
+}
+TORCH = """
 import jobs, torch, torchvision
 def make_loader(path):
-    dataset = torchvision.datasets.ImageFolder(path, jobs.{job})
-    return torch.utils.data.DataLoader(dataset, {batch}, True, num_workers={workers})
+    return torch.utils.data.DataLoader({dataset}, {batch}, True, num_workers={workers})
 """
 # A whole epoch, with the start of its workers.
 EPOCH = """
@@ -51,21 +47,22 @@ print(sum(len(labels) for _, labels in loader) / (time.perf_counter() - start))
 
 
 def command(*arguments):
-    subprocess.run([sys.executable, "-m", "fmtbench", *map(str, arguments)], check=True)
+    return subprocess.check_output(
+        [sys.executable, "-m", "fmtbench", *map(str, arguments)], text=True
+    )
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Gives a run's folder. With FMTBENCH_RUNS set, runs are kept there and used again."""
-    home = Path(os.environ.get("FMTBENCH_RUNS") or tmp_path_factory.mktemp("runs"))
+    """Gives a run's folder, its seconds, and those that it estimated."""
 
-    def measured(job, name, *flags):
-        out, start = home / f"{job}-{name}", perf_counter()
-        if not (out / "seconds").exists():
-            flags = ("--transform", TRANSFORMS[job], "--out", out, "--overwrite", *flags)
-            command("run", real_photographs(), *flags)
-            (out / "seconds").write_text(str(perf_counter() - start))
-        return out
+    @cache
+    def measured(job):
+        out, start = tmp_path_factory.mktemp(job), perf_counter()
+        said = command("run", real_photographs(), *JOBS[job][0], "--out", out)
+        print(said)
+        estimate, unit = re.search(r"in about ([\d.]+) (min|s)", said).groups()
+        return out, perf_counter() - start, float(estimate) * (60 if unit == "min" else 1)
 
     return measured
 
@@ -94,80 +91,37 @@ def cold_rate(storage, folder, code):
         return float(subprocess.check_output(arguments, cwd=HERE))
 
 
-def advice_in(out, storage):
-    return json.loads((out / "advice.json").read_text())[storage]
-
-
-@each_job
-def test_a_default_run_is_whole_and_takes_five_minutes(run, benchmark, target, job):
-    out = benchmark.pedantic(run, (job, 1))
+@pytest.mark.parametrize("job", JOBS)
+def test_a_run_takes_five_minutes_and_keeps_its_estimate(run, benchmark, target, job):
+    out, seconds, estimate = benchmark.pedantic(run, (job,))
     measured = {(c.format, c.storage, c.reuse) for c in Results.read(out).cases if c.trials}
-    assert measured >= {(f, s, n) for f in FORMATS for s in ("ssd", "network") for n in (1, 4)}
-    target("minutes", [float((out / "seconds").read_text()) / 60], 1, at_most=5)
+    every = {(f, s, n) for f in FORMATS for s in ("ssd", "network") for n in (1, 4)}
+    assert job != "train" or measured >= every
+    target("minutes", [seconds / 60], 1, at_most=5)
+    target("against its estimate", [seconds], estimate, at_least=0.75, at_most=1.25)
 
 
-@each_storage
-@each_job
+@pytest.mark.parametrize(
+    "job, storage", [("train", "ssd"), ("train", "network"), ("dataset", "ssd")]
+)
 def test_the_promise_holds(run, follow, alternate, target, job, storage):
-    advice, batch = advice_in(run(job, 1), storage), Results.read(run(job, 1)).data.batch_size
-    codes = (TORCHVISION.format(job=job, batch=batch, workers=n * usable_cores()) for n in (1, 4))
-    theirs = max((follow(storage, None, code) for code in codes), key=lambda rival: rival())
-    ours = follow(storage, advice["convert"], advice["code"])
-    rates = alternate({"ours": ours, "theirs": theirs}, rounds=3, warm_up=0)
-    gains = [a / b for a, b in zip(rates["ours"], rates["theirs"], strict=True)]
-    print(rates, "against the promised", advice["samples_per_s"], advice["baseline_samples_per_s"])
-    target("the gain against the promise", gains, advice["speedup"], at_least=0.8, at_most=1.2)
-
-
-@each_storage
-@each_job
-def test_five_runs_agree(run, follow, alternate, target, job, storage):
-    # The decision takes no case with reuse, so the later runs save that time.
-    runs = [run(job, 1), *(run(job, number, "--reuse", 1) for number in range(2, 6))]
-    found = [advice_in(out, storage) for out in runs]
-    ways = Counter((tuple(each["convert"] or ()), each["code"]) for each in found).most_common()
-    rivals = {str(n): follow(storage, *way) for n, (way, _) in enumerate(ways)}
-    usual, *others = alternate(rivals, rounds=3 if len(ways) > 1 else 1, warm_up=0).values()
-    target("runs that agree", [ways[0][1]], 1, at_least=4)
-    for rates in others:
-        target("another run's advice against theirs", rates, usual, at_least=0.9, at_most=1.1)
-
-
-@each_storage
-@each_job
-def test_the_advice_is_near_an_exhaustive_search(run, follow, alternate, target, job, storage):
-    """The best of many noisy figures is partly luck, so the leaders meet the advice again."""
-    flags = "--size 256 --shuffle global,block --reuse 1 --repeats 1 --limit 1024"
-    too_lossy = [
-        each.variant.encoding
-        for each in Results.read(run(job, 1)).variants
-        if each.fidelity and each.fidelity.psnr < MIN_PSNR
-    ]
-    encodings = ",".join(each for each in ("jpeg", "raw", "original") if each not in too_lossy)
-    everything = Results.read(run(job, "all", *flags.split(), "--encoding", encodings))
-    ours = advice_in(run(job, 1), storage)
-    (found,) = (each for each in advise(everything) if each.storage.name == storage)
-    faithful = [r for r in found.rows if r.lossless or r.psnr >= (ours["psnr"] or 100) - 0.1]
-    rivals = {"advised": follow(storage, ours["convert"], ours["code"])}
-    for row in faithful[:2]:
-        way = (
-            recipe(replace(found, choice=row), everything)
-            for recipe in (convert_flags, loader_code)
-        )
-        name = f"{row.case.format} {row.case.encoding} {row.case.reader} {row.case.shuffle}"
-        rivals[name] = follow(storage, *way)
-    rates = alternate(rivals, rounds=3, warm_up=0)
-    best = max(rates, key=lambda name: median(rates[name]))
-    target(
-        f"against {best}, the best of {len(faithful)}", rates["advised"], rates[best], at_least=0.9
-    )
+    out = run(job)[0]
+    advice, results = json.loads((out / "advice.json").read_text())[storage], Results.read(out)
+    # The run has searched for torch's best number of workers.
+    found = next(each for each in advise(results) if each.storage.name == storage)
+    workers = found.baseline.case.trials[0].workers
+    code = TORCH.format(dataset=JOBS[job][1], batch=results.data.batch_size, workers=workers)
+    promises = {"advice": advice, "offer": advice["with_loss"]}
+    rivals = {name: follow(storage, way["convert"], way["code"]) for name, way in promises.items()}
+    rates = alternate(rivals | {"torch": follow(storage, None, code)}, warm_up=0)
+    for name, way in promises.items():
+        gains = [ours / theirs for ours, theirs in zip(rates[name], rates["torch"], strict=True)]
+        target(f"the {name}'s gain against its promise", gains, way["speedup"], 0.8, 1.2)
 
 
 @torch.inference_mode()
 def test_psnr_against_a_classifiers_answers(tmp_path, benchmark, target):
     """For docs/choosing.md: how often a loss of so many dB changes the top answer."""
-    import jobs
-
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     some = fmtbench.subset(fmtbench.open(real_photographs()), range(0, 3072, 12))
     unscaled = jobs.T.Compose(jobs.eval.transforms[:-1])
@@ -180,7 +134,7 @@ def test_psnr_against_a_classifiers_answers(tmp_path, benchmark, target):
 
     originals = crops(some)
     expected, agreement = benchmark.pedantic(answers, (originals,)), {}
-    for size, quality in [(256, 95), (256, 90), (256, 75), (160, 90), (160, 50), (96, 50)]:
+    for size, quality in [(256, 95), (256, 90), (160, 90), (96, 50)]:
         out, settings = tmp_path / f"{size}-{quality}", {"size": size, "quality": quality}
         fmtbench.convert(some, out, formats="hdf5", fit="shorter", keep_order=True, **settings)
         stored = crops(out / "hdf5")

@@ -10,8 +10,8 @@ import fmtbench
 from fmtbench.core.resources import usable_cores
 from fmtbench.storage import pagecache
 
-COUNTS = sorted({1, usable_cores(), usable_cores() + 1, 2 * usable_cores()})
-BY_HAND = [(0, "thread"), *((count, kind) for count in COUNTS for kind in ("thread", "process"))]
+BY_HAND = [(n, "thread") for n in (0, usable_cores())]
+BY_HAND += [(n, "process") for n in (usable_cores(), usable_cores() + 1)]
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)

@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from jobs import FLOATS
 from torch.utils import data
 from torchvision import transforms as T
 from torchvision.transforms import v2
@@ -19,7 +20,6 @@ from fmtbench.storage import pagecache
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
-FLOATS = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 CROP = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
 
 
@@ -46,20 +46,20 @@ def stored(encoding):
     return out / "hdf5"
 
 
-def test_training(alternate, target):
-    folder, transform = real_photographs(), T.Compose(CROP + FLOATS)
-    theirs = torchs_best(torchvision.datasets.ImageFolder(folder, transform), 128)
-    rivals = {"torchvision": partial(rate, theirs)}
-    goals = {"folder": (folder, 2.2), "jpeg": (stored("jpeg"), 5), "raw": (stored("raw"), 15)}
-    for times, (name, (root, _)) in enumerate(goals.items(), 2):
-        dataset = fmtbench.ImageFolder(root, transform)
-        # So that each epoch takes about as long as torchvision's, and its start weighs the same.
-        sampler = data.RandomSampler(dataset, num_samples=times * len(dataset))
-        loader = fmtbench.DataLoader(dataset, 128, sampler=sampler, num_workers=usable_cores())
+def test_converted_photographs(alternate, target):
+    transform, count = T.Compose(CROP + FLOATS), 1024
+    folder = torchvision.datasets.ImageFolder(real_photographs(), transform)
+    rivals = {"torch": partial(rate, torchs_best(data.Subset(folder, range(0, 3 * count, 3)), 32))}
+    goals = {"jpeg": 5, "raw": 15}
+    for name, gain in goals.items():
+        dataset = fmtbench.ImageFolder(stored(name), transform)
+        # So that each epoch takes about as long as torch's, and its start weighs the same.
+        sampler = data.RandomSampler(dataset, num_samples=gain * count)
+        loader = fmtbench.DataLoader(dataset, 32, sampler=sampler, num_workers=usable_cores())
         rivals[name] = partial(rate, loader)
-    rates = alternate(rivals, 3, warm_up=0)
-    for name, (_, least) in goals.items():
-        target(f"{name} against torchvision", rates[name], rates["torchvision"], at_least=least)
+    rates = alternate(rivals, warm_up=0)
+    for name, gain in goals.items():
+        target(f"{name} against torch", rates[name], rates["torch"], at_least=gain)
 
 
 class Wrapper(data.Dataset):
@@ -122,7 +122,7 @@ def test_never_slower(alternate, target, name):
     ours = fmtbench.DataLoader(
         make(fmtbench.ImageFolder), batch_size, True, num_workers=theirs.num_workers
     )
-    rates = alternate({"ours": partial(rate, ours), "torch": partial(rate, theirs)})
+    rates = alternate({"ours": partial(rate, ours), "torch": partial(rate, theirs)}, 5)
     target(f"with {theirs.num_workers} workers", rates["ours"], rates["torch"], at_least=0.95)
 
 

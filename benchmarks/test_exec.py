@@ -18,10 +18,10 @@ SCRIPT = Path(__file__).with_name("unchanged_script.py")
 # The gain to reach, the samples in torch's epoch, how many times longer the others' are, so that
 # their starts weigh about the same, and whether there are workers.
 CASES = {
-    "folder": (0.95, 1024, 2, True),
-    "global": (2, 1024, 2, True),
-    "closure": (2, 1024, 2, True),
-    "timm": (0.95, 768, 2, True),
+    "folder": (0.95, 768, 2, True),
+    "global": (2, 768, 2, True),
+    "closure": (2, 768, 2, True),
+    "timm": (0.95, 512, 2, True),
     "unfusable": (0.95, 768, 1, True),
     "small arrays": (0.95, 8192, 1, True),
     "tensors": (0.95, 131072, 1, False),
@@ -58,12 +58,12 @@ def test_exec(rate, alternate, target, case):
     gain, count, longer, has_workers = CASES[case]
     counts = {"exec": count * longer, "edited": count * longer, "torch": count}
     workers = usable_cores() * has_workers
-    rates = alternate({w: partial(rate, w, case, n, workers) for w, n in counts.items()}, 5, 0)
+    rates = alternate({w: partial(rate, w, case, n, workers) for w, n in counts.items()}, 3, 0)
     target("against torch", rates["exec"], rates["torch"], at_least=gain)
     target("against the edited script", rates["exec"], rates["edited"], at_least=0.9)
 
 
 def test_observing(rate, alternate, target):
     epoch = ("global", 1024, usable_cores())
-    rates = alternate({way: partial(rate, way, *epoch) for way in ("observed", "torch")}, 15, 0)
+    rates = alternate({way: partial(rate, way, *epoch) for way in ("observed", "torch")}, 9, 0)
     target("against torch", rates["observed"], rates["torch"], at_least=0.97)

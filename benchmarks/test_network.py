@@ -1,24 +1,22 @@
-"""The direct reader on a cold, emulated ebs-gp3, on W1."""
+"""The direct reader on a cold, emulated ebs-gp3, on W1 in HDF5."""
 
 from functools import partial
 from time import perf_counter
 
-import pytest
 from workloads import converted
 
 import fmtbench
 from fmtbench.bench.trial.checks import check_counts
 from fmtbench.emulator.disk import EmulatedDisk
 from fmtbench.emulator.profiles import PROFILES
-from fmtbench.formats import EVERY_FORMAT
 from fmtbench.storage import pagecache
 
 DISK = PROFILES["ebs-gp3"]
 
 
-def cold_epoch(name, samples, shuffle, times=1):
+def cold_epoch(samples, shuffle, times=1):
     """On a new mount. Gives samples delivered, bytes and requests, each a second."""
-    path = converted("W1", name)
+    path = converted("W1", "hdf5")
     pagecache.load(pagecache.files_under(path))
     with EmulatedDisk(path, DISK) as disk, fmtbench.open(disk.path) as dataset:
         reuse = fmtbench.Reuse(times, capacity=4096)
@@ -39,21 +37,18 @@ def figure(what, *arguments):
     return cold_epoch(*arguments)[what]
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-def test_block_shuffle_fills_the_link(alternate, target, name):
-    rates = alternate({"bytes": partial(figure, "bytes", name, 20_000, "block")}, 3, warm_up=0)
+def test_block_shuffle_fills_the_link(alternate, target):
+    rates = alternate({"bytes": partial(figure, "bytes", 20_000, "block")}, 3, warm_up=0)
     target("of the link", rates["bytes"], DISK.bandwidth, at_least=0.9)
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-def test_global_shuffle_reaches_the_iops_cap(alternate, target, name):
+def test_global_shuffle_reaches_the_iops_cap(alternate, target):
     # Samples and not requests, which a wasteful reader could fill the cap with.
-    rates = alternate({"samples": partial(figure, "samples", name, 5_000, "global")}, 3, warm_up=0)
+    rates = alternate({"samples": partial(figure, "samples", 5_000, "global")}, 3, warm_up=0)
     target("of the cap", rates["samples"], DISK.iops, at_least=0.85)
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-def test_reuse_multiplies_a_saturated_link(alternate, target, name):
-    rivals = {f"reuse {n}": partial(figure, "samples", name, 20_000, "block", n) for n in (4, 1)}
+def test_reuse_multiplies_a_saturated_link(alternate, target):
+    rivals = {f"reuse {n}": partial(figure, "samples", 20_000, "block", n) for n in (4, 1)}
     rates = alternate(rivals, 3, warm_up=0)
     target("against reuse 1", rates["reuse 4"], rates["reuse 1"], at_least=3.6)

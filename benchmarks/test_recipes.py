@@ -49,18 +49,18 @@ def segmentation_in_a_folder():
 
 # Each makes torch's dataset and ours. It has a gain to reach, and the samples in torch's epoch.
 RECIPES = {
-    "flat": (folder(recipes.flat), 2.2, 2048),
-    "preset": (folder(recipes.Preset), 2.2, 2048),
-    "timm": (folder(recipes.timms), 2.5, 1536),
-    "two views": (folder(recipes.MultiCrop), 5, 512),
-    "ten views": (folder(partial(recipes.MultiCrop, 8)), 5, 384),
-    "two views, own blur": (folder(partial(recipes.MultiCrop, 0, recipes.PillowBlur())), 2.5, 512),
-    "ten views, own blur": (folder(partial(recipes.MultiCrop, 8, recipes.PillowBlur())), 2.5, 384),
-    "segmentation": (segmentation_in_a_folder, 2, 1024),
-    "segmentation, own dataset": (segmentation, 1.3, 1024),
-    "own dataset": (own(recipes.opened), 1.3, 2048),
-    "own dataset, imread": (own(fmtbench.imread), 2.2, 2048),
-    "unknown": (folder(lambda: recipes.unknown), 0.95, 1536),
+    "flat": (folder(recipes.flat), 2.2, 1024),
+    "preset": (folder(recipes.Preset), 2.2, 1024),
+    "timm": (folder(recipes.timms), 2.5, 768),
+    "two views": (folder(recipes.MultiCrop), 5, 256),
+    "ten views": (folder(partial(recipes.MultiCrop, 8)), 5, 192),
+    "two views, own blur": (folder(partial(recipes.MultiCrop, 0, recipes.PillowBlur())), 2.5, 256),
+    "ten views, own blur": (folder(partial(recipes.MultiCrop, 8, recipes.PillowBlur())), 2.5, 192),
+    "segmentation": (segmentation_in_a_folder, 2, 512),
+    "segmentation, own dataset": (segmentation, 1.3, 512),
+    "own dataset": (own(recipes.opened), 1.3, 1024),
+    "own dataset, imread": (own(fmtbench.imread), 2.2, 1024),
+    "unknown": (folder(lambda: recipes.unknown), 0.95, 768),
 }
 
 
@@ -80,6 +80,6 @@ def test_recipe(alternate, target, name):
     best = max((cores, 2 * cores), key=torchs)
     # Epochs of about equal length, so that their starts weigh the same.
     fused = partial(rate, fmtbench.DataLoader, ours, round(gain) * count, cores)
-    fused()  # Compiles, on a machine's first run.
+    rate(fmtbench.DataLoader, ours, 64, 0)  # Compiles, on a machine's first run.
     rates = alternate({"ours": fused, "torch": partial(torchs, best)}, 3, warm_up=0)
     target("against torch", rates["ours"], rates["torch"], at_least=gain)

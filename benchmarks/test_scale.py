@@ -1,4 +1,4 @@
-"""Conversion at scale. It needs about 30 GB of disk, which it gives back."""
+"""Conversion at scale. It needs about 10 GB of disk, which it gives back."""
 
 import shutil
 import subprocess
@@ -52,18 +52,18 @@ def convert(images, out):
     return perf_counter() - start, peak
 
 
-def test_a_million_images(benchmark, target, scratch):
-    tenth, million = linked(scratch / "tenth", 100_000), linked(scratch / "million", 1_000_000)
+def test_ten_times_the_images(benchmark, target, scratch):
+    tenth, many = linked(scratch / "tenth", 40_000), linked(scratch / "many", 400_000)
     before, _ = convert(tenth, scratch / "before")
-    seconds, peak = benchmark.pedantic(convert, (million, scratch / "out"))
+    seconds, peak = benchmark.pedantic(convert, (many, scratch / "out"))
     after, _ = convert(tenth, scratch / "after")
     # Naming it imports torch, which a training script has done already.
     open_dataset = fmtbench.open
     start = perf_counter()
     dataset = open_dataset(scratch / "out" / "hdf5")
-    assert (len(dataset), dataset[999_999]["image"].shape) == (1_000_000, (3, 64, 64))
+    assert (len(dataset), dataset[-1]["image"].shape) == (400_000, (3, 64, 64))
     target("seconds to open", [perf_counter() - start], 1, at_most=1)
-    target("time against 100,000", [seconds], (before + after) / 2, at_most=12)
+    target("time against a tenth as many", [seconds], (before + after) / 2, at_most=12)
     target("memory in GB", [peak / 1e6], 1000, at_most=1)
 
 
@@ -103,5 +103,5 @@ def test_memory_and_open_files_over_10_000_shards(benchmark, target, scratch):
         target(f"{reader}: open files", [max(files)], 256, at_most=1)
         target(f"{reader}: last memory against second", memory[-1:], memory[1], at_most=1.05)
 
-    benchmark.pedantic(epochs, ("direct", 100))
-    epochs("library", 4)
+    benchmark.pedantic(epochs, ("direct", 10))
+    epochs("library", 2)

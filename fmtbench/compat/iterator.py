@@ -225,7 +225,7 @@ def _with_failures(batches: Iterator[Any]) -> Iterator[Any]:
 
 def on_torchs_workers(loader: Any, extras: Extras, around: Surroundings | None) -> Any:
     if extras.device.type == "cpu":
-        return torchs_iterator(loader, extras.fuse, around or Surroundings())
+        return torchs_iterator(loader, bool(extras.fuse), around or Surroundings())
     unpinned = settings_of(loader, pin_memory=False)
     inner = on_torchs_workers(unpinned, replace(extras, device=torch.device("cpu")), around)
     return _ToDevice(loader, extras.device, inner)

@@ -4,7 +4,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils import data
@@ -60,7 +60,8 @@ class DataLoader(data.DataLoader[T_co]):
         rank: With `world_size`, takes this rank's share of each epoch, with no sampler.
         world_size: The number of ranks.
         fuse: Whether the steps of torchvision and timm that the dataset holds run on fmtbench's
-            kernels. With False, batches are torch's to the bit.
+            kernels. With False, batches are torch's to the bit. "all" does as `fmtbench exec`
+            does, and also reaches a `Compose` in a global or a closure, and `Image.open`.
     """
 
     device: torch.device
@@ -91,8 +92,10 @@ class DataLoader(data.DataLoader[T_co]):
         process_on: str = "auto",
         rank: int | None = None,
         world_size: int | None = None,
-        fuse: bool = True,
+        fuse: bool | Literal["all"] = True,
     ) -> None:
+        if isinstance(fuse, str):
+            require_choice("value of fuse", fuse, ("all",))
         require_kinds((reuse, Reuse), (cache, Cache))
         require_choice("process_on", process_on, PLACES)
         if isinstance(shuffle, str):

@@ -38,7 +38,7 @@ class Extras:
     cache: Cache | None = None
     rank: int | None = None
     world_size: int | None = None
-    fuse: bool = True
+    fuse: bool | str = True
     process_on: str = "auto"
 
     @cached_property
@@ -130,7 +130,7 @@ class Arrangement:
 
     def job(self, loader: Any, planned: bool, around: Surroundings | None = None) -> Job:
         decoded = self._reuse is not None and self._reuse.cache == "decoded"
-        source, batched, fuse = self.source, loader._auto_collation, self._extras.fuse
+        source, batched, fuse = self.source, loader._auto_collation, bool(self._extras.fuse)
         maker = ItemMaker(
             source, loader.dataset, loader.collate_fn, batched, loader.worker_init_fn, planned, fuse
         )

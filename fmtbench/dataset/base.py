@@ -227,6 +227,10 @@ class Dataset(torch.utils.data.Dataset[Sample], Closing, ABC):
         """As `read`, for `decode` with framings. Pictures may be views of mapped files."""
         return self.read(indices)
 
+    def in_place(self, indices: Array) -> Columns:
+        """As `read`, where its images are of uint8. Raw ones may be `Scattered`."""
+        return self.read(indices)
+
     @abstractmethod
     def decode(
         self, indices: Array, columns: Columns, framings: Sequence[Framing] | None = None

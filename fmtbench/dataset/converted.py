@@ -112,6 +112,9 @@ class ConvertedDataset(ContainerDataset):
     def borrow(self, indices: Array) -> Columns:
         return self._checked(indices, self._reader.borrow)
 
+    def in_place(self, indices: Array) -> Columns:
+        return self._checked(indices, self._reader.in_place)
+
     def lengths(self, indices: Array) -> Columns:
         reader, rows = self._reader, self.traits.rows_of(indices)
         return reader.lengths(rows) if isinstance(reader, DirectReader) else {}

@@ -109,6 +109,9 @@ class Subset(Composite):
     def borrow(self, indices: Array) -> Columns:
         return self.whole.borrow(self.indices[indices])
 
+    def in_place(self, indices: Array) -> Columns:
+        return self.whole.in_place(self.indices[indices])
+
     def read(self, indices: Array) -> Columns:
         return self.whole.read(self.indices[indices])
 

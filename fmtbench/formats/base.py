@@ -144,6 +144,10 @@ class Reader(ABC):
         """As `read`, but raw pictures may be views of mapped files, which must not be written."""
         return self.read(indices)
 
+    def in_place(self, indices: Array) -> Columns:
+        """As `read`, but raw images of uint8 may be `Scattered`."""
+        return self.read(indices)
+
     def reading_ahead(self) -> Self:
         return self
 

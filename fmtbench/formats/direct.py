@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from fmtbench.core.columns import Array, Columns, objects
 from fmtbench.core.index import is_inline
 from fmtbench.core.manifest import Manifest
+from fmtbench.core.ragged import Scattered
 from fmtbench.core.schema import Field
 from fmtbench.formats.base import Reader
 from fmtbench.formats.layout import Layout
@@ -41,6 +42,15 @@ class DirectReader(Reader):
 
     def borrow(self, indices: Array) -> Columns:
         return self._columns(indices, self._views)
+
+    def in_place(self, indices: Array) -> Columns:
+        return self._columns(indices, self._scattered)
+
+    def _scattered(self, field: Field, ranges: Array) -> Any:
+        plain = field.kind == "image" and field.dense and field.name not in self._layouts
+        if plain and field.shape and (mapped := self._files.mapped(ranges)):
+            return Scattered(*mapped, field.shape)
+        return self._values(field, ranges)
 
     def _columns(self, indices: Array, values: Callable[[Field, Array], Array]) -> Columns:
         columns = {name: column.take(indices, 0) for name, column in self._index.items()}

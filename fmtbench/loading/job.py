@@ -59,6 +59,8 @@ class Maker(ABC):
     computes = by_sample = True
     # Whether it only reads the images that it is given, so that they may be views.
     borrows = True
+    # Whether it only makes floats of its images, and so can take them wherever they lie.
+    only_scales = False
     # Whether it takes no columns, since it asks the user's dataset for each item.
     reads_for_itself = False
     # Its dataset's images, if the device has a copy of them.
@@ -189,7 +191,10 @@ class Job:
 
         def work() -> Done:
             indices = self.maker.indices_of(keys)
-            fetched = self.fetch(indices, seeds, number, self.maker.borrows)
+            way = (
+                "in_place" if self.maker.only_scales else "borrow" if self.maker.borrows else "read"
+            )
+            fetched = self.fetch(indices, seeds, number, way)
             made = self._batch(indices, fetched.value, seeds, number, deferral)
             seconds = fetched.decode_seconds + made.decode_seconds
             return Done(made.value, fetched.storage_seconds, seconds, *fetched[3:5], made.unfused)
@@ -207,7 +212,7 @@ class Job:
         """From storage into the ring."""
         # What is copied into the ring at once need not be copied before that.
         whole = rows.ragged and rows.ragged.keys() | rows.dense.keys() == self.dataset.fields.keys()
-        fetched = self.fetch(indices, seeds, position, borrow=bool(whole))
+        fetched = self.fetch(indices, seeds, position, "borrow" if whole else "read")
         start = perf_counter()
         rest = rows.write(fetched.value)
         seconds = fetched.storage_seconds + perf_counter() - start
@@ -233,14 +238,15 @@ class Job:
 
         return self.maker.guarded(work)
 
-    def fetch(self, indices: Array, seeds: Seeds, position: int, borrow: bool = False) -> Done:
+    def fetch(self, indices: Array, seeds: Seeds, position: int, way: str = "read") -> Done:
+        """`way` is the dataset's method."""
         start, cached = perf_counter(), 0
         dataset = self.dataset if self.ahead is None else self.ahead
         with nullcontext() if dataset.fields else self.maker.seeded(seeds, Use.READ, position):
             if self.cache:
                 columns, cached = self.cache.read(indices)
             else:
-                columns = (dataset.borrow if borrow and dataset.builtin else dataset.read)(indices)
+                columns = getattr(dataset, way if dataset.builtin else "read")(indices)
         read = perf_counter()
         if self.decode_early:
             columns = self.dataset.decode(indices, columns, self.maker.framings(len(indices)))

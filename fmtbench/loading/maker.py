@@ -14,6 +14,7 @@ import torch
 
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.errors import UsageError
+from fmtbench.core.ragged import Scattered
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Resize
@@ -61,6 +62,11 @@ class SampleMaker(Maker):
         self.by_sample = bool(self.steps or self.collate or self.staged or not self.dataset.fields)
         self.computes = bool(self.steps or self.collate or self.scaling)
         self.borrows = bool(self.steps or self.resize)
+        fields = self.dataset.fields.values()
+        images = [(f.name, f.dtype) for f in fields if f.kind == "image" or "image" in f.name]
+        plain = not (self.by_sample or self.resize) and self.memory_format == torch.channels_last
+        scales = [(step.dtype, *step.fields) for step in self.scaling] == [(torch.float32,)]
+        self.only_scales = plain and scales and images == [("image", "uint8")]
         # The fields that no step touches, which stay in their columns.
         self._untouched = list[str]()
         if self._own_steps and self.collate is None:
@@ -128,6 +134,8 @@ class SampleMaker(Maker):
 
     def batch(self, request: Request, batching: Batching) -> Any:
         (indices, columns, decoded, seeds, number), dataset = request, self.dataset
+        if isinstance(image := columns.get("image"), Scattered):
+            return self._of_scattered(request, image)
         draws = not self.builtin or dataset.traits.draws
         with self.seeded(seeds, Use.BATCH, number) if draws else nullcontext():
             lazily = not decoded and (self.staged or (bool(self.steps) and not self.resize))
@@ -146,6 +154,17 @@ class SampleMaker(Maker):
         for step in self.scaling:
             batch = step(batch, fields=dataset.fields)
         return batch
+
+    def _of_scattered(self, request: Request, images: Scattered) -> Any:
+        """Gathering and scaling in one pass takes half as long, since both wait for memory."""
+        rest = {name: column for name, column in request.columns.items() if name != "image"}
+        rest = self.dataset.decode(request.indices, rest)
+        batch = batch_of_columns(rest, self.dataset.fields, self.memory_format)
+        batch["image"] = self.scaling[0].of_scattered(images)
+        index = torch.from_numpy(request.indices.copy())
+        return {name: batch[name] for name in request.columns} | {
+            "index": batch.get("index", index)
+        }
 
     def _through_samples(self, request: Request, batching: Batching) -> Any:
         fields, columns, layout = self.dataset.fields, request.columns, self.memory_format

@@ -10,15 +10,6 @@ from fmtbench.formats import FOLDER
 _STILL_RANDOM = "# This is the {0} that you train with. Put the one that you validate with here."
 
 
-_AS_UNDER_EXEC = """
-from fmtbench.compat.script.takeover import taken_over
-
-# Under `fmtbench exec train.py`, torch's own DataLoader does this, and no line need change.
-class DataLoader(torch.utils.data.DataLoader):
-    def __iter__(self):
-        return taken_over(self)"""
-
-
 def loader_code(advice: Advice, results: Results, validating: bool = False) -> str:
     """`path` is the source, or the conversion's output."""
     job, case = results.job, advice.choice.case
@@ -67,7 +58,8 @@ def _over_their_dataset(advice: Advice, results: Results, validating: bool) -> s
         return _module(["import fmtbench"], lines, _call("fmtbench.DataLoader", *arguments))
     arguments += ["pin_memory=True"] * _has_gpu(results)
     if case.reader == EXEC:
-        return _module(["import torch"], lines + _AS_UNDER_EXEC, _call("DataLoader", *arguments))
+        arguments.append("fuse='all'")
+        return _module(["import fmtbench"], lines, _call("fmtbench.DataLoader", *arguments))
     return _module(["import torch"], lines, _call("torch.utils.data.DataLoader", *arguments))
 
 

@@ -196,6 +196,11 @@ class Ranged(ABC):
         with self._store.watching(since_last=True):
             return self._views(ranges)
 
+    def mapped(self, ranges: Array) -> tuple[Array, Array] | None:
+        """A buffer, and where each range starts in it, if they are in memory already."""
+        with self._store.watching(since_last=True):
+            return self._mapped(ranges)
+
     def _views(self, ranges: Array) -> list[memoryview]:
         buffer, starts = self._mapped(ranges) or self._read(ranges)
         spans = map(slice, starts.tolist(), (starts + ranges["length"]).tolist())

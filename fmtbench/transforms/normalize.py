@@ -11,6 +11,7 @@ import torch
 
 from fmtbench.core import buffers, forks
 from fmtbench.core.errors import UsageError
+from fmtbench.core.ragged import Scattered
 from fmtbench.core.schema import Fields
 from fmtbench.dataset.framing import kinds_of
 from fmtbench.transforms import cpu
@@ -63,6 +64,12 @@ class ToFloat(Step):
         if {len(self.mean), len(self.std)} - {0, 1, channels}:
             raise UsageError(f"Give mean and std one value, or one for each of {channels}.")
         return Scale(self.dtype, self.mean, self.std)
+
+    def of_scattered(self, images: Scattered) -> torch.Tensor:
+        """N x C x H x W of float32, with its channels last."""
+        out = buffers.empty((len(images.offsets), *images.shape), np.float32, self._memory)
+        cpu.render.scale_scattered(images, self.scale_for(images.shape[2]), out)
+        return torch.from_numpy(out.transpose(0, 3, 1, 2))
 
     def _scaled(self, images: Any) -> Any:
         """N x C x H x W or C x H x W, in the memory format that it has, or a list of views."""

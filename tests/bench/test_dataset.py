@@ -169,5 +169,5 @@ def test_each_loader_is_up_and_idle_at_the_start_and_its_code_runs(home, monkeyp
     assert (seen, len(batches), os.path.exists("read")) == ([(1, False)], 3, True)
     assert all(torch.equal(batch["theirs"][1], batch["index"] % 3) for batch in batches)
     code = advice_of(run, reader=reader)["code"]
-    assert ("taken_over" in code, "fmtbench" in code) == (reader == "exec", reader != "torch")
+    assert ("fuse='all'" in code, "fmtbench" in code) == (reader == "exec", reader != "torch")
     assert sum(len(labels) for _, labels in loader_of(code, "birds")) == 24

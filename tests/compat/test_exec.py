@@ -17,6 +17,7 @@ from torch.utils import data
 from torch.utils._pytree import tree_leaves
 from torchvision import transforms as T
 
+import fmtbench
 from fmtbench.compat.script import everywhere, settings
 from fmtbench.compat.script.report import report
 from fmtbench.compat.script.takeover import taken_over
@@ -220,3 +221,12 @@ def test_the_next_step_is_the_one_that_gains_most(monkeypatch, changes, step):
     wait = WAIT | {name: value for name, value in changes.items() if name in WAIT}
     work = WORK | {name: value for name, value in changes.items() if name not in WAIT}
     assert f"next {step}" in sections(report([wait, work], cores=4))["D"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("fuse", [True, "all"])
+def test_a_loader_can_reach_as_far_as_exec_does(tmp_path, fuse, workers):
+    path = save(tmp_path / "0.jpg", picture(0))
+    kinds = Calls(lambda: type(Image.open(path).convert("RGB")).__name__)
+    loader = fmtbench.DataLoader(kinds, None, num_workers=workers, fuse=fuse)
+    assert next(iter(loader)) == ("LazyImage" if fuse == "all" else "Image")

@@ -55,3 +55,17 @@ def test_small_batches_that_share_a_call(many, tmp_path, monkeypatch, executor, 
     monkeypatch.setattr(pipeline, "GROUP_BATCHES", 1)
     loader.set_epoch(0)
     torch.testing.assert_close(shared, list(loader), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["hdf5", "webdataset", "caffe"])
+def test_raw_images_become_floats_from_where_they_lie(photos, tmp_path, monkeypatch, name):
+    fmtbench.convert(photos, tmp_path, formats=name, size=(9, 11), shards=3)
+    dataset = fmtbench.subset(fmtbench.open(tmp_path / name), range(60, 0, -1))
+    scaling, taken = Normalize((0.1, 0.2, 0.3), (0.5, 0.25, 2)), []
+    expected = [*map(scaling, fmtbench.Loader(dataset, 7, seed=0, workers=0))]
+    usual = Normalize.of_scattered
+    monkeypatch.setattr(Normalize, "of_scattered", lambda *given: taken.append(1) or usual(*given))
+    found = [*fmtbench.Loader(dataset, 7, seed=0, workers=0, batch_transform=scaling)]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
+    # Caffe's are planes of BGR.
+    assert ([*found[0]], bool(taken)) == ([*expected[0]], name != "caffe")

@@ -60,11 +60,17 @@ def _watched(loader: Any, watch: Watch, fuse: bool) -> _Watched:
     return _Watched(fuse, watch.name, int(several) if profiles else None)
 
 
-def surroundings_of(loader: Any, fuse: bool) -> Surroundings | None:
+def surroundings_of(loader: Any, fuse: bool | str) -> Surroundings | None:
     """For one of fmtbench's own loaders, which `exec` watches too."""
-    if not ledger.is_open():
+    if ledger.is_open():
+        fuses = fuse == "all" or (bool(fuse) and not settings.observing)
+        around = _watched(loader, watch_of(loader), fuses)
+    elif fuse == "all":
+        around = _Watched(fuses=True)
+    else:
         return None
-    return _watched(loader, watch_of(loader), fuse and not settings.observing)
+    around.prepare()
+    return around
 
 
 def iterator_for(loader: Any, watch: Watch) -> Any:

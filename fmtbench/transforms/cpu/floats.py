@@ -15,13 +15,17 @@ def _scaled(value: Any, factor: Any, offset: Any, divides: Any) -> Any:
     return np.float32(value) / factor if divides else np.float32(value) * factor + offset
 
 
-@kernel("T:1 f4:1 f4:1 bool f4:1!")
-def interleaved(source: Any, factors: Any, offsets: Any, divides: Any, out: Any) -> None:
-    """The layout stays. `factors` and `offsets` are a run of values that repeats."""
-    for first in range(0, len(source), len(factors)):
-        values, target = source[first : first + len(factors)], out[first:]
-        for at in range(len(values)):
-            target[at] = _scaled(values[at], factors[at], offsets[at], divides)
+@kernel("T:1 i8:1 f4:1 f4:1 bool f4:2!")
+def interleaved(
+    source: Any, starts: Any, factors: Any, offsets: Any, divides: Any, out: Any
+) -> None:
+    """A row of `out` from each of the `starts`. `factors` and `offsets` are a run that repeats."""
+    for row in range(len(starts)):
+        image, floats = source[starts[row] : starts[row] + out.shape[1]], out[row]
+        for first in range(0, len(image), len(factors)):
+            values, target = image[first : first + len(factors)], floats[first:]
+            for at in range(len(values)):
+                target[at] = _scaled(values[at], factors[at], offsets[at], divides)
 
 
 @kernel("T:2 f4:1 f4:1 bool f4:3!")

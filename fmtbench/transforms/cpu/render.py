@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from fmtbench.core.columns import Array
+from fmtbench.core.ragged import Scattered
 from fmtbench.images.encoded import Encoded
 from fmtbench.transforms.actions import Action, Blur, Crop, Erase, Scale, Size, Tone, Warp
 from fmtbench.transforms.batching import DECODING, output, tensor_of, timed
@@ -19,7 +20,7 @@ from fmtbench.transforms.cpu.tones import toned
 from fmtbench.transforms.picture import Picture
 
 Pass = tuple[str, Cut | Action]
-_CACHED_VALUES = 1 << 17
+_CACHED_VALUES, _START = 1 << 17, np.zeros(1, np.int64)
 
 
 def white_of(dtype: np.dtype[Any]) -> int:
@@ -223,10 +224,18 @@ def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> 
     count, channels, source = len(images), images.shape[3], _floated(images)
     factors, offsets = affine(scale.mean, scale.std, white_of(images.dtype), channels)
     if channels_last or channels == 1:
-        floats.interleaved(source.reshape(-1), factors, offsets, not scale.mean, out.reshape(-1))
+        whole = out.reshape(1, -1)
+        floats.interleaved(source.reshape(-1), _START, factors, offsets, not scale.mean, whole)
     else:
         planes = out.reshape(count, channels, -1)
         floats.planar(source.reshape(count, -1), factors, offsets, not scale.mean, planes)
+
+
+def scale_scattered(images: Scattered, scale: Scale, out: Array) -> None:
+    """Into N x H x W x C of float32."""
+    factors, offsets = affine(scale.mean, scale.std, 255, images.shape[2])
+    starts, rows = images.offsets.astype(np.int64), out.reshape(len(out), -1)
+    floats.interleaved(images.data, starts, factors, offsets, not scale.mean, rows)
 
 
 @lru_cache(64)

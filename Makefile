@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up; exec "$$@"' sh
 FUZZ_SECONDS ?= 60
 
-.PHONY: setup demo test lint benchmark interop interop-frameworks interop-formats fixtures fuzz peers stacks \
+.PHONY: setup demo test lint benchmark benchmark-scale interop interop-frameworks interop-formats fixtures fuzz peers stacks \
   gpu gpu-rehearsal gpu-wheels install-check
 
 setup: .venv/installed
@@ -29,7 +29,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmark: setup
-	$(BIN)/pytest benchmarks --timeout 0
+	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_scale.py
+
+benchmark-scale: setup
+	$(BIN)/pytest benchmarks/test_scale.py --timeout 0
 
 fuzz: setup
 	$(BIN)/pip install --quiet atheris
@@ -64,7 +67,7 @@ interop: interop-frameworks interop-formats
 interop-frameworks: .venvs/frameworks/installed
 	NO_ALBUMENTATIONS_UPDATE=1 $(OFFLINE) .venvs/frameworks/bin/pytest interop/test_albumentations.py \
 	  interop/test_boxes.py interop/test_datasets.py \
-	  interop/test_frameworks.py tests/test_docs.py::test_python_examples
+	  interop/test_frameworks.py interop/test_run_dataset.py tests/test_docs.py::test_python_examples
 
 interop-formats: .venvs/tensorflow/installed .venvs/mindspore/installed
 	$(OFFLINE) .venvs/tensorflow/bin/pytest interop/test_tensorflow.py

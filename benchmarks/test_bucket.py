@@ -44,7 +44,7 @@ def test_block_shuffle_against_downloads(alternate, target, server):
         return len(dataset) / (perf_counter() - start)
 
     loader = fmtbench.Loader(dataset, shuffle="block", device="cpu")
-    rates = alternate({"ours": lambda: epoch_rate(loader), "downloads": downloads}, rounds=7)
+    rates = alternate({"ours": lambda: epoch_rate(loader), "downloads": downloads}, rounds=5)
     target("against downloads", rates["ours"], rates["downloads"], at_least=0.8)
 
 

@@ -130,4 +130,5 @@ def _svg(figure: "Figure", columns: int = 2) -> str:
 def _compact(found: re.Match[str]) -> str:
     """Of a tag. Matplotlib gives six decimals, and a dozen fonts for each label."""
     tag = re.sub(r"font-family:[^;\"]*", "font-family: sans-serif", found[1])
+    tag = re.sub(r' transform="rotate\(-0 [^"]*"', "", tag)
     return re.sub(r"(\.\d\d)\d+", r"\1", " ".join(tag.split()))

@@ -1,5 +1,7 @@
 """The first screen of a report: what to do, the gain, the cost, and why."""
 
+import math
+
 from fmtbench.bench.results.advice import (
     WORTH_A_LOSS,
     WORTH_CHANGING,
@@ -8,6 +10,7 @@ from fmtbench.bench.results.advice import (
     fed_from,
     feeding,
     payback_epochs,
+    pick,
     undecided_storages,
 )
 from fmtbench.bench.results.ceilings import ceilings_of
@@ -229,11 +232,14 @@ def _why(advice: Advice, results: Results) -> str:
             aside = "A faster conversion changes the pixels or shuffles poorly: see The choices."
         if not stored:
             return aside
-        gain = times(stored[0].fresh.median / choice.fresh.median)
-        kind, worth = ("keeps", WORTH_CHANGING) if stored[0].lossless else ("changes", WORTH_A_LOSS)
+        # The very one that the decision weighed, and rounded down, or it could seem to be enough.
+        rival = pick(stored, advice.sampled)
+        gain = math.floor(100 * (rival.fresh.median / choice.fresh.median - 1))
+        kind, worth = ("keeps", WORTH_CHANGING) if rival.lossless else ("changes", WORTH_A_LOSS)
         return (
-            f"The best conversion that {kind} the pixels is {gain} as fast as this. To be worth a "
-            f"second copy it should be {times(worth)}. {aside}"
+            f"The best conversion that {kind} the pixels is "
+            f"{f'{gain}% faster' if gain > 0 else 'no faster'}, and a second copy should gain "
+            f"{worth - 1:.0%}. {aside}"
         ).strip()
     if choice.copy.path is not None:
         return ""

@@ -35,6 +35,8 @@ class Resize(NamedTuple):
     # down, and "nearest-exact" and "nearest-pillow" go by the pixels' centres.
     filter: str
     mask_filter: str = "nearest-exact"
+    # Whether it rounds as Pillow does. That is slower, and keeps a model's answers in validation.
+    exact: bool = False
 
 
 class Flip(NamedTuple):

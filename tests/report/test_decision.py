@@ -230,6 +230,13 @@ def test_a_loss_must_gain_more_than_a_copy(cli, tmp_path):
     assert reported(cli, results, tmp_path)[1]["convert"] is None
 
 
+def test_the_reason_not_to_convert_gives_the_gain_that_was_weighed():
+    """The fastest would have been enough, but a preferred one is within a tenth of it."""
+    results = made_up(FOLDER | {("zarr", "direct"): 700, ("hdf5", "direct"): 657})
+    text = to_markdown(report_of(results))
+    assert "Do not convert" in text and "9% faster, and a second copy should gain 10%" in text
+
+
 @pytest.mark.parametrize(
     ("busy", "rate", "words", "speedup"),
     [

@@ -1,7 +1,6 @@
 """COCO's JSON, of objects or of captions."""
 
 import json
-import math
 import os
 import re
 from array import array
@@ -17,6 +16,7 @@ import numpy as np
 from fmtbench.core.coco import merged_ids
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
+from fmtbench.sources.annotations.each import around_turned
 from fmtbench.sources.files.lines import first_bytes, read_document, text_of
 from fmtbench.sources.samples.collector import Collector
 from fmtbench.sources.samples.table import Table
@@ -70,9 +70,7 @@ def _box_of(record: dict[str, Any]) -> Any:
     if not angle or not isinstance(box, list):
         return box
     x, y, width, height = map(float, box)
-    cos, sin = (round(abs(each(math.radians(float(angle)))), 12) for each in (math.cos, math.sin))
-    across, down = width * cos + height * sin, width * sin + height * cos
-    return [x + (width - across) / 2, y + (height - down) / 2, across, down]
+    return around_turned(x, y, width, height, float(angle))
 
 
 def _sections(path: Path, charset: str | None, left_out: Counter[str]) -> list[list[Any]]:

@@ -1,6 +1,5 @@
 """CVAT's own XML, for images."""
 
-import math
 import os
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -8,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from fmtbench.core.errors import SourceError
-from fmtbench.sources.annotations.each import around
+from fmtbench.sources.annotations.each import around, around_turned
 from fmtbench.sources.annotations.voc import parsed
 from fmtbench.sources.files.lines import first_bytes
 from fmtbench.sources.options import Request
@@ -27,14 +26,9 @@ def _box(shape: Element) -> list[float]:
     if shape.tag == "polygon":
         return around(map(float, point.split(",")) for point in shape.attrib["points"].split(";"))
     left, top, right, bottom = (float(shape.attrib[side]) for side in ("xtl", "ytl", "xbr", "ybr"))
-    # A box turns about its centre.
-    turn = math.radians(float(shape.get("rotation", 0)))
-    cos, sin, width, height = abs(math.cos(turn)), abs(math.sin(turn)), right - left, bottom - top
-    across, down = (
-        (width * cos + height * sin - width) / 2,
-        (width * sin + height * cos - height) / 2,
-    )
-    return [left - across, top - down, right + across, bottom + down]
+    degrees = float(shape.get("rotation", 0))
+    x, y, width, height = around_turned(left, top, right - left, bottom - top, degrees)
+    return [x, y, x + width, y + height]
 
 
 def read_cvat(path: Path, request: Request, subset: str | None = None) -> Table:

@@ -1,5 +1,6 @@
 """Boxes from a file for each image, as VOC, YOLO and labelme have them."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -45,3 +46,10 @@ def around(points: Iterable[Iterable[float]]) -> list[float]:
     """The box of a polygon."""
     across, down = zip(*points, strict=True)
     return [min(across), min(down), max(across), max(down)]
+
+
+def around_turned(x: float, y: float, width: float, height: float, degrees: float) -> list[float]:
+    """The corner and the size of the box around a rectangle that is turned about its centre."""
+    cos, sin = (round(abs(each(math.radians(degrees))), 12) for each in (math.cos, math.sin))
+    across, down = width * cos + height * sin, width * sin + height * cos
+    return [x + (width - across) / 2, y + (height - down) / 2, across, down]

@@ -21,6 +21,7 @@ class Cut:
         self.axes: list[Indices] = [range(size[0]), range(size[1])]
         # If it blends pixels: the box to resize, its new size, and the filter's support.
         self.resize: tuple[Crop, Size, int] | None = None
+        self._exact = False
         # Of the places whose index is -1.
         self.fill: Colour | None = None
 
@@ -57,7 +58,7 @@ class Cut:
             self.axes = [_array(axis)[_nearest(name, len(axis), new)] for axis, new in each]
         elif self.resize is None and type(rows) is range and type(columns) is range:
             box = Crop(min(rows[0], rows[-1]), min(columns[0], columns[-1]), *self.shape)
-            self.resize = box, resize.size, resample.SUPPORTS[name]
+            self.resize, self._exact = (box, resize.size, resample.SUPPORTS[name]), resize.exact
             self.axes = [
                 range(resize.size[0])[:: rows.step],
                 range(resize.size[1])[:: columns.step],
@@ -112,7 +113,7 @@ class Cut:
             return out
         box, size, support = self.resize
         shrunk = [side / reduction for side in box]
-        resample.resize(flat, channels, *shrunk, *size, rows, columns, support, target)
+        resample.resize(flat, channels, *shrunk, *size, rows, columns, support, self._exact, target)
         if self.fill is not None:
             out[rows < 0] = out[:, columns < 0] = self.fill
         return out

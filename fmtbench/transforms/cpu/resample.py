@@ -108,7 +108,7 @@ def _across(lines: Any, starts: Any, step: Any, weights: Any, taps: Any, out: An
                 _mix_pixels(lines, at, step, stride, weights, x * most, taps, out, to, apart)
 
 
-@kernel("T:2 i8 f8 f8 f8 f8 i8 i8 i8:1 i8:1 i8 T:2!")
+@kernel("T:2 i8 f8 f8 f8 f8 i8 i8 i8:1 i8:1 i8 bool T:2!")
 def resize(
     source: Any,
     channels: Any,
@@ -121,6 +121,7 @@ def resize(
     rows: Any,
     columns: Any,
     support: Any,
+    exact: Any,
     out: Any,
 ) -> None:
     """Resizes a box, with antialiasing, and computes only these rows and columns of the result."""
@@ -134,7 +135,7 @@ def resize(
     lines, mixed = np.zeros(_ROWS * stride, np.float32), np.empty(_ROWS * apart, np.float32)
     flat, pitch = source.reshape(-1)[first * channels :], source.shape[1]
     starts, half = (xs - first) * channels, np.float32(0.5)
-    if support == 1 or not whole(source):
+    if (support == 1 and not exact) or not whole(source):
         # Down first, since that works on whole rows, and leaves fewer for the slower pass.
         for y0 in range(0, len(rows), _ROWS):
             for y in range(y0, min(y0 + _ROWS, len(rows))):
@@ -144,7 +145,7 @@ def resize(
             for y in range(y0, min(y0 + _ROWS, len(rows))):
                 store(mixed[(y - y0) * apart :], out[y], half)
         return
-    # These filters overshoot, and Pillow and torch go across first and clip before they go down.
+    # Pillow and torch go across first, and round and clip before they go down.
     low, high, one = ys.min(), (ys + y_taps).max(), np.ones(1, np.float32)
     between = np.empty((high - low, length), source.dtype)
     for y0 in range(low, high, _ROWS):

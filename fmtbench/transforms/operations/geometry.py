@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fmtbench.core import schema
 from fmtbench.images.geometry import fitted, require_possible
@@ -114,6 +115,7 @@ class RandomCrop(_Cut):
 class _Resizing(_Cut):
     filter: str
     mask_filter: str
+    exact: ClassVar[bool] = True
 
     def takes_floats(self, picture: Picture) -> bool:
         # The others overshoot, which floats keep and 8 bits do not.
@@ -122,7 +124,7 @@ class _Resizing(_Cut):
 
     def _resize(self, picture: Picture, size: Size, filter: str | None = None) -> None:
         require_possible(picture.size, size)
-        picture.resize(actions.Resize(size, filter or self.filter, self.mask_filter))
+        picture.resize(actions.Resize(size, filter or self.filter, self.mask_filter, self.exact))
 
 
 def shorter_side(size: Size, short: int | None, most: int | None = None) -> Size:
@@ -177,6 +179,7 @@ class RandomResizedCrop(_Resizing):
     # timm's draws from Python's generator, and may then choose among filters.
     timm: bool = False
     choices: Sequence[str] = ()
+    exact = False
 
     def draw(self, picture: Picture, dice: Dice) -> None:
         dice = PYTHON if self.timm else dice

@@ -50,7 +50,7 @@ NEEDS_turboloader := turboloader==2.39.0 pillow
 NEEDS_dali := nvidia-dali-cuda120 pillow
 NEEDS_streaming := torchvision==0.29.1 litdata==0.2.76 mosaicml-streaming==0.13.0 pylance
 NEEDS_frameworks := torchvision==0.29.1 lightning==2.6.6 accelerate==1.16.0 timm==1.0.32 \
-  albumentations==2.0.8 pycocotools==2.0.11 datasets==5.2.0 \
+  albumentations==2.0.8 pycocotools==2.0.11 datasets==5.2.0 transformers==5.27.1 \
   pytest pytest-benchmark pytest-timeout hypothesis --editable .
 # torchvision does not import beside the CPU build of torch that the other environments use.
 TORCH_streaming := 2.14.1

@@ -15,6 +15,7 @@ from torchvision.transforms.v2 import functional
 
 import fmtbench
 from fmtbench import transforms
+from fmtbench.transforms.operations.geometry import RandomResizedCrop
 
 HEIGHT, WIDTH = 90, 120
 
@@ -59,23 +60,16 @@ def test_voc_is_read_as_torchvision_reads_it(tmp_path):
     assert fmtbench.open(root)[0]["boxes"].tolist() == target["boxes"].tolist()
 
 
-class Crop(transforms.RandomResizedCrop):
-    """Keeps each box that it cuts, for torchvision to cut too."""
-
-    def view(self, uniforms, height, width):
-        view = super().view(uniforms, height, width)
-        self.cuts.append(view.box)
-        return view
-
-
-def test_transforms_move_them_as_tv_tensors_move(coco):
-    crop, dataset = Crop((50, 70)), fmtbench.open(coco)
-    crop.cuts = []
+def test_transforms_move_them_as_tv_tensors_move(coco, monkeypatch):
+    crop, dataset, cuts = transforms.RandomResizedCrop((50, 70)), fmtbench.open(coco), []
+    draw = RandomResizedCrop.box
+    # Each box that is cut is kept, for torchvision to cut too.
+    monkeypatch.setattr(RandomResizedCrop, "box", lambda *a: cuts.append(draw(*a)) or cuts[-1])
     flips = transforms.RandomHorizontalFlip(1), transforms.RandomVerticalFlip(1)
     steps = [crop, *flips, transforms.Resize((100, 35)), transforms.CenterCrop((60, 21))]
     [batch] = fmtbench.Loader(dataset, shuffle=False, transform=steps, workers=0)
     dropped = 0
-    for row, (sample, cut) in enumerate(zip(dataset, crop.cuts, strict=True)):
+    for row, (sample, cut) in enumerate(zip(dataset, cuts, strict=True)):
         boxes = tv_tensors.BoundingBoxes(
             sample["boxes"], format="XYXY", canvas_size=(HEIGHT, WIDTH)
         )

@@ -31,7 +31,8 @@ def test_datasets_loads_images_and_class_names(tmp_path, load, settings):
     theirs, ours = load(tmp_path / "out/parquet"), fmtbench.open(tmp_path / "out/parquet")
     assert isinstance(theirs.features["image"], datasets.Image)
     assert theirs.features["label"].names == CLASSES
-    for row, sample in zip(theirs, ours, strict=True):
+    # The files hold the samples in a random order.
+    for row, sample in zip(theirs, map(ours.__getitem__, ours.traits.order), strict=True):
         assert_same_image(row["image"], sample["image"])
         assert row["label"] == sample["label"]
 

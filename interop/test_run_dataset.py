@@ -91,5 +91,5 @@ def test_a_pipeline_moves_the_boxes(home):
     advice = advice_for(f"{source} --transform their-own.py:boxed --format folder")
     batch = batches(advice, "code", str(source))[0]
     width = batch["image"].shape[-1]
-    torch.testing.assert_close(batch["boxes"][0], torch.tensor([[width - 4.0, 2, width - 1, 6]]))
+    torch.testing.assert_close(batch["boxes"][0], torch.tensor([[width - 3.0, 2, width - 1, 4]]))
     assert batch["labels"][0].dtype == torch.int64

@@ -3,6 +3,7 @@
 import os
 import warnings
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -77,7 +78,7 @@ def feeds(recipe, device, size):
 
         return timing.Feed(batches(recipe, folder(), size, CORES, device), CORES, device)
 
-    pagecache.load(pagecache.files_under(folder())[:20_000])
+    pagecache.load(islice(pagecache.files_under(folder()), 20_000))
     named, with_dali = with_stage(device), find_spec("nvidia") and find_spec("nvidia.dali")
     return {
         "fmtbench, on the device": lambda: ours("device"),

@@ -254,6 +254,7 @@ class Waiting(Items):
         return index
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has no in_order")
 def test_batches_out_of_order_and_their_state():
     loader = DataLoader(dataset := Waiting(), None, num_workers=2, in_order=False)
     batches = iter(loader)

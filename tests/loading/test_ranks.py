@@ -84,11 +84,10 @@ for run, seed in enumerate([1, 1, 2]):
     )
 both = [None, None]
 distributed.all_gather_object(both, found)
-distributed.destroy_process_group()
-if rank:
-    os._exit(0)
-os.wait()
-print(json.dumps(both))
+if not rank:
+    os.wait()
+    print(json.dumps(both), flush=True)
+os._exit(0)
 """
 
 

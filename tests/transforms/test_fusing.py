@@ -405,7 +405,7 @@ def test_a_lazy_image_gives_what_a_real_one_does(tmp_path, name):
     for step, read in ((fmtbench.fuse(SAME[name]), fmtbench.imread), (SAME[name], recipes.opened)):
         torch.manual_seed(0)
         results.append(np.asarray(step(read(path))).astype(int))
-    np.testing.assert_allclose(*results, atol=1, strict=True)
+    torch.testing.assert_close(*map(np.array, results), rtol=1e-7, atol=1)
 
 
 @pytest.mark.parametrize("kind", ["Loader", "DataLoader"])

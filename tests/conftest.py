@@ -23,6 +23,9 @@ from fmtbench.formats import EVERY_FORMAT
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Tests give workers local functions. Those of the other start methods ask for them.
+if sys.platform == "linux" and sys.version_info >= (3, 14):
+    multiprocessing.set_start_method("fork")
 # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

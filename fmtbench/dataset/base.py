@@ -360,6 +360,12 @@ class SampleWithBoxes(dict[str, Any]):
 
     fields: Fields
 
+    def __copy__(self) -> Self:
+        """The usual way takes ten times as long, and each sample is copied several times."""
+        other = type(self)(self)
+        vars(other).update(vars(self))
+        return other
+
     def __or__(self, changes: Any) -> Any:
         changed = copy.copy(self)
         changed.update(changes)

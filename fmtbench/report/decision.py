@@ -234,12 +234,12 @@ def _why(advice: Advice, results: Results) -> str:
             return aside
         # The very one that the decision weighed, and rounded down, or it could seem to be enough.
         rival = pick(stored, advice.sampled)
-        gain = math.floor(100 * (rival.fresh.median / choice.fresh.median - 1))
+        percent = math.floor(100 * (rival.fresh.median / choice.fresh.median - 1))
         kind, worth = ("keeps", WORTH_CHANGING) if rival.lossless else ("changes", WORTH_A_LOSS)
         return (
             f"The best conversion that {kind} the pixels is "
-            f"{f'{gain}% faster' if gain > 0 else 'no faster'}, and a second copy should gain "
-            f"{worth - 1:.0%}. {aside}"
+            f"{f'{percent}% faster' if percent > 0 else 'no faster'}, and a second copy should "
+            f"gain {worth - 1:.0%}. {aside}"
         ).strip()
     if choice.copy.path is not None:
         return ""

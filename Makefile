@@ -37,7 +37,7 @@ benchmark-scale: setup
 fuzz: setup
 	$(BIN)/pip install --quiet atheris
 	scratch=$$(mktemp -d) && trap 'rm -rf $$scratch' EXIT && \
-	for target in records protobuf tar lmdb pickle mindrecord list; do \
+	for target in records protobuf tar lmdb pickle mindrecord list annotations; do \
 	  TMPDIR=$$scratch $(BIN)/python tests/fuzz.py $$target -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=10 -rss_limit_mb=2048 -malloc_limit_mb=512 -verbosity=0 -print_final_stats=1 || exit 1; \
 	done

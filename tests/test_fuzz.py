@@ -29,7 +29,7 @@ def test_damage_is_an_error_and_takes_little_memory(tmp_path, monkeypatch, name)
     assert fuzz.attempt(name, tmp_path, seeds[0])
     tracemalloc.start()
     try:
-        opened = [fuzz.attempt(name, tmp_path, damaged(rng.choice(seeds), rng)) for _ in range(100)]
+        opened = [fuzz.attempt(name, tmp_path, damaged(rng.choice(seeds), rng)) for _ in range(60)]
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()

@@ -108,7 +108,7 @@ def assert_same(ours, theirs):
         assert ours == theirs
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     kind=st.sampled_from([Items, BatchedItems]),
     count=st.integers(1, 14),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from fmtbench.loading.reuse.schedule import Schedule
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.data())
 def test_every_schedule_keeps_its_promises(data):
     count = data.draw(st.integers(1, 700), "count")

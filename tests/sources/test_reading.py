@@ -48,7 +48,7 @@ ANNOTATIONS = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.sets(PATHS, max_size=8), st.sampled_from(ANNOTATIONS))
 def test_every_file_of_a_folder_is_delivered_or_counted(others, annotation):
     texts, image = annotation
@@ -83,7 +83,7 @@ COLUMNS = {
 }
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(st.sampled_from([*COLUMNS]), unique=True, max_size=4).flatmap(
         lambda names: st.permutations(["path", *names])

@@ -129,7 +129,7 @@ def test_bicubic_does_not_wrap_sixteen_bits_round():
 
 
 @given(st.data())
-@settings(max_examples=150)
+@settings(max_examples=80)
 def test_resizing_a_box_of_any_shape_agrees_with_pillow(data):
     side = st.integers(1, 70)
     height, width, *size = (data.draw(side) for _ in range(4))

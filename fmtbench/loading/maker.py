@@ -156,7 +156,7 @@ class SampleMaker(Maker):
         return batch
 
     def _of_scattered(self, request: Request, images: Scattered) -> Any:
-        """Gathering and scaling in one pass takes half as long, since both wait for memory."""
+        """Gathering and scaling in one pass is quicker, since both wait for memory."""
         rest = {name: column for name, column in request.columns.items() if name != "image"}
         rest = self.dataset.decode(request.indices, rest)
         batch = batch_of_columns(rest, self.dataset.fields, self.memory_format)

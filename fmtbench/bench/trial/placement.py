@@ -15,7 +15,7 @@ from fmtbench.bench.trial.loaders import loader_for
 from fmtbench.bench.trial.spec import Setup, TrialSpec
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.randomness import seeded_globals
-from fmtbench.loading.placement import MOST_DIFFERENCE, USUAL_DIFFERENCE, differences
+from fmtbench.loading.placement import are_tolerable, differences
 
 # The loader checks its first batch by itself, and these go beyond that.
 _BATCHES = 4
@@ -47,8 +47,7 @@ def check_placement(spec: TrialSpec) -> None:
         elif not torch.equal(theirs, ours):
             raise CheckError("the GPU's batches have other targets than the CPU's")
     each = torch.cat(levels or [torch.zeros(1)])
-    usual = each.quantile(0.9, interpolation="lower")
-    if not (usual <= USUAL_DIFFERENCE and each.max() <= MOST_DIFFERENCE):
+    if not are_tolerable(each):
         raise CheckError(f"the GPU's images differ from the CPU's by up to {each.max():.0f} levels")
 
 

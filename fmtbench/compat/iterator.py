@@ -1,7 +1,7 @@
 """What `iter(loader)` gives: one of torch's iterators in all that a program can see."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -18,6 +18,7 @@ from fmtbench.compat import order
 from fmtbench.compat.delegating import Surroundings, settings_of, torchs_iterator
 from fmtbench.compat.maker import Failure
 from fmtbench.compat.planning import Arrangement, Extras
+from fmtbench.compat.script.watch import watched
 from fmtbench.core.randomness import seeded_globals
 from fmtbench.loading.device import Copier, copied, copier_for
 from fmtbench.loading.engine import Engine
@@ -31,6 +32,7 @@ from fmtbench.loading.workers.keeper import WorkerKeeper
 from fmtbench.loading.workers.pool import Workers
 
 Batches = Generator[Any, None, None]
+_UNMARKED = nullcontext()
 
 
 class _Iterator(_BaseDataLoaderIter):
@@ -43,6 +45,15 @@ class _Iterator(_BaseDataLoaderIter):
         idle = {"dataset": (), "_index_sampler": (), "generator": torch.Generator()}
         super().__init__(settings_of(loader, **idle))
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
+
+    @watched
+    def __next__(self) -> Any:
+        # torch marks each batch for the profiler, which is a third of a small batch's time.
+        marks = torch.autograd._profiler_enabled()  # type: ignore[attr-defined]
+        with torch.profiler.record_function(self._profile_name) if marks else _UNMARKED:
+            batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def _next_data(self) -> Any:
         batch = next(self._batches)

@@ -22,14 +22,12 @@ from fmtbench.loading.order.plan import Plan
 from fmtbench.loading.order.seeds import Seeds
 from fmtbench.loading.reuse.ring import Ring
 from fmtbench.loading.reuse.schedule import Schedule, Step
-from fmtbench.loading.workers.config import WorkerConfig
+from fmtbench.loading.workers.config import WorkerConfig, batches_in_a_call
 from fmtbench.loading.workers.pool import Workers
 from fmtbench.transforms.batching import Deferral
 
 # A copy from memory of up to this size takes about as long as handing it to a thread.
 INLINE_BYTES = 4 << 20
-# The Python around a small batch takes a good part of its time, so a few share one call.
-GROUP_BYTES, GROUP_BATCHES = 8 << 20, 4
 # A batch is light if it takes less than this. After a run of those, only a few are still timed.
 _LIGHT_SECONDS, _LIGHT_RUN, _CHECKED_EVERY = 0.002, 4, 64
 
@@ -141,9 +139,7 @@ class Pipeline:
 
     def _loads(self, plan: Plan, first: int) -> Iterator[_Call]:
         job = self._job
-        most = GROUP_BATCHES if job.is_divisible else 1
-        made = max(self._batch_bytes(plan), job.maker.sample_bytes() * plan.sizes.max(initial=0))
-        group = int(min(most, GROUP_BYTES // max(1, made)))
+        group = batches_in_a_call(job, int(plan.sizes.max(initial=0)))
         light = self._fetches_lightly(plan) and not (job.finish_computes or job.works_on_samples)
         # Workers must still have many calls each, or the last of them would leave some idle.
         shared = not light and group > 1 and len(plan.sizes) > 8 * group * self._depth
@@ -151,7 +147,10 @@ class Pipeline:
         for number, step in steps:
             indices = plan.fetch.indices[step.positions]
             if (inline := light and job.dataset.cached) or shared:
-                more = (plan.fetch.indices[s.positions] for _, s in islice(steps, group - 1))
+                # The last calls are shorter, so that the workers end together.
+                left = group if inline else (len(plan.sizes) - number) // self._depth
+                others = islice(steps, max(1, min(group, left)) - 1)
+                more = (plan.fetch.indices[each.positions] for _, each in others)
                 yield _Call(
                     "gather",
                     ([indices, *more], plan.seeds),

@@ -19,6 +19,10 @@ PLACES = ("auto", "cpu", "device")
 USUAL_DIFFERENCE, MOST_DIFFERENCE = 3, 24
 
 
+class FallbackWarning(UserWarning):
+    """The CPU does work that the GPU was asked to do."""
+
+
 class Placement:
     """It lasts as long as its loader, so the stage is checked once."""
 
@@ -66,6 +70,7 @@ class Finisher(Copier):
                     "process_on='device' found nothing to leave to the GPU in a batch. The fused "
                     "steps must be the last to touch its images, and those must be of 8 bits. "
                     "print(fmtbench.fuse(transform)) shows every step.",
+                    FallbackWarning,
                     stacklevel=1,
                 )
 
@@ -88,6 +93,7 @@ class Finisher(Copier):
             warnings.warn(
                 f"The GPU cannot make this loader's images, so the CPU does: {cause(error)}. The "
                 "stage needs an NVIDIA GPU, and fmtbench's extra named gpu.",
+                FallbackWarning,
                 stacklevel=1,
             )
             return None

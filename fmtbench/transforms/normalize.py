@@ -81,7 +81,7 @@ class ToFloat(Step):
             return scaled(images, scale)
         pixels = images.permute(0, 2, 3, 1).numpy()
         out = buffers.empty(pixels.shape, numpy_type(self.dtype), self._memory)
-        cpu.render.scale_into(pixels, scale, out, channels_last=True)
+        cpu.render.scale_into(pixels, scale, out, channels_last=True, streams=True)
         return tensor_of(out, self.dtype).permute(0, 3, 1, 2)
 
 

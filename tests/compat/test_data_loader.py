@@ -441,3 +441,10 @@ def test_a_long_pass_of_light_batches_goes_on_after_an_error_and_resumes(batch_s
     resumed = DataLoader(Inverses(), batch_size)
     resumed.load_state_dict(loader.state_dict())
     assert [*map(int, resumed)] == [*map(int, batches)] == [600 // n for n in range(2, 100)]
+
+
+def test_the_profiler_sees_each_batch():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        batches = [*fmtbench.DataLoader(torch.arange(6), 2)]
+    marks = [event for event in profile.events() if event.name.startswith("enumerate(DataLoader)")]
+    assert len(marks) == len(batches) + 1 == 4

@@ -52,7 +52,7 @@ def test_small_batches_that_share_a_call(many, tmp_path, monkeypatch, executor, 
     )
     shared = list(loader)
     assert called == {"gather"}
-    monkeypatch.setattr(pipeline, "GROUP_BATCHES", 1)
+    monkeypatch.setattr(pipeline, "batches_in_a_call", lambda *_: 1)
     loader.set_epoch(0)
     torch.testing.assert_close(shared, list(loader), rtol=0, atol=0)
 

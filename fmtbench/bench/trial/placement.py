@@ -15,11 +15,10 @@ from fmtbench.bench.trial.loaders import loader_for
 from fmtbench.bench.trial.spec import Setup, TrialSpec
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.core.randomness import seeded_globals
-from fmtbench.loading.placement import are_tolerable, differences
+from fmtbench.loading.placement import FallbackWarning, are_tolerable, differences
 
 # The loader checks its first batch by itself, and these go beyond that.
 _BATCHES = 4
-_FALLBACKS = ("so the CPU does", "found nothing to leave")
 
 
 @contextmanager
@@ -28,9 +27,9 @@ def without_fallback() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
-    for text in (str(each.message) for each in caught):
-        if any(words in text for words in _FALLBACKS):
-            raise UnsupportedError(text)
+    for each in caught:
+        if each.category is FallbackWarning:
+            raise UnsupportedError(str(each.message))
 
 
 def check_placement(spec: TrialSpec) -> None:

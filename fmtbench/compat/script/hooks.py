@@ -15,10 +15,9 @@ from types import ModuleType
 from typing import Any
 
 from fmtbench.compat.script import ledger
-from fmtbench.compat.script.watch import Watch, flush_all, watch_of
+from fmtbench.compat.script.watch import WATCH, flush_all, watch_of, watched
 
 _LOADER = "torch.utils.data.dataloader"
-_WATCH = "_fmtbench_watch"
 
 
 def install() -> None:
@@ -67,7 +66,7 @@ class _Finder:
 def _hook(module: Any) -> None:
     kind, iterator_kind = module.DataLoader, module._BaseDataLoaderIter
     begin, make = kind.__iter__, kind._get_iterator
-    start, advance = iterator_kind.__init__, iterator_kind.__next__
+    start = iterator_kind.__init__
 
     @wraps(make)
     def get_iterator(loader: Any) -> Any:
@@ -85,7 +84,7 @@ def _hook(module: Any) -> None:
         watch, began = watch_of(loader), perf_counter()
         iterator = begin(loader)
         with suppress(AttributeError):
-            setattr(iterator, _WATCH, watch)
+            setattr(iterator, WATCH, watch)
         watch.begin(loader, began)
         return iterator
 
@@ -94,21 +93,9 @@ def _hook(module: Any) -> None:
         start(iterator, loader)
         # Ours are given a loader's settings, and not the loader.
         if isinstance(loader, kind):
-            setattr(iterator, _WATCH, watch := watch_of(loader))
+            setattr(iterator, WATCH, watch := watch_of(loader))
             watch.unchanged = watch.unchanged or "it makes its own iterator"
             watch.begin(loader, perf_counter())
 
-    @wraps(advance)
-    def next_batch(iterator: Any) -> Any:
-        watch: Watch | None = vars(iterator).get(_WATCH)
-        if watch is None:
-            return advance(iterator)
-        asked, delivered = perf_counter(), False
-        try:
-            batch, delivered = advance(iterator), True
-            return batch
-        finally:
-            watch.waited(asked, delivered)
-
     kind.__iter__, kind._get_iterator = iterate, get_iterator
-    iterator_kind.__init__, iterator_kind.__next__ = initialise, next_batch
+    iterator_kind.__init__, iterator_kind.__next__ = initialise, watched(iterator_kind.__next__)

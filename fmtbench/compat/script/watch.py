@@ -3,7 +3,9 @@
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from itertools import chain, count
 from time import perf_counter
 from types import FrameType
@@ -11,6 +13,8 @@ from typing import Any
 
 from fmtbench.compat.script import ledger
 
+# The attribute of an iterator that holds its `Watch`.
+WATCH = "_fmtbench_watch"
 _LIBRARIES = ("torch", "fmtbench")
 # Seconds, after the first two. The wait for a process's `first` batch pays for imports and for
 # compiling, and is no part of the others. `starting` is the wait for the first batch of a pass.
@@ -86,6 +90,24 @@ def watch_of(loader: Any) -> Watch:
         _watches[key] = Watch(loader)
         weakref.finalize(loader, lambda: _watches.pop(key).flush()).atexit = False
     return _watches[key]
+
+
+def watched(advance: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """An iterator's `__next__`, timed if the iterator has a watch."""
+
+    @wraps(advance)
+    def next_batch(iterator: Any) -> Any:
+        watch: Watch | None = vars(iterator).get(WATCH)
+        if watch is None:
+            return advance(iterator)
+        asked, delivered = perf_counter(), False
+        try:
+            batch, delivered = advance(iterator), True
+            return batch
+        finally:
+            watch.waited(asked, delivered)
+
+    return next_batch
 
 
 def flush_all() -> None:

@@ -19,6 +19,9 @@ REMOTE_WORKERS = 6
 COPY_WORKERS = 2
 # A worker has about this many batches in hand or ready. Workers may fill this share of memory.
 _BATCHES_EACH, _MEMORY_SHARE = 4, 0.5
+# The Python around a small batch takes a good part of its time, so a few share one call. Those
+# that are only copied must be few enough to stay in the processor's cache.
+_MOST_TOGETHER, _COPIED_TOGETHER, _MADE_TOGETHER = 6, 10 << 20, 25 << 20
 # What a process costs before its first batch. One that is not a fork imports torch for itself.
 _FORK_BYTES, _SPAWN_BYTES = 30 << 20, 250 << 20
 # The number of ranks on this machine, as torchrun, Open MPI and MPICH give it.
@@ -53,11 +56,20 @@ def configure(job: Job, batch_size: int, workers: int | None, executor: str) -> 
         workers = COPY_WORKERS if executor == "thread" and not computes else cores
         workers = max(workers, 1 if dataset.traits.local else REMOTE_WORKERS)
         each = _BATCHES_EACH * batch_size * job.maker.sample_bytes()
+        each *= batches_in_a_call(job, batch_size)
         if executor == "process":
             each += _FORK_BYTES if processes.can_fork() else _SPAWN_BYTES
         room = _MEMORY_SHARE * resources.spare_memory() / ranks
         workers = max(1, min(workers, int(room / max(1, each))))
     return WorkerConfig(int(workers), executor)
+
+
+def batches_in_a_call(job: Job, batch_size: int) -> int:
+    if not job.is_divisible:
+        return 1
+    size = batch_size * max(job.dataset.traits.stored_bytes, job.maker.sample_bytes())
+    room = _MADE_TOGETHER if job.finish_computes else _COPIED_TOGETHER
+    return max(1, min(_MOST_TOGETHER, int(room / max(1, size))))
 
 
 def local_ranks() -> int:

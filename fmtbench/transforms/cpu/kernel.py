@@ -5,9 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, overload
+from numba.core import types
+from numba.extending import overload
 
 from fmtbench.core import forks
 
@@ -77,50 +76,6 @@ def whole(array: Any) -> bool:
 def _whole(array):  # type: ignore[no-untyped-def]
     answer = array.dtype == types.uint8
     return lambda array: answer
-
-
-def mixer(rows: int, lanes: int) -> Any:
-    """Weighted sums of short runs of values, which numba does not vectorise by itself.
-
-    The result is called as `mix(source, at, step, stride, weights, first, taps, out, to, apart)`,
-    with flat arrays. For each row r, `out[to + r * apart:][:lanes]` becomes the sum over k of
-    `weights[first + k] * source[at + r * stride + k * step:][:lanes]`. Nothing checks the bounds.
-    """
-    floats, places = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(ir.IntType(32), lanes)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source, at, step, stride, weights, first, taps, out, to, apart = (
-            context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Array)
-            else context.cast(builder, value, kind, types.intp)
-            for kind, value in zip(signature.args, values, strict=True)
-        )
-        of_bytes = signature.args[0].dtype == types.uint8
-        stored = ir.VectorType(ir.IntType(8), lanes) if of_bytes else floats
-
-        def run(data: Any, kind: Any, start: Any, row: int, distance: Any) -> Any:
-            place = builder.add(start, builder.mul(distance, distance.type(row)))
-            return builder.bitcast(builder.gep(data, [place]), kind.as_pointer())
-
-        sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows)]
-        with cgutils.for_range(builder, taps) as tap:
-            weight = builder.load(builder.gep(weights, [builder.add(first, tap.index)]))
-            weight = builder.insert_element(floats(None), weight, ir.IntType(32)(0))
-            weight = builder.shuffle_vector(weight, weight, places(None))
-            start = builder.add(at, builder.mul(tap.index, step))
-            for row, total in enumerate(sums):
-                term = builder.load(run(source, stored, start, row, stride), align=1)
-                term = builder.uitofp(term, floats) if of_bytes else term
-                term = builder.fmul(term, weight, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for row, total in enumerate(sums):
-            builder.store(builder.load(total), run(out, floats, to, row, apart), align=4)
-        return context.get_dummy_value()
-
-    def mix(typing, source, at, step, stride, weights, first, taps, out, to, apart):  # type: ignore[no-untyped-def]
-        return types.void(source, at, step, stride, weights, first, taps, out, to, apart), generate
-
-    return intrinsic(mix)
 
 
 @inlined

@@ -182,15 +182,9 @@ def tensor(picture: Picture, channels_last: bool, final: bool) -> torch.Tensor:
     out = output(shape, dtype, final)
     result = tensor_of(out.transpose(2, 0, 1) if channels_last else out, dtype)
     if scale is not None:
-        timed(
-            picture.scaled_by,
-            None,
-            scale_into,
-            pixels(picture)[None],
-            scale,
-            out[None],
-            channels_last,
-        )
+        # Memory that is not its own is a row of the batch.
+        images, streams = pixels(picture)[None], not out.flags.owndata
+        timed(picture.scaled_by, None, scale_into, images, scale, out[None], channels_last, streams)
         for erase in picture.erased:
             _erase(result, erase)
     elif channels_last or channels == 1:
@@ -209,33 +203,36 @@ def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
     return found
 
 
-def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool) -> None:
-    """From N x H x W x C. `out` has that shape too, or N x C x H x W."""
-    if scale.dtype != torch.float32:
-        # A few images at a time, so that their floats stay in the processor's cache.
-        step = max(1, _CACHED_VALUES // max(1, math.prod(out.shape[1:])))
-        singles = np.empty((min(step, len(out)), *out.shape[1:]), np.float32)
-        for first in range(0, len(out), step):
-            part, exact = images[first : first + step], scale._replace(dtype=torch.float32)
-            scale_into(part, exact, singles[: len(part)], channels_last)
-            target = tensor_of(out[first : first + step], scale.dtype)
-            target.copy_(torch.from_numpy(singles[: len(part)]))
-        return
+def scale_into(images: Array, scale: Scale, out: Array, channels_last: bool, streams: bool) -> None:
+    """From N x H x W x C. `out` has that shape too, or N x C x H x W. See `floats`."""
     count, channels, source = len(images), images.shape[3], _floated(images)
-    factors, offsets = affine(scale.mean, scale.std, white_of(images.dtype), channels)
-    if channels_last or channels == 1:
-        whole = out.reshape(1, -1)
-        floats.interleaved(source.reshape(-1), _START, factors, offsets, not scale.mean, whole)
+    how = *affine(scale.mean, scale.std, white_of(images.dtype), channels), not scale.mean
+    if scale.dtype == torch.bfloat16 and channels_last and images.dtype == np.uint8:
+        floats.interleaved_bfloat16(source.reshape(-1), *how, out.reshape(-1))
+    elif scale.dtype != torch.float32:
+        _through_singles(images, scale, out, channels_last)
+    elif channels_last or channels == 1:
+        floats.interleaved(source.reshape(-1), _START, *how, streams, out.reshape(1, -1))
     else:
-        planes = out.reshape(count, channels, -1)
-        floats.planar(source.reshape(count, -1), factors, offsets, not scale.mean, planes)
+        floats.planar(source.reshape(count, -1), *how, streams, out.reshape(count, channels, -1))
+
+
+def _through_singles(images: Array, scale: Scale, out: Array, channels_last: bool) -> None:
+    """A few images at a time, so that their floats stay in the processor's cache."""
+    step = max(1, _CACHED_VALUES // max(1, math.prod(out.shape[1:])))
+    singles = np.empty((min(step, len(out)), *out.shape[1:]), np.float32)
+    for first in range(0, len(out), step):
+        part, exact = images[first : first + step], scale._replace(dtype=torch.float32)
+        scale_into(part, exact, singles[: len(part)], channels_last, streams=False)
+        target = tensor_of(out[first : first + step], scale.dtype)
+        target.copy_(torch.from_numpy(singles[: len(part)]))
 
 
 def scale_scattered(images: Scattered, scale: Scale, out: Array) -> None:
     """Into N x H x W x C of float32."""
     factors, offsets = affine(scale.mean, scale.std, 255, images.shape[2])
     starts, rows = images.offsets.astype(np.int64), out.reshape(len(out), -1)
-    floats.interleaved(images.data, starts, factors, offsets, not scale.mean, rows)
+    floats.interleaved(images.data, starts, factors, offsets, not scale.mean, True, rows)
 
 
 @lru_cache(64)

@@ -5,13 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, mixer, shared, store, whole
+from fmtbench.transforms.cpu.kernel import inlined, kernel, shared, store, whole
+from fmtbench.transforms.cpu.vectors import (
+    ONE,
+    ROWS,
+    RUN,
+    SHUFFLES_BYTES,
+    WINDOW,
+    mix_across,
+    mix_down,
+    mixer,
+)
 
+_f = np.float32
 # The filters, by how many pixels each reaches.
 SUPPORTS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
-_ROWS, _RUN = 4, 64
+# With more taps than this, the errors of fixed point could add up to a level.
+_MOST_FIXED_TAPS = 30
 # Down, a run of a row is mixed at a time. Across, a pixel of each of several rows is.
-_mix_run, _mix_pixels = mixer(4, _RUN // 4), mixer(_ROWS, 4)
+_mix_run, _mix_pixels = mixer(4, RUN // 4), mixer(ROWS, 4)
 
 
 @inlined
@@ -58,37 +70,36 @@ def _weights(start: Any, length: Any, size: Any, wanted: Any, support: Any, end:
     reach, low, high = support * stretch, int(start), min(end, math.ceil(start + length))
     most = int(2 * reach) + 2
     firsts, taps = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
-    weights = np.zeros(len(wanted) * most, np.float32)
+    weights, step = np.zeros(len(wanted) * most, np.float32), 1 / stretch
     for at in range(len(wanted)):
         centre = start + (max(wanted[at], 0) + 0.5) * scale
         first, stop = max(int(centre - reach + 0.5), low), min(int(centre + reach + 0.5), high)
         firsts[at], taps[at], total = first, stop - first, 0.0
         for k in range(stop - first):
-            weight = _filter(abs(first + k + 0.5 - centre) / stretch, support)
-            weights[at * most + k], total = weight, total + weight
-        for k in range(stop - first):
-            weights[at * most + k] /= total
+            weight = _filter(abs(first + k + 0.5 - centre) * step, support)
+            weights[np.uint64(at * most + k)], total = weight, total + weight
+        for k in range(stop - first if total != 1 else 0):
+            weights[np.uint64(at * most + k)] /= total
     return firsts, weights, most, taps
 
 
 @shared
-def _down(
-    flat: Any, at: Any, pitch: Any, count: Any, weights: Any, own: Any, taps: Any, out: Any, to: Any
-) -> None:
-    """Mixes `count` values of the rows from `at` on."""
-    for run in range(0, count if count >= _RUN else 0, _RUN):
-        x = min(run, count - _RUN)  # The last run overlaps the one before it.
-        _mix_run(flat, at + x, pitch, 16, weights, own, taps, out, to + x, 16)
-    for x in range(count if count < _RUN else 0):
-        out[to + x] = 0
+def _down(image: Any, y: Any, weights: Any, own: Any, taps: Any, out: Any) -> None:
+    """Mixes the rows from `y` on."""
+    flat, count = image.reshape(-1), image.shape[1]
+    for run in range(0, count if count >= RUN else 0, RUN):
+        x = min(run, count - RUN)  # The last run overlaps the one before it.
+        _mix_run(flat, y * count + x, count, 16, weights, own, taps, out, x, 16)
+    for x in range(count if count < RUN else 0):
+        out[x] = 0
         for k in range(taps):
-            out[to + x] += weights[own + k] * flat[at + x + k * pitch]
+            out[x] += weights[own + k] * image[y + k, x]
 
 
 @shared
 def _across(lines: Any, starts: Any, step: Any, weights: Any, taps: Any, out: Any) -> None:
     """Mixes the pixels of several rows, which lie end to end in `lines` and in `out`."""
-    stride, apart, most = len(lines) // _ROWS, len(out) // _ROWS, len(weights) // len(starts)
+    stride, apart, most = len(lines) // ROWS, len(out) // ROWS, len(weights) // len(starts)
     # A number of taps that is a constant lets the compiler unroll their loop.
     if taps == 2 and step <= 4:
         for x in range(len(starts)):
@@ -108,6 +119,109 @@ def _across(lines: Any, starts: Any, step: Any, weights: Any, taps: Any, out: An
                 _mix_pixels(lines, at, step, stride, weights, x * most, taps, out, to, apart)
 
 
+@shared
+def _in_floats(source: Any, channels: Any, down: Any, across: Any, out: Any) -> None:
+    (ys, y_weights, y_most, y_taps), (xs, x_weights, _, x_taps) = down, across
+    first, taps, pitch, length = xs.min(), x_taps.max(), source.shape[1], out.shape[1]
+    count = min((xs.max() + taps) * channels, pitch) - first * channels
+    # With room for the taps that have no weight, and for the fourth float of the last pixel.
+    stride, apart = count + taps * channels + 4, length + 4
+    lines, mixed = np.zeros(ROWS * stride, np.float32), np.empty(ROWS * apart, np.float32)
+    low, high, starts, half = ys.min(), (ys + y_taps).max(), (xs - first) * channels, _f(0.5)
+    between = np.empty((high - low, length), source.dtype)
+    for y0 in range(low, high, ROWS):
+        for y in range(y0, min(y0 + ROWS, high)):
+            values, line = source[y, first * channels :], lines[(y - y0) * stride :]
+            for at in range(count):
+                line[at] = values[at]
+        _across(lines, starts, channels, x_weights, taps, mixed)
+        for y in range(y0, min(y0 + ROWS, high)):
+            store(mixed[(y - y0) * apart :], between[y - low], half)
+    for y in range(len(ys)):
+        _down(between, ys[y] - low, y_weights, y * y_most, y_taps[y], mixed)
+        store(mixed, out[y], half)
+
+
+@shared
+def _fixed(weights: Any, most: Any) -> Any:
+    """Each run of `most` still adds up to one, so that a plain colour stays what it is."""
+    fixed = np.empty(len(weights), np.int16)
+    for first in range(0, len(weights), most):
+        total, before = _f(0.5), np.int32(0)
+        for at in range(np.uint64(first), np.uint64(first + most)):
+            total += weights[at] * _f(ONE)
+            fixed[at], before = np.int32(np.floor(total)) - before, np.int32(np.floor(total))
+    return fixed
+
+
+@inlined
+def _groups(starts: Any, channels: Any, weights: Any, taps: Any) -> Any:
+    """Runs of pixels whose first taps lie in one window of the source.
+
+    For each: its place in a row, that window, and each value's place there and its weights.
+    """
+    count, most, room = len(starts), len(weights) // len(starts), WINDOW // channels
+    places, windows = np.empty(count, np.int64), np.empty(count, np.int64)
+    # The lanes that no pixel fills are overwritten by the next run's, whatever they hold.
+    orders, spread = np.empty(count * WINDOW, np.uint8), np.empty(count * taps * WINDOW, np.int16)
+    group = first = 0
+    while first < count:
+        stop, low, high = first + 1, starts[first], starts[first]
+        while stop < min(count, first + room):
+            start = starts[np.uint64(stop)]
+            if max(high, start) - min(low, start) + channels > WINDOW:
+                break
+            stop, low, high = stop + 1, min(low, start), max(high, start)
+        places[group], windows[group] = first * channels, low
+        for x in range(first, stop):
+            lane = (x - first) * channels
+            for c in range(channels):
+                orders[np.uint64(group * WINDOW + lane + c)] = starts[np.uint64(x)] - low + c
+            for k in range(taps):
+                weight = weights[np.uint64(x * most + k)]
+                for c in range(channels):
+                    spread[np.uint64((group * taps + k) * WINDOW + lane + c)] = weight
+        group, first = group + 1, stop
+    return places[:group], windows[:group], orders, spread
+
+
+@shared
+def _in_fixed_point(source: Any, channels: Any, down: Any, across: Any, out: Any) -> None:
+    (ys, y_weights, y_most, y_taps), (xs, x_weights, x_most, x_taps) = down, across
+    first, taps, length = xs.min() * channels, x_taps.max(), out.shape[1]
+    count = min((xs.max() + taps) * channels, source.shape[1]) - first
+    starts, weights = xs * channels - first, _fixed(x_weights, x_most)
+    # Here too, constants let the compiler unroll.
+    places, windows, orders, spread = (
+        _groups(starts, 3, weights, taps)
+        if channels == 3
+        else _groups(starts, channels, weights, taps)
+    )
+    # A window may reach past the source's end, so rows are copied to where there is room.
+    stride, apart = count + taps * channels + WINDOW, -(-(length + WINDOW) // RUN) * RUN
+    lines, low, high = np.zeros(ROWS * stride, np.uint8), ys.min(), (ys + y_taps).max()
+    between = np.empty((high - low + ROWS) * apart, np.int16)
+    for y0 in range(low, high, ROWS):
+        for y in range(y0, min(y0 + ROWS, high)):
+            values, line = source[y, first:], lines[(y - y0) * stride :]
+            for at in range(count):
+                line[at] = values[at]
+        for n in range(len(places)):
+            to = (y0 - low) * apart + places[n]
+            mix_across(
+                lines, windows[n], channels, stride, orders, spread, n, taps, between, to, apart
+            )
+    flat, weights = out.reshape(-1), _fixed(y_weights, y_most)
+    for y in range(len(ys)):
+        at, own = (ys[y] - low) * apart, y * y_most
+        for run in range(0, length, RUN):
+            x = min(run, length - RUN)  # The last run overlaps the one before it.
+            mix_down(between, at + x, apart, weights, own, y_taps[y], flat, y * length + x)
+
+
+_quickly = _in_fixed_point if SHUFFLES_BYTES else _in_floats
+
+
 @kernel("T:2 i8 f8 f8 f8 f8 i8 i8 i8:1 i8:1 i8 bool T:2!")
 def resize(
     source: Any,
@@ -124,57 +238,16 @@ def resize(
     exact: Any,
     out: Any,
 ) -> None:
-    """Resizes a box, with antialiasing, and computes only these rows and columns of the result."""
-    ys, down, y_most, y_taps = _weights(top, height, new_height, rows, support, len(source))
-    wide = source.shape[1] // channels
-    xs, across, _, x_taps = _weights(left, width, new_width, columns, support, wide)
-    first, taps, length = xs.min(), x_taps.max(), out.shape[1]
-    count = (min(xs.max() + taps, wide) - first) * channels
-    # With room for the taps that have no weight, and for the fourth float of the last pixel.
-    stride, apart = count + taps * channels + 4, length + 4
-    lines, mixed = np.zeros(_ROWS * stride, np.float32), np.empty(_ROWS * apart, np.float32)
-    flat, pitch = source.reshape(-1)[first * channels :], source.shape[1]
-    starts, half = (xs - first) * channels, np.float32(0.5)
-    if (support == 1 and not exact) or not whole(source):
-        # Down first, since that works on whole rows, and leaves fewer for the slower pass.
-        for y0 in range(0, len(rows), _ROWS):
-            for y in range(y0, min(y0 + _ROWS, len(rows))):
-                at, to = ys[y] * pitch, (y - y0) * stride
-                _down(flat, at, pitch, count, down, y * y_most, y_taps[y], lines, to)
-            _across(lines, starts, channels, across, taps, mixed)
-            for y in range(y0, min(y0 + _ROWS, len(rows))):
-                store(mixed[(y - y0) * apart :], out[y], half)
-        return
-    # Pillow and torch go across first, and round and clip before they go down.
-    low, high, one = ys.min(), (ys + y_taps).max(), np.ones(1, np.float32)
-    between = np.empty((high - low, length), source.dtype)
-    for y0 in range(low, high, _ROWS):
-        for y in range(y0, min(y0 + _ROWS, high)):
-            _down(
-                flat,
-                y * pitch,
-                pitch,
-                count,
-                one,
-                np.int64(0),
-                np.int64(1),
-                lines,
-                (y - y0) * stride,
-            )
-        _across(lines, starts, channels, across, taps, mixed)
-        for y in range(y0, min(y0 + _ROWS, high)):
-            store(mixed[(y - y0) * apart :], between[y - low], half)
-    levels = between.reshape(-1)
-    for y in range(len(rows)):
-        _down(
-            levels,
-            (ys[y] - low) * length,
-            length,
-            length,
-            down,
-            y * y_most,
-            y_taps[y],
-            mixed,
-            np.int64(0),
-        )
-        store(mixed, out[y], half)
+    """Resizes a box, with antialiasing, and computes only these rows and columns of the result.
+
+    As Pillow and torch do, it goes across first, and rounds and clips uint8 before it goes down.
+    """
+    down = _weights(top, height, new_height, rows, support, len(source))
+    across = _weights(left, width, new_width, columns, support, source.shape[1] // channels)
+    fits = (
+        channels <= WINDOW and out.shape[1] >= RUN and max(down[2], across[2]) <= _MOST_FIXED_TAPS
+    )
+    if whole(source) and fits and not exact:
+        _quickly(source, channels, down, across, out)
+    else:
+        _in_floats(source, channels, down, across, out)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, mixer, store
+from fmtbench.transforms.cpu.kernel import inlined, kernel, store
+from fmtbench.transforms.cpu.vectors import mixer
 
 _f = np.float32
 # Around the source, so that no tap needs a check.

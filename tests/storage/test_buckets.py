@@ -25,6 +25,7 @@ from fmtbench.conversion import uploading
 from fmtbench.conversion.verify import damage_in
 from fmtbench.core.urls import Url
 from fmtbench.formats import EVERY_FORMAT
+from fmtbench.loading.order.mixing import well_mixed
 from fmtbench.loading.order.planner import Planner
 from fmtbench.storage import engine
 from fmtbench.storage.bucket import Bucket
@@ -163,6 +164,13 @@ def test_block_shuffle_takes_long_runs_from_a_bucket(uploaded, converted, url, p
     # Sorted classes need more blocks in the ring to mix.
     fmtbench.convert(photos, url, formats="hdf5", keep_order=True)
     assert runs(url) == {128: 128}
+
+
+def test_the_usual_ring_leaves_a_buckets_blocks_long(uploaded):
+    dataset = fmtbench.open(uploaded / "hdf5")
+    traits = replace(dataset.traits, stored_bytes=12_288, files=np.arange(11) * 4000)
+    usual = Planner(40_000, traits, shuffle="block", reuse=fmtbench.Reuse(1), held_bytes=12_288)
+    assert well_mixed(usual, dataset).block == usual.block > 1000
 
 
 def test_a_batch_from_a_bucket_is_the_callers_to_change(uploaded):

@@ -54,7 +54,9 @@ def _with_small_ring(planner: Planner) -> Planner:
     reuse, size, traits = planner.reuse, planner.batch_size, planner.traits
     if reuse is None or reuse.times > 1 or reuse.capacity is not None or callable(size):
         return planner
-    # Shorter blocks would waste requests, and a bucket's are long.
+    if traits.files is not None:  # A bucket's blocks must stay long, and few fit a ring as it is.
+        return planner
+    # Shorter blocks would waste requests.
     blocks = traits.least_blocks * traits.block_bytes / 4 / max(1, traits.stored_bytes)
     enough = max(planner.count // _HELD_SHARE, _HELD_BATCHES * size, int(blocks))
     if enough >= min(planner.count, reuse.samples(planner.held_bytes)):

@@ -193,30 +193,33 @@ def loading(name, ask, images, where, root):
         yield entry
 
 
-def bare_decoding(files):
+def bare_decoding(files, shuffled=False):
     """simplejpeg from memory into one buffer, in a process for each core.
 
-    The function that this gives may be told what else to do meanwhile.
+    `shuffled` does the least that a loader must: it takes the files from where they lie, in a new
+    order, and fills a few batches of shared memory in turn. The function that this gives may be
+    told what else to do meanwhile.
     """
-    contents, cores, forking = (
-        [file.read_bytes() for file in files],
-        os.cpu_count(),
-        get_context("fork"),
-    )
+    contents = [file.read_bytes() for file in files]
+    cores, forking = os.cpu_count(), get_context("fork")
+    stored, edges = memoryview(b"".join(contents)), np.cumsum([0, *map(len, contents)]).tolist()
 
-    def decode(barrier, share):
-        targets = [*np.empty((128, 64, 64, 3), np.uint8)]
-        share = [bytes(bytearray(data)) for data in share]
+    def decode(barrier, own):
+        count = 128 * (5 if shuffled else 1)
+        memory = np.frombuffer(mmap.mmap(-1, count * 64 * 64 * 3), np.uint8)
+        memory[:] = 0
+        targets = [*(memory if shuffled else memory.copy()).reshape(count, 64, 64, 3)]
+        order = np.random.default_rng(own).permutation(len(files))[own::cores].tolist()
+        spans = [slice(edges[at], edges[at + 1]) for at in order]
+        copies = [] if shuffled else [bytes(bytearray(data)) for data in contents[own::cores]]
         barrier.wait()
-        for place, data in enumerate(share):
-            simplejpeg.decode_jpeg(data, buffer=targets[place % 128])
+        for place, data in enumerate(copies or map(stored.__getitem__, spans)):
+            simplejpeg.decode_jpeg(data, buffer=targets[place % count])
         barrier.wait()
 
     def rate(meanwhile=lambda: None):
         barrier = forking.Barrier(cores + 1)
-        workers = [
-            forking.Process(target=decode, args=(barrier, contents[n::cores])) for n in range(cores)
-        ]
+        workers = [forking.Process(target=decode, args=(barrier, n)) for n in range(cores)]
         for worker in workers:
             worker.start()
         barrier.wait()
@@ -262,6 +265,8 @@ def ceilings(scenario, images, root):
         yield Entry("bare gather", "", lambda: max(gather(), gather()))
     if workload == "W2":
         yield Entry("bare decoding", "", decoding := bare_decoding(images.files))
+        if where == "warm":
+            yield Entry("bare decoding in a shuffled order", "", bare_decoding(images.files, True))
         if where in PROFILES:
             # The emulator takes its share of the cores, however little a loader does.
             yield Entry("bare reading and decoding", "", partial(decoding, in_sequence))

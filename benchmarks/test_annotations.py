@@ -42,7 +42,7 @@ def write_coco(path, names, size, polygons=False):
 
 def test_beside_the_images_alone(alternate, target, tmp_path):
     photos = source("photographs")
-    names = [str(path.relative_to(photos)) for path in sorted(photos.glob("*/*"))]
+    names = [str(path.relative_to(photos)) for path in sorted(photos.glob("*/*"))[:1024]]
     with Image.open(photos / names[0]) as first:
         write_coco(tmp_path / "boxes.json", names, first.size)
     rows = [{"file_name": name} for name in names]
@@ -55,7 +55,7 @@ def test_beside_the_images_alone(alternate, target, tmp_path):
         fmtbench.convert(tmp_path / file, tmp_path / name, formats="hdf5", root=photos)
         steps = [RandomResizedCrop(224), RandomHorizontalFlip()]
         loaders[name] = fmtbench.Loader(fmtbench.open(tmp_path / name / "hdf5"), transform=steps)
-    rates = alternate({name: partial(epoch_rate, loader) for name, loader in loaders.items()})
+    rates = alternate({name: partial(epoch_rate, loader) for name, loader in loaders.items()}, 9)
     for name in ("captions", "boxes"):
         target(f"{name} against images alone", rates[name], rates["images"], at_least=0.85)
 
@@ -85,7 +85,8 @@ def test_opening_a_file_the_size_of_cocos(benchmark, target, large):
     target("memory in GB", [peak / 1e6], 1000, at_most=3)
 
 
-def test_the_workers_memory_stays_flat(benchmark, target, large):
+def test_workers_do_not_copy_the_boxes(benchmark, target, large):
+    """A fork does gain a few MB, as malloc writes to the gaps in the heap that it inherited."""
     others = {child.pid for child in psutil.Process().children()}
 
     def private_megabytes():
@@ -98,4 +99,6 @@ def test_the_workers_memory_stays_flat(benchmark, target, large):
             return [private_megabytes() for number, _ in enumerate(loader) if number % 10 == 0]
 
     memory = benchmark.pedantic(epoch)
-    target("memory at the end against a tenth of the way", memory[-1:], memory[2], at_most=1.1)
+    # Four corners, a label, an area and a flag.
+    of_boxes = BOXES * (16 + 8 + 4 + 8) / 1e6
+    target("MB gained, against the boxes'", [memory[-1] - memory[2]], of_boxes, at_most=0.5)

@@ -8,8 +8,6 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
@@ -154,7 +152,7 @@ class Job:
         traits, fields = self.dataset.traits, self.dataset.fields.values()
         tensors = all(field.shape is not None and not field.listed for field in fields)
         plain = not (self.runs_user_code or self.maker.by_sample or traits.draws)
-        return plain and tensors and traits.local and traits.streams is None
+        return plain and tensors and traits.streams is None
 
     @property
     def fetch_computes(self) -> bool:
@@ -201,10 +199,9 @@ class Job:
 
         return self.maker.guarded(work)
 
-    def gather(self, batches: list[Array], seeds: Seeds) -> Done:
-        """Several batches from one read, where nothing is done sample by sample."""
-        done = self.load(np.concatenate(batches), seeds, 0)
-        sizes = [*map(len, batches)]
+    def together(self, sizes: list[int], method: str, *arguments: Any) -> Done:
+        """Several batches from one call of `load` or `finish`. See `is_divisible`."""
+        done: Done = getattr(self, method)(*arguments)
         parts = zip(*(divided(tensor, sizes) for tensor in done.value.values()), strict=True)
         return done._replace(value=[dict(zip(done.value, part, strict=True)) for part in parts])
 

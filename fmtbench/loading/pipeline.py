@@ -30,6 +30,7 @@ from fmtbench.transforms.batching import Deferral
 INLINE_BYTES = 4 << 20
 # A batch is light if it takes less than this. After a run of those, only a few are still timed.
 _LIGHT_SECONDS, _LIGHT_RUN, _CHECKED_EVERY = 0.002, 4, 64
+_TOGETHER = "together"
 
 
 @dataclass
@@ -58,8 +59,13 @@ class _Call(NamedTuple):
     arguments: tuple[Any, ...]
     inline: bool
     lane: int | None = None
-    # Whether it gives a list of batches.
-    several: bool = False
+
+    def cut_into(self, steps: list[Step]) -> "_Call":
+        """One that gives a list of these batches, where this would give them as one."""
+        if len(steps) == 1:
+            return self
+        sizes = [len(step.positions) for step in steps]
+        return _Call(_TOGETHER, (sizes, self.method, *self.arguments), self.inline, self.lane)
 
 
 def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
@@ -67,6 +73,10 @@ def _requests(cuts: Array, uses: Array) -> Iterator[Array]:
         positions = start + np.flatnonzero(uses[start:stop])
         if len(positions):
             yield positions
+
+
+def _positions(steps: list[Step]) -> Array:
+    return np.concatenate([step.positions for step in steps])
 
 
 def _each(value: Any, several: bool) -> list[Any]:
@@ -137,41 +147,56 @@ class Pipeline:
         small = self._batch_bytes(plan) <= INLINE_BYTES
         return small and not self._job.fetch_computes and self._job.cache is None
 
+    def _grouped(
+        self, plan: Plan, steps: Iterator[Step], first: int, most: Callable[[], int]
+    ) -> Iterator[tuple[int, list[Step]]]:
+        """The steps that share a call, with the number of the first."""
+        number = first
+        for step in steps:
+            # Short calls at both ends bring the first batch soon, and let the workers end together.
+            nearer_end = min(number - first + self._depth, len(plan.sizes) - number)
+            count = min(most(), nearer_end // self._depth)
+            group = [step, *islice(steps, max(1, count) - 1)]
+            yield number, group
+            number += len(group)
+
     def _loads(self, plan: Plan, first: int) -> Iterator[_Call]:
         job = self._job
-        group = batches_in_a_call(job, int(plan.sizes.max(initial=0)))
         light = self._fetches_lightly(plan) and not (job.finish_computes or job.works_on_samples)
-        # Workers must still have many calls each, or the last of them would leave some idle.
-        shared = not light and group > 1 and len(plan.sizes) > 8 * group * self._depth
-        steps = enumerate(plan.steps(first), first)
-        for number, step in steps:
-            indices = plan.fetch.indices[step.positions]
-            if (inline := light and job.dataset.cached) or shared:
-                # The last calls are shorter, so that the workers end together.
-                left = group if inline else (len(plan.sizes) - number) // self._depth
-                others = islice(steps, max(1, min(group, left)) - 1)
-                more = (plan.fetch.indices[each.positions] for _, each in others)
-                yield _Call(
-                    "gather",
-                    ([indices, *more], plan.seeds),
-                    inline or not len(self._workers),
-                    several=True,
-                )
-            else:
-                lane = plan.fetch.lane_at(step.positions[0], self._turn(number))
-                yield _Call("load", (indices, plan.seeds, number, self._deferral()), False, lane)
+        # Remote reads must overlap, which the workers do only with a call each.
+        most = self._most_together(plan) if job.dataset.traits.local else 1
+
+        def count() -> int:
+            return most if not light or job.dataset.cached else 1
+
+        for number, steps in self._grouped(plan, plan.steps(first), first, count):
+            indices = plan.fetch.indices[_positions(steps)]
+            arguments = (indices, plan.seeds, number, self._deferral())
+            lane = plan.fetch.lane_at(steps[0].positions[0], self._turn(number))
+            yield _Call("load", arguments, light and job.dataset.cached, lane).cut_into(steps)
+
+    def _most_together(self, plan: Plan) -> int:
+        return batches_in_a_call(self._job, int(plan.sizes.max(initial=0)))
 
     def _through_ring(self, plan: Plan, schedule: Schedule, first: int) -> Iterator[Any]:
         ring = self._ring
         # Workers may still be reading these, so their slots are not free yet.
         finishing: deque[Step] = deque()
+        # The batches under way must lie within the windows that the ring has to spare for them.
+        spare = schedule.spread * (self._depth - 1) // self._depth
+        most = min(self._most_together(plan), spare) if self._job.finish_computes else 1
+
+        def filled() -> Iterator[Step]:
+            for step in self._filled(plan, schedule, first, finishing):
+                finishing.append(step)
+                yield step
 
         def finishes() -> Iterator[_Call]:
-            for number, step in enumerate(self._filled(plan, schedule, first, finishing), first):
-                finishing.append(step)
-                indices, rows = plan.fetch.indices[step.positions], ring.rows(step.positions)
+            for number, steps in self._grouped(plan, filled(), first, lambda: most):
+                positions, inline = _positions(steps), not self._job.finish_computes
+                indices, rows = plan.fetch.indices[positions], ring.rows(positions)
                 arguments = (indices, rows, plan.seeds, number, self._deferral())
-                yield _Call("finish", arguments, not self._job.finish_computes, self._turn(number))
+                yield _Call("finish", arguments, inline, self._turn(number)).cut_into(steps)
 
         for batch in self._in_order(finishes()):
             ring.release(finishing.popleft().positions)
@@ -245,9 +270,9 @@ class Pipeline:
         for call in calls:
             if call.inline:
                 yield from until(0) if under_way else ()
-                yield from _each(self._run_here(call), call.several)
+                yield from _each(self._run_here(call), call.method == _TOGETHER)
             else:
-                under_way.append((self._start(call), call.several))
+                under_way.append((self._start(call), call.method == _TOGETHER))
                 yield from until(self._depth - 1)
         yield from until(0)
 

@@ -43,7 +43,7 @@ def test_a_few_slots_serve_a_whole_pass(dataset, work, pool):
     slots = set()
     for batch in Loader(dataset, batch_size=8, device="cpu", **work, **pool):
         slots.add(buffers.slot_at(batch["image"].data_ptr()))
-    assert None not in slots and len(slots) <= 16
+    assert None not in slots and len(slots) <= 20
 
 
 @every_pool

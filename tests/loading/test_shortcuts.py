@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
 
 import fmtbench
 from fmtbench.dataset.converted import ConvertedDataset
@@ -42,19 +44,35 @@ def test_files_that_are_not_cached_are_not_in_memory(tmp_path):
 
 @pytest.mark.parametrize("scaling", [None, Normalize(0.5, 0.25, torch.bfloat16)])
 @pytest.mark.parametrize("executor", ["thread", "process"])
-def test_small_batches_that_share_a_call(many, tmp_path, monkeypatch, executor, scaling):
+@pytest.mark.parametrize("reuse", [None, fmtbench.Reuse(2, capacity=150, cache="encoded")])
+def test_small_batches_that_share_a_call(many, tmp_path, monkeypatch, executor, scaling, reuse):
     fmtbench.convert(many / "photos", tmp_path, formats="hdf5", size=8, encoding="jpeg")
     options = {"workers": 1, "executor": executor, "batch_transform": scaling, "seed": 0}
-    loader, called = fmtbench.Loader(fmtbench.open(tmp_path / "hdf5"), 3, **options), set()
+    dataset, called = fmtbench.open(tmp_path / "hdf5"), set()
+    loader = fmtbench.Loader(dataset, 3, reuse=reuse, **options)
     start = pipeline.Pipeline._start
     monkeypatch.setattr(
         pipeline.Pipeline, "_start", lambda self, call: called.add(call.method) or start(self, call)
     )
     shared = list(loader)
-    assert called == {"gather"}
+    assert "together" in called
     monkeypatch.setattr(pipeline, "batches_in_a_call", lambda *_: 1)
     loader.set_epoch(0)
     torch.testing.assert_close(shared, list(loader), rtol=0, atol=0)
+
+
+@given(st.integers(1, 3), st.integers(40, 900), st.integers(2, 9), st.integers(1, 4), st.booleans())
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_the_ring_has_room_for_calls_of_several_batches(
+    many, monkeypatch, times, capacity, size, workers, paired
+):
+    assume(capacity > (times + 2) * size)
+    monkeypatch.setattr(ConvertedDataset, "in_memory", lambda _: False)
+    options = {"reuse": fmtbench.Reuse(times, capacity, "encoded"), "shuffle": "block", "size": 4}
+    options |= {"pairs": fmtbench.Pairs(0.5) if paired else None, "executor": "thread", "seed": 0}
+    dataset = fmtbench.open(many / "hdf5")
+    alone, shared = (fmtbench.Loader(dataset, size, workers=n, **options) for n in (0, workers))
+    assert torch.equal(*(torch.cat([b["image"] for b in each]) for each in (alone, shared)))
 
 
 @pytest.mark.parametrize("name", ["hdf5", "webdataset", "caffe"])

@@ -1,7 +1,6 @@
 """`fmtbench.ImageFolder` and `fmtbench.DatasetFolder`."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,7 @@ from fmtbench.dataset.base import Dataset
 from fmtbench.dataset.subset import Subset
 from fmtbench.formats.discovery.find import identify
 from fmtbench.sources.options import SourceOptions
-from fmtbench.transforms.lazy import imread
+from fmtbench.transforms.lazy import imread, reads_as_imread
 
 
 class _TheirDatasetFolder:
@@ -127,7 +126,7 @@ class DatasetFolder(FolderItems, _TheirDatasetFolder):
             samples, opened = vars(self).get("samples"), self._opened[0]
             if samples is None or getattr(samples, "source", None) is opened:
                 return opened
-        listed, load = self._listed, imread if _is_pillows(self.loader) else self.loader
+        listed, load = self._listed, imread if reads_as_imread(self.loader) else self.loader
         if listed is None or listed.samples is not self.samples or listed.load != load:
             classes = getattr(self, "classes", ())
             listed = self._listed = Listed(self.root, self.samples, load, classes)
@@ -216,7 +215,7 @@ class ImageFolder(DatasetFolder, _TheirImageFolder):
         transforms: Callable[[Any, Any], Item] | None = None,
         fuse: bool = True,
     ) -> None:
-        loader = None if _is_pillows(loader) else loader
+        loader = None if reads_as_imread(loader) else loader
         if transforms is not None and (transform or target_transform or loader or is_valid_file):
             raise UsageError(
                 "Give transforms, or transform and target_transform, and not both. It takes no "
@@ -306,11 +305,3 @@ def _is_loose_folder(root: Root | Dataset) -> bool:
     if isinstance(root, Dataset) or "://" in str(root) or os.path.isfile(root):
         return False
     return not os.listdir(root) or not identify([place_of(root)], None).converted
-
-
-def _is_pillows(loader: object) -> bool:
-    """Whether it is one of torchvision's that does what `imread` does."""
-    if (module := sys.modules.get("torchvision.datasets.folder")) is None:
-        return False
-    pillow = sys.modules["torchvision"].get_image_backend() == "PIL"
-    return loader is module.pil_loader or (loader is module.default_loader and pillow)

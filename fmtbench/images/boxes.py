@@ -15,6 +15,8 @@ from fmtbench.images.orientation import upright_size
 
 # In pixels. Rounding can leave this much of a box that only touches the edge of a crop.
 SLIVER = 1e-4
+# Tools round, so a share of an image may be a little over 1. A number past this is in pixels.
+MOST_SHARE = 1.01
 
 
 def _along(axis: int, view: View) -> tuple[float, float, float, float]:

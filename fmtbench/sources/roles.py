@@ -45,6 +45,17 @@ _FOLDERS = {
     "mask": r"mask|label",
     "unsorted": rf"{_IMAGES}|data|all|unknown|unlabell?ed|default|obj|obj_+data|part|batch|shard",
 }
+_BOXES = r"(b|bounding.?)?box(es)?"
+_COORDINATES = (
+    rf"({_BOXES}|(bnd|ro?bnd|r)box(es)?)(.?2d)?|obb|poly(gon|line|2d)s?|key.?points?|kpts?|kps"
+    r"|landmarks?|contours?|[xy].?m(in|ax)"
+)
+# In an annotation file these are coordinates too. An array of such a name may be anything.
+_PLACES = (
+    r"rect(angle)?s?|rois?|polys?|points?|pts|joints|coord(inate)?s?|vertices|segmentation|rle"
+    r"|encoded.?pixels|prediction.?string|region.?shape.*|[xy].?(tl|br|cent(er|re)|\d*)|c[xy]|[xy]c"
+    r"|(min|max)[xy]|left|top|[xywh]{4}"
+)
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom")
 _CORNER_AND_SIZE = [
     f"{corner} {size}"
@@ -94,9 +105,28 @@ def names_a_mask(name: str) -> bool:
     return any(re.fullmatch(_MASK_WORD, word) for word in words) and "rgb" not in words
 
 
+def image_stem(stem: str) -> str:
+    """Of the image that a mask such as `a_mask` belongs to."""
+    return re.sub(r"[_.-](mask|gt|seg|label)$", "", stem)
+
+
+def names_boxes(name: str) -> bool:
+    return _ends_in(_BOXES, name)
+
+
 def names_coordinates(name: str) -> bool:
-    places = r"(.*_)?((b|bounding_?)?box(es)?|keypoints?|landmarks?|polygons?|[xy]_?m(in|ax))"
-    return re.fullmatch(places, name.lower()) is not None
+    return _ends_in(_COORDINATES, name)
+
+
+def names_places(name: str) -> bool:
+    """Whether a heading, a key or a tag of an annotation file is one for coordinates."""
+    return _ends_in(f"{_COORDINATES}|{_PLACES}", name)
+
+
+@lru_cache(1024)
+def _ends_in(words: str, name: str) -> bool:
+    parted = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.fullmatch(rf"(.*[\W_])?({words})", parted, re.I) is not None
 
 
 def unmoved(name: str, where: object) -> UsageError:

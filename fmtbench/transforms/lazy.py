@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
@@ -107,6 +108,14 @@ def imread(path: str | os.PathLike[str]) -> Image.Image:
         return image
     with Image.open(path) as opened:
         return opened.convert("RGB")
+
+
+def reads_as_imread(loader: object) -> bool:
+    """Whether it is one of torchvision's loaders that use Pillow."""
+    if (module := sys.modules.get("torchvision.datasets.folder")) is None:
+        return False
+    pillow = sys.modules["torchvision"].get_image_backend() == "PIL"
+    return loader is module.pil_loader or (loader is module.default_loader and pillow)
 
 
 def image_of(data: bytes) -> Image.Image:

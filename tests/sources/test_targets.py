@@ -145,7 +145,7 @@ def test_boxes_in_other_formats_and_python_datasets(tmp_path):
     assert assert_halved(samples, tmp_path / "c")[0]["labels"].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("name", ["bbox", "keypoints"])
+@pytest.mark.parametrize("name", ["bbox", "keypoints", "boundingBox", "hand_kpts", "box2d"])
 def test_other_coordinates_are_not_left_behind_by_a_resize(tmp_path, name):
     samples = [{"image": picture(0), name: np.array([9, 9, 4, 4])}]
     with pytest.raises(fmtbench.UsageError, match=f"{name} .* would not move"):

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fmtbench.conversion.folder.scales import MOST_SHARE, Scale, Scales, names_places
+from fmtbench.conversion.folder.scales import Scale, Scales
 from fmtbench.conversion.folder.settings import UntrueError
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.sources.files.walk import named_as_file
-from fmtbench.sources.roles import box_headings, suggests
+from fmtbench.sources.roles import box_headings, names_boxes, names_places, suggests
 
 _SAMPLED_ROWS = 50
 NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?", re.I)
@@ -21,7 +22,6 @@ _POINTS = re.compile(
     r"(?![a-z])"
 )
 _BARE_AXIS = re.compile(r"c?[xy][\W_]?(min|max|tl|br|c|\d*)|(min|max)[\W_]?[xy]")
-_BOXES = re.compile(r"(.*[\W_])?(b|bounding.?)?box(es)?")
 _PAIRS = re.compile(r"(.*[\W_])?(polygons?|points|landmarks)")
 
 
@@ -41,7 +41,7 @@ class Table:
         pixels = [p for p, name in enumerate(names) if is_measured(name) and self._in_pixels(p)]
         box = box_headings(names)
         self.box, self.sized = box if box and {*box[0]} & {*pixels} else ([], False)
-        self.lists = [p for p in pixels if _BOXES.fullmatch(names[p]) or _PAIRS.fullmatch(names[p])]
+        self.lists = [p for p in pixels if names_boxes(names[p]) or _PAIRS.fullmatch(names[p])]
         rest = [place for place in pixels if place not in (*self.lists, *self.box)]
         # The axis of each width and height, and of each coordinate of a point.
         self.sides = {p: int(not side[2]) for p in rest if (side := _SIDE.fullmatch(names[p]))}
@@ -154,7 +154,7 @@ class Table:
 
     def _list(self, place: int, cell: str, scale: Scale) -> str:
         """A cell such as [834.0, 222.0, 56.0, 36.0], whose numbers are x and y by turns."""
-        texts, step = NUMBER.findall(cell), 4 if _BOXES.fullmatch(self.names[place]) else 2
+        texts, step = NUMBER.findall(cell), 4 if names_boxes(self.names[place]) else 2
         inner = re.findall(r"[\[(]([^\[\]()]+)[\])]", cell) or [cell]
         if any(len(NUMBER.findall(each)) % step for each in inner) or (
             texts and re.search("[a-df-z]", cell, re.I)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +14,7 @@ from fmtbench.conversion.folder.tables import cells_of, delimiter_of, rows_of
 from fmtbench.conversion.folder.tree import tree_of
 from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.options import PathLike, SourceOptions
+from fmtbench.sources.roles import image_stem
 
 # A larger file that needs no change is linked, such as the archive that the images came in.
 _COPIED_BYTES = 16 << 20
@@ -59,7 +59,7 @@ def excerpt(
 
 def _stem(key: str) -> str:
     """That which an image shares with its mask, its caption and its labels."""
-    return re.sub(r"[_.-](mask|gt|seg|label)$", "", stem_of(os.path.splitext(key)[0]))
+    return image_stem(stem_of(os.path.splitext(key)[0]))
 
 
 class _Cut:

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from fmtbench.conversion.folder import run_lengths
-from fmtbench.conversion.folder.scales import MOST_SHARE, Scale, Scales, names_places
+from fmtbench.conversion.folder.scales import Scale, Scales
 from fmtbench.conversion.folder.settings import UntrueError
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.sources.files.walk import named_as_file
+from fmtbench.sources.roles import names_places
 
+# Those that are laid out as COCO's are.
 _BOX = re.compile(r"(.*_)?b?box(es)?")
 # With x, y and a visibility for each point.
 _KEYPOINTS = re.compile(r"keypoints|.*_kpts")

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any
@@ -25,23 +25,8 @@ from fmtbench.sources.files.walk import named_as_file
 from fmtbench.storage.files import read_whole
 
 Pair = tuple[int, int]
-# Tools round, so a share of an image may be a little over 1.
-MOST_SHARE = 1.01
 # The decimals that a coordinate keeps.
 DECIMALS = 3
-_PLACES = re.compile(
-    r"(.*[\W_])?((b|bnd|bounding.?|ro?bnd|r)?box(es)?(.?2d)?|rect(angle)?s?|rois?|obb|polys?"
-    r"|poly(gon|line|2d)s?|points?|pts|key.?points?|kpts?|kps|joints|landmarks?|coord(inate)?s?"
-    r"|vertices|contours?|segmentation|rle|encoded.?pixels|prediction.?string|region.?shape.*"
-    r"|[xy].?(min|max|tl|br|cent(er|re)|\d*)|c[xy]|[xy]c|(min|max)[xy]|left|top|[xywh]{4})",
-    re.I,
-)
-
-
-@lru_cache(1024)
-def names_places(name: str) -> bool:
-    """Whether a heading, a key or a tag is one for coordinates."""
-    return _PLACES.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)) is not None
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from fmtbench.conversion.folder.scales import Scales
 from fmtbench.conversion.folder.settings import UntrueError
 from fmtbench.sources.files.walk import named_as_file
 from fmtbench.sources.lists.columns import BOX_TYPES, FILE_KINDS, parse_columns
+from fmtbench.sources.lists.grid import DELIMITERS
 from fmtbench.sources.lists.numbers import looks_numeric
 from fmtbench.sources.lists.rows import tidy
 
 Row = list[re.Match[str]]
-_DELIMITERS = ("\t", ";", ",", "|", " ")
 _HEAD_LINES, _NEAR = 50, 200
 _WORD = re.compile(r"(?<!\S)[^\W\d_]+[.,]?(?!\S)")
 _NUMBERS = re.compile(
@@ -58,7 +58,7 @@ def cells_of(row: Row) -> list[str]:
 
 def delimiter_of(text: str) -> str:
     head = "\n".join(text[: 1 << 20].splitlines()[:_HEAD_LINES])
-    return max(_DELIMITERS, key=lambda mark: _tidiness(head, mark))
+    return max(DELIMITERS, key=lambda mark: _tidiness(head, mark))
 
 
 def _tidiness(head: str, delimiter: str) -> int:

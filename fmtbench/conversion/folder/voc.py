@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from fmtbench.conversion.folder.scales import Scale, Scales, names_places
+from fmtbench.conversion.folder.scales import Scale, Scales
 from fmtbench.conversion.folder.settings import UntrueError
 from fmtbench.sources.lists.numbers import looks_numeric
+from fmtbench.sources.roles import names_places
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # Of a person's `point`, and of the polygons that some tools add.

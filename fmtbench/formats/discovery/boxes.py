@@ -10,6 +10,7 @@ import numpy as np
 from fmtbench.core.columns import Array, offsets_of
 from fmtbench.formats.scanning import Refusal
 from fmtbench.formats.survey import NUMBERS, PICTURES, Column, classified
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.images.headers import size_of
 from fmtbench.sources.roles import box_headings, suggests
 from fmtbench.sources.samples.boxes import Boxes, corners_of
@@ -67,7 +68,7 @@ def find_boxes(
             raise Refusal(f"{names[0]} is not four numbers for each box", "Name another.") from None
         return None
     numbers, edges = np.concatenate(each).astype(np.float32), offsets_of([*map(len, each)])
-    if not named and np.nanmax(numbers, initial=0) <= 1.01:
+    if not named and np.nanmax(numbers, initial=0) <= MOST_SHARE:
         return None
     if sized is None:
         sizes = _sizes(columns[image], lambda: values(image, _SIZED))

@@ -16,6 +16,7 @@ import yaml
 
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.sources.annotations.each import Pair, annotated_images, around
 from fmtbench.sources.files.lines import first_bytes, read_document, read_lines, text_of
 from fmtbench.sources.files.walk import Walk, is_array, is_litter
@@ -32,8 +33,6 @@ SUFFIXES = (".yaml", ".yml", ".data")
 # The names of the classes, as LabelImg, Label Studio, Darknet, Roboflow and Make Sense leave them.
 NAMES = ("classes.txt", "*.names", "_darknet.labels", "labels.txt")
 MOST_BYTES = 1 << 20
-# Tools round, and Ultralytics allows this too. A number well past it is in pixels.
-_MOST_SHARE = 1.01
 _NOTHING = ("", "null", "~", "None")
 
 
@@ -271,7 +270,7 @@ def _read_boxes(
             found.fail(row, where, f"its class is {label:g}, and `names` has {len(classes)}")
         elif len(values) < 4 or len(values) % 2:
             found.fail(row, where, "it is neither a class and a box nor a class and a polygon")
-        elif not all(abs(value) <= _MOST_SHARE for value in values):
+        elif not all(abs(value) <= MOST_SHARE for value in values):
             found.fail(row, where, "its numbers are not shares of the image, from 0 to 1")
         elif len(values) == 4:
             x, y, width, height = values

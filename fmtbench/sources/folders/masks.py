@@ -1,7 +1,6 @@
 """Pairing each image with the mask that has its name."""
 
 import os
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.files.walk import Walk, stem_of
+from fmtbench.sources.roles import image_stem
 from fmtbench.sources.samples.table import Table
 
 
@@ -21,7 +21,7 @@ def with_masks(table: Table, folder: Path) -> Table:
     files = list(walk.files(""))
     by_path, by_name = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for file in files:
-        for stem in {stem_of(file), re.sub(r"[_.-](mask|gt|seg|label)$", "", stem_of(file))}:
+        for stem in {stem_of(file), image_stem(stem_of(file))}:
             by_path[stem].append(file)
             by_name[os.path.basename(stem)].append(file)
     paths, owners = [], dict[str, str]()

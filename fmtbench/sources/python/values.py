@@ -9,6 +9,7 @@ from PIL import Image
 from fmtbench.core.columns import Array
 from fmtbench.core.samples import label_is_mask
 from fmtbench.core.schema import BANDS
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.images.colour import bands_of, image_pixels, mode_to_keep
 from fmtbench.images.orientation import orientation_of, upright
 from fmtbench.sources.roles import MASK_FIELDS, channel_axis
@@ -71,4 +72,4 @@ def are_boxes(value: Any) -> bool:
     if boxes.dtype.kind not in "iuf" or not boxes.size:
         return boxes.shape in ((0,), (0, 4))
     ordered = boxes.shape[1:] == (4,) and (boxes[:, 2:] > boxes[:, :2]).all()
-    return bool(ordered and boxes.max() > 1.01)
+    return bool(ordered and boxes.max() > MOST_SHARE)

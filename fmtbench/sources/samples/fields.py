@@ -22,6 +22,7 @@ from fmtbench.core.schema import (
     listed_field,
     name_of,
 )
+from fmtbench.images.boxes import MOST_SHARE
 from fmtbench.images.codec import numbers_of
 from fmtbench.images.geometry import fitted
 from fmtbench.images.headers import mode_of
@@ -74,7 +75,7 @@ def masks_on_image(fields: Fields) -> Fields:
 
 def _refuse_coordinates(source: Source, probes: list[tuple[int, Any]], resize: Resize) -> None:
     """Resizing would leave them behind. Shares of an image stay true unless it is cut or padded."""
-    most = 1.01 if resize.fit in ("stretch", "shorter") else -np.inf
+    most = MOST_SHARE if resize.fit in ("stretch", "shorter") else -np.inf
     for name in (n for n, kind in source.kinds.items() if kind == "array" and names_coordinates(n)):
         own = (sample[name] for _, sample in probes)
         values = (numbers_of(value, name) if isinstance(value, bytes) else value for value in own)

@@ -17,7 +17,7 @@ import torch
 
 from fmtbench.core.samples import is_torchvision_folder
 from fmtbench.transforms.batching import timed
-from fmtbench.transforms.lazy import imread
+from fmtbench.transforms.lazy import imread, reads_as_imread
 from fmtbench.transforms.libraries.explaining import explained
 from fmtbench.transforms.libraries.program import UNKNOWN, Opaque, Program, library_of, name_of
 from fmtbench.transforms.libraries.torchvision import is_v2
@@ -57,14 +57,9 @@ def twin(value: Any, within: tuple[int, ...] = ()) -> Any:
 
 def _reads_with_pillow(folder: Any) -> bool:
     """Whether torchvision's folder reads its files as `imread` does, and in its own code."""
-    module = sys.modules["torchvision.datasets.folder"]
-    pillow = sys.modules["torchvision"].get_image_backend() == "PIL"
-    usual = folder.loader is module.pil_loader or (
-        folder.loader is module.default_loader and pillow
-    )
-    return bool(
-        usual and type(folder).__getitem__ is module.DatasetFolder.__getitem__ and folder.transform
-    )
+    theirs = sys.modules["torchvision.datasets.folder"].DatasetFolder.__getitem__
+    usual = reads_as_imread(folder.loader) and type(folder).__getitem__ is theirs
+    return bool(usual and folder.transform)
 
 
 def _twin_container(value: Any, inner: Callable[[Any], Any]) -> Any:

@@ -91,6 +91,11 @@ def command(*arguments):
     return [sys.executable, "-m", "fmtbench", *map(str, arguments)]
 
 
+def forking(code):
+    """For a program that needs forks, which are not the default from Python 3.14 on."""
+    return f"import multiprocessing; multiprocessing.set_start_method('fork')\n{code}"
+
+
 def run_python(code, *arguments, cwd=None):
     result = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=cwd

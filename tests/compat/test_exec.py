@@ -110,7 +110,7 @@ def test_the_process_is_the_scripts_own(tmp_path, code):
 
 def test_an_error_in_a_dataset_and_then_ctrl_c(tmp_path):
     (tmp_path / "train.py").write_text(
-        "import time, torch\n"
+        "import time, torch; torch.multiprocessing.set_start_method('fork')\n"
         "class Faulty:\n"
         "    def __getitem__(self, index):\n"
         "        return 1 / (index - 4)\n"

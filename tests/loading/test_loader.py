@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import flat, indices_of, is_gone, picture, resources, save, wait_until
+from helpers import flat, forking, indices_of, is_gone, picture, resources, save, wait_until
 
 import fmtbench
 from fmtbench import Loader, Reuse
@@ -265,7 +265,7 @@ def test_workers_end_with_their_parent(many, ending):
         "loader = fmtbench.Loader(fmtbench.open(sys.argv[1]), transform=slow, workers=3)\n"
         "batches = iter(loader); print(flush=True); next(batches)"
     )
-    arguments = [sys.executable, "-c", code, many / "lmdb"]
+    arguments = [sys.executable, "-c", forking(code), many / "lmdb"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
         parent.stdout.readline()
         workers = psutil.Process(parent.pid).children()

@@ -8,13 +8,13 @@ from fmtbench.loading.reuse.schedule import Schedule
 @settings(max_examples=200)
 @given(st.data())
 def test_every_schedule_keeps_its_promises(data):
-    count = data.draw(st.integers(1, 700), "count")
-    times = data.draw(st.integers(1, 6), "times")
-    batch = data.draw(st.integers(1, min(count, 40)), "batch")
+    count = data.draw(st.integers(1, 700), label="count")
+    times = data.draw(st.integers(1, 6), label="times")
+    batch = data.draw(st.integers(1, min(count, 40)), label="batch")
     least = Schedule.least_capacity(count, times, batch)
-    capacity = least + data.draw(st.sampled_from([0, 1, 7, 50, 300, 5000]), "spare")
+    capacity = least + data.draw(st.sampled_from([0, 1, 7, 50, 300, 5000]), label="spare")
     rng = np.random.default_rng(count)
-    sizes, varying = [], data.draw(st.booleans(), "varying")
+    sizes, varying = [], data.draw(st.booleans(), label="varying")
     while (left := count * times - sum(sizes)) > 0:
         sizes.append(min(left, rng.integers(1, batch + 1) if varying else batch))
 

@@ -12,7 +12,16 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import flat, indices_of, is_gone, make_photos, resources, run_python, wait_until
+from helpers import (
+    flat,
+    forking,
+    indices_of,
+    is_gone,
+    make_photos,
+    resources,
+    run_python,
+    wait_until,
+)
 
 import fmtbench
 from fmtbench import Loader, Reuse
@@ -207,7 +216,7 @@ if not os.fork():
     sys.exit()
 print(os.wait()[1], len(list(loader)))
 """
-    assert run_python(code, many / "hdf5").split() == ["8", "0", "8"]
+    assert run_python(forking(code), many / "hdf5").split() == ["8", "0", "8"]
 
 
 @pytest.mark.parametrize("imported", ["", "import fmtbench.loading.loader"])
@@ -247,7 +256,7 @@ sys.setswitchinterval(1e-4)
 part = fmtbench.subset(dataset, range(5))
 print(sum(len(list(fmtbench.Loader(part, workers=1, executor="process"))) for _ in range(12)))
 """
-    assert run_python(code, many / "lmdb").split() == ["12"]
+    assert run_python(forking(code), many / "lmdb").split() == ["12"]
 
 
 def test_worker_threads_start_no_openmp_teams(many):

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import command, make_photos, run_python, snapshot
+from helpers import command, forking, make_photos, run_python, snapshot
 from rivals import Scene
 from servers import KEY, SECRET, WEED, FaultyRelay, running, s3_environment, seaweedfs
 
@@ -122,7 +122,7 @@ def test_forks_work_until_the_parent_has_read_and_never_hang(uploaded):
         except fmtbench.StorageError as error:
             print("spawn" in str(error))
     """
-    assert run_python(code, uploaded / "hdf5") == "2 1 process\n1 thread\nTrue\n"
+    assert run_python(forking(code), uploaded / "hdf5") == "2 1 process\n1 thread\nTrue\n"
 
 
 def test_a_program_that_uses_obstore_itself(uploaded):
@@ -259,7 +259,7 @@ def test_a_process_holds_its_lease_until_it_is_killed(url, photos, monkeypatch):
             time.sleep(60)
         fmtbench.convert(*sys.argv[1:], formats="hdf5", progress=hang)
     """
-    arguments = [sys.executable, "-c", code, photos, url]
+    arguments = [sys.executable, "-c", forking(code), photos, url]
     monkeypatch.setattr("fmtbench.conversion.leases.SILENCE_SECONDS", 1000)
     with running(*arguments, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"False\n"

@@ -135,6 +135,7 @@ def own(root):
 if __name__ == "__main__":
     root, out, *names = sys.argv[1:]
     seen = {}
+    torch.multiprocessing.set_start_method("fork")  # Some have closures, which do not pickle.
     for name in names:
         torch.manual_seed(0), random.seed(0), np.random.seed(0)
         seen[name] = [*globals()[name](root)]

@@ -29,10 +29,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmark: setup
-	$(BIN)/pytest benchmarks --timeout 0 --ignore benchmarks/test_scale.py
+	$(BIN)/pytest benchmarks --timeout 0 -m 'not scale'
 
 benchmark-scale: setup
-	$(BIN)/pytest benchmarks/test_scale.py --timeout 0
+	$(BIN)/pytest benchmarks --timeout 0 -m scale
 
 fuzz: setup
 	$(BIN)/pip install --quiet atheris

@@ -5,6 +5,10 @@ import pytest
 _outcomes = []
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "scale: for `make benchmark-scale`")
+
+
 @pytest.fixture
 def alternate(benchmark):
     """Runs rivals in turn, each returning a figure, and gives every rival's figures by round.

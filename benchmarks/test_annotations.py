@@ -77,6 +77,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 """
 
 
+@pytest.mark.scale
 def test_opening_a_file_the_size_of_cocos(benchmark, target, large):
     command = [sys.executable, "-c", OPEN, large, str(IMAGES)]
     seconds, peak = map(float, benchmark.pedantic(subprocess.check_output, (command,)).split())
@@ -85,6 +86,7 @@ def test_opening_a_file_the_size_of_cocos(benchmark, target, large):
     target("memory in GB", [peak / 1e6], 1000, at_most=3)
 
 
+@pytest.mark.scale
 def test_workers_do_not_copy_the_boxes(benchmark, target, large):
     """A fork does gain a few MB, as malloc writes to the gaps in the heap that it inherited."""
     others = {child.pid for child in psutil.Process().children()}

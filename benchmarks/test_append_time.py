@@ -5,6 +5,7 @@ from itertools import count
 from time import perf_counter
 
 import numpy as np
+import pytest
 
 import fmtbench
 
@@ -25,6 +26,7 @@ class Thumbnails:
         return PIXELS[index % len(PIXELS)], index % 100
 
 
+@pytest.mark.scale
 def test_appending_does_not_depend_on_the_earlier_samples(alternate, target, tmp_path):
     batches = count()
 

@@ -15,6 +15,8 @@ from workloads import GENERATED, source
 import fmtbench
 from fmtbench.formats import FORMATS, READERS
 
+pytestmark = pytest.mark.scale
+
 
 @pytest.fixture
 def scratch():

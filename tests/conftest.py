@@ -57,6 +57,12 @@ def own_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def own_seed():
+    """A loader's default seed is torch's, which would else be whatever the last test had set."""
+    torch.default_generator.manual_seed(12345)
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """61 images of 24x32 in three classes. Do not change them."""

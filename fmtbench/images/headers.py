@@ -18,15 +18,20 @@ def stored_size(picture: Any, name: str = "image") -> tuple[int, int, int]:
     """The height and the width of the pixels in a file or an array, and their orientation."""
     if not isinstance(picture, bytes):
         return picture.shape[0], picture.shape[1], 1
-    plain = picture.startswith(jpeg.SIGNATURE) and not jpeg.has_exif(picture)
-    if plain and (found := jpeg.size_and_colours(picture)):
-        return found[0], found[1], 1
+    if size := _plain_jpeg_size(picture):
+        return *size, 1
     if picture.startswith(arrays.TIFF) or not codec.is_picture(picture):
         turn = tiff.orientation(picture) if picture.startswith(arrays.TIFF) else 1
         height, width = size_of(picture, name)
         return *upright_size(height, width, undoing(turn)), turn
     image = codec.open_image(picture)
     return image.height, image.width, _orientation(image, picture)
+
+
+def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """Of one with no orientation. Pillow takes much longer to open it."""
+    plain = data.startswith(jpeg.SIGNATURE) and not jpeg.has_exif(data)
+    return found[:2] if plain and (found := jpeg.size_and_colours(data)) else None
 
 
 def _orientation(image: Image.Image, data: bytes) -> int:
@@ -37,6 +42,8 @@ def _orientation(image: Image.Image, data: bytes) -> int:
 
 def size_of(data: bytes, name: str = "image") -> tuple[int, ...]:
     """Once it is upright."""
+    if size := _plain_jpeg_size(data):
+        return size
     if codec.is_array(data) or codec.is_beyond_pillow(data):
         return codec.layout_of(data, name)[0][:2]
     image = codec.open_image(data)

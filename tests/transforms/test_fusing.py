@@ -333,6 +333,35 @@ def test_an_image_folder_with_targets(objects, monkeypatch, kind):
     assert_on_the_object(image, target["masks"], target["boxes"])
 
 
+class KeepsItsMasks(data.Dataset):
+    def __init__(self, shape, dtype):
+        dtypes = v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: dtype}, scale=True)
+        self.augment = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(12), dtypes])
+        self.shape, self.kept = shape, {}
+
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):
+        if index not in self.kept:
+            ids = np.random.default_rng(index).integers(0, 9, self.shape, np.uint8)
+            self.kept[index] = self.augment(photograph(index, 20, 30), tv_tensors.Mask(ids))
+        return self.kept[index]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("shape, dtype", [((20, 30), torch.int64), ((3, 20, 30), torch.bfloat16)])
+def test_batches_of_masks_are_torchs_and_the_callers_own(shape, dtype, workers):
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(KeepsItsMasks(shape, dtype), 4, num_workers=workers)
+        for _, masks in (batch for _ in range(2) for batch in loader):
+            yield type(masks), masks.dtype, masks.tolist()
+            masks.zero_()
+
+    assert [*epochs(fmtbench.DataLoader)] == [*epochs(data.DataLoader)]
+
+
 def test_kernels_work_where_no_cache_can_be_written_and_help_does_not_load_them():
     code = """
 import sys, numpy, torch, fmtbench.cli, fmtbench.transforms as T

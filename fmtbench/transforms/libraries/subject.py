@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fmtbench.images.encoded import Encoded, Uses
 from fmtbench.transforms import cpu, pending
-from fmtbench.transforms.batching import timed
+from fmtbench.transforms.batching import output, tensor_of, timed
 from fmtbench.transforms.lazy import LazyImage, pillow_image
 from fmtbench.transforms.libraries.torchvision import tv
 from fmtbench.transforms.picture import PILLOW, TENSOR, TV_IMAGE, Boxes, Picture
@@ -126,8 +126,9 @@ class Subject:
         for at, value in enumerate(self.values):
             if type(value) is tv("Mask"):
                 planes = torch.from_numpy(masks.pop(0).transpose(2, 0, 1))
-                mask = planes.reshape(*value.shape[:-2], *picture.size).contiguous()
-                values[at] = mask.to(picture.mask_dtype or mask.dtype).as_subclass(tv("Mask"))
+                shape, dtype = (*value.shape[:-2], *picture.size), picture.mask_dtype or value.dtype
+                mask = tensor_of(output(shape, dtype, final), dtype).copy_(planes.reshape(shape))
+                values[at] = mask.as_subclass(tv("Mask"))
             elif type(value) is tv("BoundingBoxes"):
                 values[at] = _like(value, boxes.pop(0), picture)
         nested = tree_unflatten(values, self._nest)

@@ -57,10 +57,12 @@ def require_no_unused_labels(top: Path, tables: Sequence[Table], request: Reques
     """For a folder whose images got no labels."""
     keys = [os.path.basename(key) for table in tables for key in table.keys]
     for file in _like_labels(top, keys, request):
-        way = "Give that as the source, if it is a list or in COCO's layout."
+        is_own = stem_of(os.path.basename(file)) in map(stem_of, keys)
         raise SourceError(
             f"The images in {top} have no labels, and {file} looks as if it has them. "
-            f"{way if file.endswith(_TEXT) else 'Write them in a list file, and give that.'} "
+            + "Give that as the source, if it is a list or in COCO's layout. "
+            * (file.endswith(_TEXT) and not is_own)
+            + "If fmtbench does not know its layout, write the labels as a list file or as COCO. "
             f"For the images alone, pass --columns {NO_LABELS}."
         )
 
@@ -76,10 +78,9 @@ def _like_labels(top: Path, keys: list[str], request: Request) -> Iterator[str]:
         files += map(str, walk.root.parent.iterdir())
     files = sorted(file for file in files if file.lower().endswith((*_TEXT, *_OTHER)))
     own = [file for file in files if stem_of(os.path.basename(file)) in stems]
-    if 2 * len(own) > len(keys) and re.search(
-        rb"label|class|categ|^\W*\d", first_bytes(Path(own[0]))
-    ):
-        yield own[0]
+    for first in map(Path, own[:1] if 2 * len(own) > len(keys) else ()):
+        worded = re.search(rb"label|class|categ|^\W*\d", first_bytes(first))
+        yield from own[:1] if worded or is_folder_of(first.parent.name, "derived", "mask") else ()
     for file in sorted({*files} - {*own})[:_MOST_OPENED]:
         name = os.path.basename(file).lower()
         if name.endswith(_OTHER):

@@ -11,6 +11,8 @@ from fmtbench.sources.splits import WORD
 ROLES = ("image", "label", "mask")
 # A picture in one of these fields holds ids, and not colours.
 MASK_FIELDS = ("mask", "label")
+# What the name of a mask's file may have beyond its image's.
+MASK_ENDING = r"[_.-](mask|gt|seg|label)"
 _MASK_WORD = r"(mask|seg(mentation)?|label|annot(ation)?|(seg|label|tri)map)s?|semantic"
 _CAPTION = r"te?xt|captions?|prompt|sentence|alt[ _-]?text|transcription"
 _NAMES = {
@@ -107,7 +109,7 @@ def names_a_mask(name: str) -> bool:
 
 def image_stem(stem: str) -> str:
     """Of the image that a mask such as `a_mask` belongs to."""
-    return re.sub(r"[_.-](mask|gt|seg|label)$", "", stem)
+    return re.sub(f"{MASK_ENDING}$", "", stem)
 
 
 def names_boxes(name: str) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from exports import BOX, CLASSES, WRITERS, YOLO_BOX, image, put, refusal, seen
+from others import png
 from pyarrow import parquet
 
 import fmtbench
@@ -130,3 +131,71 @@ def test_the_attributes_of_celeba(tmp_path):
     assert "--columns label=2:float32:40" in refusal(path)
     assert fmtbench.open(path, columns="label=2:float32:40")[1]["label"].tolist() == [1] * 40
     assert fmtbench.open(path, columns="label=Has_ab:int64").labels.tolist() == [-1, 1]
+
+
+def masks_beside(folder, numbers):
+    for number in numbers:
+        image(folder / f"{number}.png", number)
+        put(folder / f"{number}_mask.png", png(np.full((8, 8), number + 1, np.uint8)))
+
+
+def shades(dataset):
+    return [(int(sample["image"].max()), int(sample["mask"].max())) for sample in dataset]
+
+
+@pytest.mark.parametrize("kind", ["Roboflow", "classes", "boxes"])
+def test_masks_that_lie_beside_their_images(tmp_path, kind):
+    source = tmp_path / "train"
+    masks_beside(source / ("ant" * (kind == "classes")), [0, 1])
+    masks_beside(source / ("bee" * (kind == "classes")), [2])
+    if kind == "Roboflow":
+        put(source / "_classes.csv", "Pixel Value, Class\n0, background\n1, ant")
+    for number in range(3) if kind == "boxes" else ():
+        put(source / f"{number}.txt", f"{number} {YOLO_BOX}")
+        put(source / "classes.txt", "\n".join(CLASSES))
+    dataset, pairs = fmtbench.open(source), [(0, 1), (1, 2), (2, 3)]
+    more = {"Roboflow": [], "classes": ["label"], "boxes": ["boxes", "labels"]}[kind]
+    assert (shades(dataset), {*dataset.fields}) == (pairs, {"image", "mask", *more})
+    assert not any("image outside" in note for note in dataset.notes)
+    fmtbench.convert(source, tmp_path / "out", formats="hdf5", workers=1)
+    assert shades(fmtbench.open(tmp_path / "out/hdf5")) == pairs
+    assert len(fmtbench.open(source, columns="image:image")) == 6
+    if kind == "classes":
+        assert len(fmtbench.ImageFolder(source)) == 6  # As torchvision's.
+
+
+def test_a_name_that_only_ends_like_a_masks(tmp_path):
+    masks_beside(tmp_path / "some", [0])
+    for name in ("1", "2", "3", "with_mask", "without_mask"):
+        image(tmp_path / f"some/{name}.png")
+    assert len(fmtbench.open(tmp_path / "some")) == 7
+    masks_beside(tmp_path / "most", [0, 1])
+    image(tmp_path / "most/2.png")
+    assert "2_mask.png" in refusal(tmp_path / "most", fmtbench.convert, out=tmp_path / "out")
+    image(tmp_path / "most/0_gt.png")
+    assert "0_gt.png and 0_mask.png" in refusal(tmp_path / "most")
+    assert len(fmtbench.open(tmp_path / "most", columns="image:image")) == 6
+
+
+@pytest.mark.parametrize("first", ["", "9.png,,,,,\n"])
+def test_roboflows_boxes_with_no_header(tmp_path, first):
+    for number in (0, 1, *[9] * bool(first)):
+        image(tmp_path / f"{number}.png", number)
+    put(tmp_path / "_annotations.csv", f"{first}0.png,2,2,6,4,ant\n1.png,2,2,6,4,bee\n")
+    dataset = fmtbench.open(tmp_path)
+    assert seen(fmtbench.subset(dataset, dataset.index_of(["0.png", "1.png"]))) == TRAIN
+    assert len(dataset) == 2 + bool(first)
+
+
+@pytest.mark.parametrize("suffix", ["", ".png"])
+def test_a_list_that_lies_among_the_masks(tmp_path, suffix):
+    """As that of the Oxford pets does."""
+    for number, _ in TRAIN:
+        image(tmp_path / f"images/a{number}.png", number)
+        image(tmp_path / f"annotations/trimaps/a{number}.png", 9)
+    path = put(tmp_path / "annotations/list.txt", f"a0{suffix} ant\na1{suffix} bee")
+    assert "trimaps, which looks" in refusal(path) and "--root" in refusal(path)
+    assert seen(fmtbench.open(path, root=tmp_path / "images")) == TRAIN
+    masks = [(9, "ant"), (9, "bee")]
+    assert seen(fmtbench.open(path, root=tmp_path / "annotations/trimaps")) == masks
+    assert seen(fmtbench.open(put(path, "trimaps/a0.png ant\ntrimaps/a1.png bee"))) == masks

@@ -93,8 +93,9 @@ def test_a_list_beside_the_images_that_was_not_used(tmp_path, folder, name, line
         {"imagelabels.mat": "MATLAB"},
         {"0.xml": "<annotation></annotation>"},
         {f"{n}.txt": "" for n in range(4)},
+        {f"label_2/{n}.txt": "Car 0.0 0 -1.5 1 1 3 2" for n in range(4)},
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_other_files_that_look_like_labels(tmp_path, files):
     for name, text in files.items():

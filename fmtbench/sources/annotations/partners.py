@@ -1,4 +1,4 @@
-"""A file for each image of a folder, named like it: its boxes or its caption."""
+"""A file for each image of a folder, named like it: its boxes, its caption or its mask."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.annotations import labelme, voc, yolo
 from fmtbench.sources.annotations.each import annotated_images
+from fmtbench.sources.folders.masks import masked, masks_among
 from fmtbench.sources.options import IMAGES_ALONE, Request
 from fmtbench.sources.roles import is_folder_of
 from fmtbench.sources.samples.collector import Collector
@@ -48,6 +49,12 @@ def _partners(table: Table, suffix: str) -> tuple[list[str], list[str]]:
 
 
 def with_partners(table: Table, request: Request) -> Table:
+    images, masks = masks_among(table)
+    table = _described(images, request)
+    return masked(table, masks) if masks else table
+
+
+def _described(table: Table, request: Request) -> Table:
     for suffix, is_annotation in _OF_BOXES.items() if table.kinds["image"] == "image" else ():
         paths, found = _partners(table, suffix)
         some = [Path(path) for path in found[:: len(found) // _PROBED + 1]]

@@ -1,14 +1,18 @@
 """Pairing each image with the mask that has its name."""
 
 import os
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fmtbench.core.errors import SourceError
 from fmtbench.core.strings import Strings
 from fmtbench.sources.files.walk import Walk, stem_of
-from fmtbench.sources.roles import image_stem
+from fmtbench.sources.options import IMAGES_ALONE
+from fmtbench.sources.roles import MASK_ENDING, image_stem
 from fmtbench.sources.samples.table import Table
 
 
@@ -46,9 +50,30 @@ def with_masks(table: Table, folder: Path) -> Table:
             f"{table.keys[0]}. Name each mask as its image, or pair them in a list file."
         )
     walk.left_out["mask with no image"] += len(files) - len(owners)
-    return replace(
-        table,
-        kinds=table.kinds | {"mask": "mask"},
-        paths=table.paths | {"mask": Strings.of(paths)},
-        left_out=table.left_out + walk.left_out,
-    )
+    return replace(masked(table, paths), left_out=table.left_out + walk.left_out)
+
+
+def masked(table: Table, paths: list[str]) -> Table:
+    kinds, files = table.kinds | {"mask": "mask"}, table.paths | {"mask": Strings.of(paths)}
+    return replace(table, kinds=kinds, paths=files)
+
+
+def masks_among(table: Table) -> tuple[Table, list[str]]:
+    """The images and their masks, if most have one beside them, as `a.jpg` has `a_mask.png`."""
+    if table.kinds["image"] != "image" or not re.search(MASK_ENDING.encode(), table.keys.text):
+        return table, []
+    masks = defaultdict[str, list[str]](list)
+    for key in table.keys:
+        if (own := image_stem(stem := stem_of(key))) != stem:
+            masks[own].append(key)
+    apart = {key for keys in masks.values() for key in keys}
+    rows = np.flatnonzero([key not in apart for key in table.keys])
+    stems = [stem_of(table.keys[row]) for row in rows.tolist()]
+    if 2 * sum(stem in masks for stem in stems) <= len(stems):
+        return table, []
+    for first, second, *_ in (masks[stem] for stem in stems if len(masks.get(stem, ())) > 1):
+        raise SourceError(
+            f"In {table.name}, {first} and {second} look like masks of one image. Pair the right "
+            f"ones in a list file, or read every file as an image with --columns {IMAGES_ALONE}."
+        )
+    return table.take(rows), [masks.get(stem, [f"{stem}_mask.png"])[0] for stem in stems]

@@ -1,5 +1,6 @@
 """From a list file to a source."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ from fmtbench.sources.lists.json_lines import read_json_lines
 from fmtbench.sources.lists.labels import doubt_of
 from fmtbench.sources.lists.numbers import CellError
 from fmtbench.sources.options import NO_LABELS, Request
-from fmtbench.sources.roles import suggests
+from fmtbench.sources.roles import is_folder_of, suggests
 from fmtbench.sources.samples.labels import numbered
 from fmtbench.sources.samples.table import Table
 from fmtbench.sources.splits import is_split, split_of
@@ -68,6 +69,8 @@ def read_list(path: Path, request: Request, by_heading: bool = False, under: str
     except CellError as error:
         raise at_line(path, grid.lines[error.row], error.problem) from None
     own = {each.name: columns for each, columns in assigned}
+    if request.root is None and "image" in own:
+        _require_no_derived(path, table, own["image"][0].cells[0])
     for doubt in filter(None, _doubts(grid, own, {each.name for each in wanted})):
         table.doubt(doubt)
     used = {column for columns in own.values() for column in columns}
@@ -89,6 +92,20 @@ def read_list(path: Path, request: Request, by_heading: bool = False, under: str
     used.update(kept)
     table.left_out += grid.left_out + Counter(str(c) for c in grid.columns if c not in used)
     return table
+
+
+def _require_no_derived(path: Path, table: Table, cell: str) -> None:
+    """Masks have their images' names, so a search for those may find the masks instead."""
+    ends = (os.path.dirname(table.path("image", row)) for row in (0, len(table) - 1))
+    folder = os.path.commonpath([*ends])
+    searched = (
+        step for step in Path(os.path.relpath(folder, path.parent)).parts if step not in cell
+    )
+    if any(is_folder_of(step, "derived") for step in searched):
+        raise SourceError(
+            f"The files that {path} names were found in {folder}, which looks as if it holds what "
+            "was made from the images. Give the images' folder with --root, even if it is that one."
+        )
 
 
 def _doubts(grid: Grid, fields: dict[str, list[Column]], asked: set[str]) -> Iterator[str]:

@@ -2,24 +2,25 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fmtbench.core.columns import Array
+from fmtbench.core.columns import Array, spread
 from fmtbench.core.errors import SourceError
 from fmtbench.sources.files.lines import first_bytes
 from fmtbench.sources.files.walk import Walk, stem_of
 from fmtbench.sources.options import IMAGES_ALONE, NO_LABELS, Request
-from fmtbench.sources.roles import is_folder_of, role_in
+from fmtbench.sources.roles import is_folder_of, names_a_mask, role_in
 from fmtbench.sources.samples.table import Table
 
 # Fewer samples are often of one class by chance.
 _FEWEST_ALIKE = 4
 _TEXT = (".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".xml")
 _OTHER = (".mat", ".xlsx", ".xls", ".parquet", ".pkl", ".cls", ".pts")
-_MOST_OPENED = 64
+_MOST_OPENED = _PROBED = 64
 
 
 def require_varied(name: object, labels: Sequence[Array], classes: Sequence[str]) -> None:
@@ -50,6 +51,25 @@ def require_annotated(table: Table) -> None:
         raise SourceError(
             f"The annotations of {table.name} are empty for every image, such as {table.keys[0]}. "
             f"Check them, or for the images alone, pass {way_out}."
+        )
+
+
+def require_no_stray_masks(table: Table) -> None:
+    """For a scanned folder. A class may be named for masks, but then all its files are."""
+    # Each with its neighbour, since masks and images often take turns.
+    rows = spread(len(table), _PROBED)
+    keys = [table.keys[row] for row in np.union1d(rows, rows[:-1] + 1).tolist()]
+    homes = {key: key.partition("/")[0] if table.classes else "" for key in keys}
+    stems = Counter(map(stem_of, keys))
+    lossless = (key for key in keys if not key.lower().endswith((".jpg", ".jpeg")))
+    named = {k for k in lossless if names_a_mask(k.removeprefix(homes[k])) or stems[stem_of(k)] > 1}
+    with_images = {homes[key] for key in keys if key not in named}
+    strays = sorted(key for key in named if homes[key] in with_images)
+    if len(strays) > 1 and 4 * len(strays) >= len(keys):
+        raise SourceError(
+            f"Files such as {strays[0]} in {table.name} look like masks of its other images. Pair "
+            "them in a list file, or move them to a folder for --masks. To read every file as an "
+            f"image, pass --columns {IMAGES_ALONE}."
         )
 
 

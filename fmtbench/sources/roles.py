@@ -12,7 +12,7 @@ ROLES = ("image", "label", "mask")
 # A picture in one of these fields holds ids, and not colours.
 MASK_FIELDS = ("mask", "label")
 # What the name of a mask's file may have beyond its image's.
-MASK_ENDING = r"[_.-](mask|gt|seg|label)"
+MASK_ENDING = r"[_.-](mask|gt|seg(mentation)?|label)"
 _MASK_WORD = r"(mask|seg(mentation)?|label|annot(ation)?|(seg|label|tri)map)s?|semantic"
 _CAPTION = r"te?xt|captions?|prompt|sentence|alt[ _-]?text|transcription"
 _NAMES = {

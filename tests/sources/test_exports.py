@@ -166,9 +166,9 @@ def test_masks_that_lie_beside_their_images(tmp_path, kind):
 
 def test_a_name_that_only_ends_like_a_masks(tmp_path):
     masks_beside(tmp_path / "some", [0])
-    for name in ("1", "2", "3", "with_mask", "without_mask"):
+    for name in (*"12345678", "with_mask"):
         image(tmp_path / f"some/{name}.png")
-    assert len(fmtbench.open(tmp_path / "some")) == 7
+    assert len(fmtbench.open(tmp_path / "some")) == 11
     masks_beside(tmp_path / "most", [0, 1])
     image(tmp_path / "most/2.png")
     assert "2_mask.png" in refusal(tmp_path / "most", fmtbench.convert, out=tmp_path / "out")

@@ -103,6 +103,41 @@ def test_other_files_that_look_like_labels(tmp_path, files):
     assert_no_labels(tmp_path, refusal(tmp_path))
 
 
+@pytest.mark.parametrize("count", [4, 127])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "{n}_sat.jpg {n}_mask.png",
+        "{n}.jpg {n}.png",
+        "{c}/images/{n}.png {c}/masks/{n}.png",
+        "{n}_json/img.png {n}_json/label.png {n}_json/label_viz.png",
+    ],
+)
+def test_masks_that_would_be_samples(tmp_path, names, count):
+    for number in range(count):
+        for name in names.format(n=number, c=NAMES[number % 2]).split():
+            image(tmp_path / name)
+    message = refusal(tmp_path)
+    assert "look like masks" in message
+    dataset = fmtbench.open(tmp_path, columns=options_in(message)[-1])
+    assert len(dataset) == count * len(names.split())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "mask/{n}.png no_mask/{n}.png",
+        "a/with_mask_{n}.png b/{n}.png",
+        "a/{n}-with-mask.jpg a/augmented_{n}.jpg b/{n}.jpg",
+    ],
+)
+def test_people_who_wear_masks_are_samples(tmp_path, names):
+    for name in (name for number in range(4) for name in names.format(n=number).split()):
+        image(tmp_path / name)
+    dataset = fmtbench.open(tmp_path)
+    assert ([*dataset.fields], len(dataset)) == (["image", "label"], 4 * len(names.split()))
+
+
 def test_what_does_not_look_like_labels(tmp_path):
     put(flat(tmp_path) / "README.txt", "See 0.png and 1.png, for example.")
     put(tmp_path / "train.txt", "0.png\n1.png\n")

@@ -13,6 +13,7 @@ from fmtbench.sources.annotations import labelme, voc, yolo
 from fmtbench.sources.annotations.each import annotated_images
 from fmtbench.sources.folders.masks import masked, masks_among
 from fmtbench.sources.options import IMAGES_ALONE, Request
+from fmtbench.sources.refusals import require_no_stray_masks
 from fmtbench.sources.roles import is_folder_of
 from fmtbench.sources.samples.collector import Collector
 from fmtbench.sources.samples.table import Table
@@ -50,6 +51,8 @@ def _partners(table: Table, suffix: str) -> tuple[list[str], list[str]]:
 
 def with_partners(table: Table, request: Request) -> Table:
     images, masks = masks_among(table)
+    if images.kinds["image"] == "image" and not (masks or request.lenient):
+        require_no_stray_masks(images)
     table = _described(images, request)
     return masked(table, masks) if masks else table
 

@@ -13,8 +13,9 @@ from fmtbench.core.columns import Array
 
 SIGNATURE = b"\xff\xd8\xff"
 _BASELINE, _PROGRESSIVE, _SCAN, _RESTARTS, _EXIF = 0xC0, 0xC2, 0xDA, 0xDD, 0xE1
-# Colour is smoothed across rows of blocks, so the last one decoded differs from the whole's.
-_SPARE_ROWS = 32
+# At the decoder's scale. Colour is smoothed between rows, so the last one decoded differs from the
+# whole's, and a box that is scaled down may round into one more.
+_SPARE_ROWS = 2
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -51,10 +52,8 @@ def decode_top(data: bytes, size: tuple[int, int], rows: int, reduction: int) ->
     the decoder is told that the picture is shorter than it is. None leaves the file to Pillow.
     """
     height, width = size
-    pixels, rows = (
-        np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8),
-        rows + _SPARE_ROWS,
-    )
+    pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
+    rows += _SPARE_ROWS * reduction
     starts = {marker: at for marker, at, _ in _segments(data)} if rows < height else {}
     if cut := _BASELINE in starts and _RESTARTS not in starts:
         at, height = starts[_BASELINE] + 5, rows

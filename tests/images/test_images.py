@@ -4,12 +4,14 @@ import zlib
 
 import numpy as np
 import pytest
+import simplejpeg
 import torch
 from helpers import picture, save
 from PIL import Image, ImageOps
 
 import fmtbench
 from fmtbench.formats import READERS
+from fmtbench.images import jpeg
 
 
 def delivered(folder, encodings=("raw", "original", "png"), **settings):
@@ -148,3 +150,14 @@ def test_one_odd_jpeg_in_a_batch_of_like_ones(tmp_path):
     save(tmp_path / "2.jpg", picture(2, 16, 16), exif=exif)
     direct, library = (list(fmtbench.open(tmp_path, reader)) for reader in ("direct", "library"))
     assert all((a["image"] == b["image"]).all() for a, b in zip(direct, library, strict=True))
+
+
+@pytest.mark.parametrize("subsampling", ["444", "422", "420", "440", "411", "Gray"])
+@pytest.mark.parametrize("reduction", [1, 2, 4, 8])
+def test_the_top_of_a_jpeg_is_that_of_the_whole(subsampling, reduction):
+    noise = np.random.default_rng(0).integers(0, 256, (97, 70, 3), np.uint8)
+    data = simplejpeg.encode_jpeg(noise, 90, "RGB", subsampling)
+    whole = jpeg.decode_top(data, (97, 70), 97, reduction)
+    for rows in range(1, 97):
+        top, right = jpeg.decode_top(data, (97, 70), rows, reduction), -(-rows // reduction) + 1
+        assert np.array_equal(top[:right], whole[:right])

@@ -26,9 +26,7 @@ def damaged(data, rng):
 def test_damage_is_an_error_and_takes_little_memory(tmp_path, monkeypatch, name):
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
     seeds, rng = fuzz.seeds(name, tmp_path), random.Random(0)
-    # All of them, since the imports that each needs are slow once they are traced.
-    first, *_ = (fuzz.attempt(name, tmp_path, seed) for seed in seeds)
-    assert first
+    assert fuzz.attempt(name, tmp_path, seeds[0])
     tracemalloc.start()
     try:
         opened = [fuzz.attempt(name, tmp_path, damaged(rng.choice(seeds), rng)) for _ in range(60)]

@@ -163,7 +163,8 @@ class SampleState:
         return values
 
     def _rendered(self, member: _Member, final: bool, channels_last: bool) -> Sample:
-        picture, values = member.picture, dict[str, Any]()
+        picture = member.picture
+        values: Sample = {}
         if member.image is not None and picture.form == PILLOW and not final:
             values[member.image] = pillow_image(cpu.render.pixels(picture))
         elif member.image is not None:

@@ -185,6 +185,8 @@ def test_roboflows_boxes_with_no_header(tmp_path, first):
     dataset = fmtbench.open(tmp_path)
     assert seen(fmtbench.subset(dataset, dataset.index_of(["0.png", "1.png"]))) == TRAIN
     assert len(dataset) == 2 + bool(first)
+    put(tmp_path / "_annotations.csv", "file,cx,cy,w,h,class\n0.png,2,2,6,4,ant")
+    assert "5 values" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", ["", ".png"])

@@ -57,10 +57,8 @@ def describer_of(folder: Path, top: Path, request: Request) -> Describer | None:
 
 # The lists that exporters put among the images, each with the --columns for its first line.
 _LISTS: dict[str, Callable[[bytes], str]] = {
-    # Roboflow's: a row for each box, which for RetinaNet has no header.
-    "_annotations.csv": lambda line: (
-        "boxes=2:boxes,label=6:str" if re.search(rb"(,[\d.]*){4},[^,]*$", line) else "boxes:boxes"
-    ),
+    # Roboflow's: a row for each box.
+    "_annotations.csv": lambda line: "boxes:boxes",
     # A column of 0 and 1 for each class. Beside masks, the file only names their ids.
     "_classes.csv": lambda line: f"label=2:float32:{line.count(b',')}" * (b"Pixel V" not in line),
     # Tiny ImageNet's.

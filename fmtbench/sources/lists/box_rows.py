@@ -65,18 +65,21 @@ def _chosen(grid: Grid, wanted: list[Wanted]) -> tuple[list[Column], bool, Colum
             "the boxes, label:str, and NAME:skip for other columns."
         )
     values = [column for column in grid.columns if not column.holds_files]
+    numeric = [column for column in values if mostly_numeric(column.cells)]
     if headed := box_headings([column.name for column in values]):
         corners, sized = [values[place] for place in headed[0]], headed[1]
         skipped = {each.name.lower() for each in rest if each.type == "skip"}
         values = [column for column in values if column.name not in skipped]
         if chosen := [each for each in rest if each.name == "label" and each.heading]:
             return corners, sized, assign(grid, chosen)[-1][1][0]
+    elif len(numeric) == 4 == len(values) - 1 and not (rest or asked.heading or grid.header_line):
+        corners, sized = numeric, asked.type == "xywh"
     else:
         given = {each.name: columns for each, columns in assign(grid, wanted)}
         corners, sized, values = given[asked.name], asked.type == "xywh", given.get("label", [])
     others = [column for column in values if column not in corners]
     labels = [c for c in others if not headed or suggests(c.name, "label", heading=True)]
-    labels = labels or [column for column in others if not mostly_numeric(column.cells)]
+    labels = labels or [column for column in others if column not in numeric]
     if len(labels) > 1:
         raise CellError(
             0,

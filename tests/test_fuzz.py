@@ -23,13 +23,15 @@ def damaged(data, rng):
 
 
 @pytest.mark.parametrize("name", fuzz.TARGETS)
-def test_damage_is_an_error_and_takes_little_memory(tmp_path, monkeypatch, name):
+def test_damage_is_an_error_and_takes_little_memory(tmp_path_factory, monkeypatch, name):
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
-    seeds, rng = fuzz.seeds(name, tmp_path), random.Random(0)
-    assert fuzz.attempt(name, tmp_path, seeds[0])
+    # `tmp_path` is named like a test split, so each opening would look at its many neighbours.
+    folder = tmp_path_factory.mktemp("damaged")
+    seeds, rng = fuzz.seeds(name, folder), random.Random(0)
+    assert fuzz.attempt(name, folder, seeds[0])
     tracemalloc.start()
     try:
-        opened = [fuzz.attempt(name, tmp_path, damaged(rng.choice(seeds), rng)) for _ in range(60)]
+        opened = [fuzz.attempt(name, folder, damaged(rng.choice(seeds), rng)) for _ in range(60)]
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()

@@ -7,6 +7,7 @@ import numpy as np
 
 from fmtbench.transforms.cpu.kernel import inlined, kernel, shared, store, whole
 from fmtbench.transforms.cpu.vectors import (
+    LINE,
     ONE,
     ROWS,
     RUN,
@@ -15,6 +16,7 @@ from fmtbench.transforms.cpu.vectors import (
     mix_across,
     mix_down,
     mixer,
+    prefetch,
 )
 
 _f = np.float32
@@ -22,6 +24,8 @@ _f = np.float32
 SUPPORTS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 # With more taps than this, the errors of fixed point could add up to a level.
 _MOST_FIXED_TAPS = 30
+# By this many rows, the source is asked for before it is read.
+_AHEAD = 8
 # Down, a run of a row is mixed at a time. Across, a pixel of each of several rows is.
 _mix_run, _mix_pixels = mixer(4, RUN // 4), mixer(ROWS, 4)
 
@@ -119,6 +123,13 @@ def _across(lines: Any, starts: Any, step: Any, weights: Any, taps: Any, out: An
                 _mix_pixels(lines, at, step, stride, weights, x * most, taps, out, to, apart)
 
 
+@inlined
+def _ask_ahead(row: Any, pitch: Any, count: Any, rows_left: Any) -> None:
+    """A raw image is not in the cache, and the processor does not foresee a crop's next rows."""
+    for at in range(0, count + LINE if rows_left > _AHEAD else 0, LINE):
+        prefetch(row, _AHEAD * pitch + at)
+
+
 @shared
 def _in_floats(source: Any, channels: Any, down: Any, across: Any, out: Any) -> None:
     (ys, y_weights, y_most, y_taps), (xs, x_weights, _, x_taps) = down, across
@@ -132,6 +143,7 @@ def _in_floats(source: Any, channels: Any, down: Any, across: Any, out: Any) -> 
     for y0 in range(low, high, ROWS):
         for y in range(y0, min(y0 + ROWS, high)):
             values, line = source[y, first * channels :], lines[(y - y0) * stride :]
+            _ask_ahead(values, pitch, count, high - y)
             for at in range(count):
                 line[at] = values[at]
         _across(lines, starts, channels, x_weights, taps, mixed)
@@ -204,6 +216,7 @@ def _in_fixed_point(source: Any, channels: Any, down: Any, across: Any, out: Any
     for y0 in range(low, high, ROWS):
         for y in range(y0, min(y0 + ROWS, high)):
             values, line = source[y, first:], lines[(y - y0) * stride :]
+            _ask_ahead(values, source.shape[1], count, high - y)
             for at in range(count):
                 line[at] = values[at]
         for n in range(len(places)):

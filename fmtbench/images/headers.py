@@ -42,7 +42,7 @@ def _orientation(image: Image.Image, data: bytes) -> int:
 
 def size_of(data: bytes, name: str = "image") -> tuple[int, ...]:
     """Once it is upright."""
-    if size := _plain_jpeg_size(data):
+    if (size := _plain_jpeg_size(data)) and size[0] * size[1] <= codec.MAX_PIXELS:
         return size
     if codec.is_array(data) or codec.is_beyond_pillow(data):
         return codec.layout_of(data, name)[0][:2]

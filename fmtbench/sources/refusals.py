@@ -98,9 +98,10 @@ def _like_labels(top: Path, keys: list[str], request: Request) -> Iterator[str]:
         files += map(str, walk.root.parent.iterdir())
     files = sorted(file for file in files if file.lower().endswith((*_TEXT, *_OTHER)))
     own = [file for file in files if stem_of(os.path.basename(file)) in stems]
-    for first in map(Path, own[:1] if 2 * len(own) > len(keys) else ()):
-        worded = re.search(rb"label|class|categ|^\W*\d", first_bytes(first))
-        yield from own[:1] if worded or is_folder_of(first.parent.name, "derived", "mask") else ()
+    if 2 * len(own) > len(keys):
+        worded = re.search(rb"label|class|categ|^\W*\d", first_bytes(first := Path(own[0])))
+        if worded or is_folder_of(first.parent.name, "derived", "mask"):
+            yield own[0]
     for file in sorted({*files} - {*own})[:_MOST_OPENED]:
         name = os.path.basename(file).lower()
         if name.endswith(_OTHER):

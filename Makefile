@@ -40,7 +40,8 @@ fuzz: setup
 	for target in records protobuf tar lmdb pickle mindrecord list annotations; do \
 	  TMPDIR=$$scratch $(BIN)/python tests/fuzz.py $$target -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=10 -rss_limit_mb=2048 -malloc_limit_mb=512 -verbosity=0 -print_final_stats=1 || exit 1; \
-	done
+	done && \
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$scratch $(BIN)/python tests/jpegs.py 1000000
 
 # Their pins conflict with ours and with each other's, so each has an environment of its own.
 NEEDS_tensorflow := tensorflow-cpu==2.22.0 pyarrow pytest pytest-timeout hypothesis --editable .

@@ -8,13 +8,16 @@ import tarfile
 import warnings
 from pathlib import Path
 
+import jpegs
 import numpy as np
 import pytest
 import torch
 from helpers import readers_of
+from PIL import Image
 from webdataset import tenbin
 
 import fmtbench
+from fmtbench.images import jpeg
 
 CORPUS = Path(os.environ.get("FMTBENCH_CORPUS", os.devnull))
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="FMTBENCH_CORPUS is not set")
@@ -175,3 +178,13 @@ def test_webdatasets_shards(foreign):
 def test_what_makes_no_tensor(name, holds):
     with pytest.raises(fmtbench.SourceError, match=re.escape(holds)):
         fmtbench.open(CORPUS / "foreign" / name)
+
+
+def test_fmtbenchs_own_decoder_gives_pillows_pixels():
+    taken = 0
+    for path in (path for path in CORPUS.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg")):
+        header = jpeg.size_and_colours(data := path.read_bytes())
+        if header and (found := jpegs.decoded([data], header[:2])) is not None:
+            assert np.array_equal(found[0], Image.open(path).convert("RGB")), path
+            taken += 1
+    assert taken > 100

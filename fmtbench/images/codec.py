@@ -238,8 +238,8 @@ def _decode_jpeg(
     height, width, _ = found
     orientation = _turn(open_image(data), field) if jpeg.has_exif(data) else 1
     view = _view(framing, height, width, orientation)
-    rows = view.box[0] + view.box[2] if view and orientation == 1 else height
-    pixels = jpeg.decode_top(data, (height, width), rows, view.reduction if view else 1)
+    box = view.box if view and orientation == 1 else (0, 0, height, width)
+    pixels = jpeg.decode_box(data, (height, width), box, view.reduction if view else 1)
     if pixels is None:
         return None
     if field.mode != "rgb":

@@ -34,31 +34,33 @@ class Encoded:
         """`file` gives None unless a plain decoding to RGB gives its pixels."""
         self.shape, self._decode, self._file = shape, decode, file
         # The least that any decoding must give, since more views may be wanted later.
-        self.rows, self.reduction = 0, 8
+        self._expected: Part | None = None
         self.uses = Uses()
-        self._decoded: tuple[Array, int, int] | None = None
+        self._decoded: tuple[Array, Part] | None = None
 
     @cached_property
     def file(self) -> File | None:
         return self._file()
 
-    def expect(self, rows: int, reduction: int) -> None:
-        self.rows, self.reduction = max(self.rows, rows), min(self.reduction, reduction)
+    def all_of_it(self, reduction: int = 1) -> Part:
+        return Part((0, 0, *self.shape[:2]), reduction)
 
-    def pixels(self, rows: int, reduction: int) -> tuple[Array, int]:
-        """H x W x C, right in its first `rows` rows, and by how much it has been shrunk."""
+    def expect(self, part: Part) -> Part:
+        self._expected = self._expected.joined(part) if self._expected else part
+        return self._expected
+
+    def pixels(self, part: Part) -> tuple[Array, int]:
+        """H x W x C, right only within the part, and by how much it has been shrunk."""
         self.uses.count += 1
-        self.expect(rows, reduction)
-        if self._decoded and (self._decoded[1] < rows or self._decoded[2] > reduction):
-            self._decoded, self.rows, self.reduction = None, self.shape[0], 1
+        if self._decoded and self._decoded[1].joined(part) != self._decoded[1]:
+            self._decoded, part = None, self.all_of_it()
         if self._decoded is None:
-            pixels = self._decode(Part((0, 0, self.rows, self.shape[1]), self.reduction))
-            shrunk = self.reduction if pixels.shape != self.shape else 1
-            self._decoded = pixels, self.rows, shrunk
-        return self._decoded[0], self._decoded[2]
+            pixels = self._decode(part := self.expect(part))
+            self._decoded = pixels, Part(part.box, 1) if pixels.shape == self.shape else part
+        return self._decoded[0], self._decoded[1].reduction
 
     def whole(self) -> Array:
-        return self.pixels(self.shape[0], 1)[0]
+        return self.pixels(self.all_of_it())[0]
 
 
 def one_by_one(column: Iterable[Any]) -> Iterator[Any]:

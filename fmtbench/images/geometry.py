@@ -12,7 +12,7 @@ from fmtbench.core.schema import MAX_SIDE, Resize
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 scale only while that leaves this many pixels for each
 # output pixel along a side, so that the antialiased resize still has the last word.
-OVERSAMPLING = 2
+OVERSAMPLING, MOST_REDUCTION = 2, 8
 _MOST_PIXELS = MAX_SIDE**2
 # What `interpolate(antialias=True)` calls. Unlike it, this writes into memory that it is given.
 # Programs have a kernel of their own. This one stays, since appending and `verify` need the very
@@ -37,7 +37,7 @@ def require_possible(old: tuple[int, int], new: tuple[int, int]) -> None:
 def reduction_for(box: Sequence[int], size: Sequence[int]) -> int:
     """By how much a decoder may shrink a picture, of which this box is resized to this size."""
     spare = min(box[0] / size[0], box[1] / size[1]) / OVERSAMPLING
-    return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
+    return MOST_REDUCTION if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
 
 
 class Part(NamedTuple):
@@ -48,6 +48,13 @@ class Part(NamedTuple):
 
     def apply(self, picture: Array, *, nearest: bool = False, out: Array | None = None) -> Array:
         return picture
+
+    def joined(self, other: "Part") -> "Part":
+        """The least that serves for both."""
+        a, b = self.box, other.box
+        top, left = min(a[0], b[0]), min(a[1], b[1])
+        bottom, right = max(a[0] + a[2], b[0] + b[2]), max(a[1] + a[3], b[1] + b[3])
+        return Part((top, left, bottom - top, right - left), min(self.reduction, other.reduction))
 
 
 class View(NamedTuple):

@@ -3,19 +3,45 @@
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib import import_module
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 import simplejpeg
 
-from fmtbench.core import buffers
-from fmtbench.core.columns import Array
+from fmtbench.core import buffers, forks
+from fmtbench.core.columns import Array, offsets_of
 
 SIGNATURE = b"\xff\xd8\xff"
 _BASELINE, _PROGRESSIVE, _SCAN, _RESTARTS, _EXIF = 0xC0, 0xC2, 0xDA, 0xDD, 0xE1
 # At the decoder's scale. Colour is smoothed between rows, so the last one decoded differs from the
 # whole's, and a box that is scaled down may round into one more.
 _SPARE_ROWS = 2
+_kernel: Any = None
+
+
+@cache
+def load_kernel() -> None:
+    """From now on, and in forks, `baseline` decodes what it can. No pixel changes by that.
+
+    Loading numba takes as long as decoding a thousand photographs, so only loaders call this.
+    """
+    global _kernel
+    with forks.postponed():
+        # Without such vectors, it has not been measured against libjpeg-turbo.
+        if not import_module("fmtbench.core.simd").has_feature("avx2"):
+            return
+        kernel = import_module("fmtbench.images.baseline.decoder").decode
+    _kernel = kernel.load(np.dtype(np.uint8))
+
+
+def _by_kernel(data: bytes, edges: Array, box: Sequence[int], out: Array) -> bool:
+    top, left, height, width = box
+    return bool(
+        _kernel(np.frombuffer(data, np.uint8), edges, top, left, top + height, left + width, out)
+    )
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -45,15 +71,19 @@ def size_and_colours(data: bytes) -> tuple[int, int, str] | None:
     return (height, width, colours) if colours in ("YCbCr", "Gray") else None
 
 
-def decode_top(data: bytes, size: tuple[int, int], rows: int, reduction: int) -> Array | None:
-    """RGB at 1/`reduction` scale, of which only the first `rows` rows of the whole need be right.
+def decode_box(
+    data: bytes, size: tuple[int, int], box: Sequence[int], reduction: int
+) -> Array | None:
+    """RGB at 1/`reduction` scale, of which only this box of the whole need be right.
 
-    Most of the time goes into reading the bits, which cannot be skipped but can be stopped early:
-    the decoder is told that the picture is shorter than it is. None leaves the file to Pillow.
+    None leaves the file to Pillow.
     """
     height, width = size
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
-    rows += _SPARE_ROWS * reduction
+    if _kernel and reduction == 1 and _by_kernel(data, np.array((0, len(data))), box, pixels[None]):
+        return pixels
+    # libjpeg can at least stop early, if it is told that the picture is shorter than it is.
+    rows = box[0] + box[2] + _SPARE_ROWS * reduction
     starts = {marker: at for marker, at, _ in _segments(data)} if rows < height else {}
     if cut := _BASELINE in starts and _RESTARTS not in starts:
         at, height = starts[_BASELINE] + 5, rows
@@ -84,6 +114,9 @@ def decode_alike(files: Sequence[bytes] | Array, shape: tuple[int, ...]) -> Arra
     if not all(map(bytes.startswith, files, repeat(first[: next(ends, len(first))]))):
         return None
     images = buffers.empty((len(files), *shape), np.uint8)
+    edges = offsets_of([*map(len, files)])
+    if _kernel and _by_kernel(b"".join(files), edges, (0, 0, *shape[:2]), images):
+        return images
     # The defaults, up to `buffer`.
     options = map(repeat, ("RGB", False, False, 0, 0, 1))
     try:

@@ -134,7 +134,7 @@ def lazy_image(data: bytes) -> LazyImage | None:
         source = Encoded((found[0], found[1], 3), decode, partial(_file, data))
     else:  # Only decoding it tells.
         with suppress(ValueError):
-            source = jpeg.decode_top(data, found[:2], found[0], 1)
+            source = jpeg.decode_box(data, found[:2], (0, 0, *found[:2]), 1)
     return None if source is None else LazyImage(source, lambda: Image.open(io.BytesIO(data)).info)
 
 
@@ -152,7 +152,7 @@ def _is_one_sound_scan(data: bytes) -> bool:
 
 def _decoded(data: bytes, size: tuple[int, int], part: Part) -> Array:
     with suppress(ValueError):  # Pillow has the last word on a damaged file.
-        if (pixels := jpeg.decode_top(data, size, part.box[2], part.reduction)) is not None:
+        if (pixels := jpeg.decode_box(data, size, *part)) is not None:
             return pixels
     return _by_pillow(data)
 

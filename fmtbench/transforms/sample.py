@@ -136,7 +136,7 @@ class SampleState:
         # A view that calls other code is decoded at once, before it is known what the next needs.
         early = not all(leaf.only_draws for each in operations for leaf in each.leaves())
         if encoded and early:
-            encoded.expect(encoded.shape[0], 1)
+            encoded.expect(encoded.all_of_it())
         views = [copy.copy(self) for _ in operations]
         for view, operation in zip(views, operations, strict=True):
             view.values = {name: self.values[name] for name in self._of_views()}

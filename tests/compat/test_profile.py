@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from helpers import picture, save
+from helpers import photograph, save
 from PIL import Image
 from torchvision import transforms as T
 
@@ -29,7 +29,7 @@ def largest(function):
 @pytest.fixture(scope="module")
 def photo(tmp_path_factory):
     path = tmp_path_factory.mktemp("profile") / "0.jpg"
-    save(path, picture(0, 600, 600))
+    save(path, photograph(0, 900, 900), quality=100)
     return path
 
 
@@ -38,7 +38,7 @@ def photo(tmp_path_factory):
 def test_decoding_is_told_from_the_step_that_sets_it_off(photo, read, wrap):
     crop = wrap(T.Compose([T.CenterCrop(8), T.ToTensor()]))
     assert largest(lambda: crop(read(photo))) == "decoding"
-    heavy = wrap(T.Compose([T.Resize(900), T.GaussianBlur(9), T.ToTensor()]))
+    heavy = wrap(T.Compose([T.Resize(1800), T.GaussianBlur(9), T.ToTensor()]))
     assert largest(lambda: heavy(read(photo))) == "augmenting"
 
 

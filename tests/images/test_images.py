@@ -157,7 +157,8 @@ def test_one_odd_jpeg_in_a_batch_of_like_ones(tmp_path):
 def test_the_top_of_a_jpeg_is_that_of_the_whole(subsampling, reduction):
     noise = np.random.default_rng(0).integers(0, 256, (97, 70, 3), np.uint8)
     data = simplejpeg.encode_jpeg(noise, 90, "RGB", subsampling)
-    whole = jpeg.decode_top(data, (97, 70), 97, reduction)
+    whole = jpeg.decode_box(data, (97, 70), (0, 0, 97, 70), reduction)
     for rows in range(1, 97):
-        top, right = jpeg.decode_top(data, (97, 70), rows, reduction), -(-rows // reduction) + 1
+        top = jpeg.decode_box(data, (97, 70), (0, 0, rows, 70), reduction)
+        right = -(-rows // reduction) + (reduction > 1)
         assert np.array_equal(top[:right], whole[:right])

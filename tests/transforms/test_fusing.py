@@ -33,9 +33,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def decodings(monkeypatch):
-    calls, decode = [], jpeg.decode_top
+    calls, decode = [], jpeg.decode_box
     monkeypatch.setattr(
-        jpeg, "decode_top", lambda *given: calls.append(given[2:]) or decode(*given)
+        jpeg, "decode_box", lambda *given: calls.append(given[2:]) or decode(*given)
     )
     return calls
 
@@ -207,7 +207,7 @@ def test_a_data_loader_gives_torchs_views_from_one_decoding(folder, decodings, n
 def test_a_wrapper_with_one_view_decodes_only_what_it_keeps(folder, decodings):
     dataset = fmtbench.ImageFolder(folder, Holder(T.CenterCrop(20), lambda held: held))
     assert [dataset[index][0].size for index in range(3)] == [(20, 20)] * 3
-    assert [rows for rows, _ in decodings] == [150, 85, 85]
+    assert [box for box, _ in decodings] == [(0, 0, 150, 200), *[(65, 90, 20, 20)] * 2]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -439,7 +439,7 @@ def test_a_lazy_image_gives_what_a_real_one_does(tmp_path, name):
 
 @pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
 def test_a_batch_keeps_no_decoded_photograph_once_it_is_cut(folder, monkeypatch, kind):
-    decoded, most, decode = [], [], jpeg.decode_top
+    decoded, most, decode = [], [], jpeg.decode_box
 
     def watched(*given):
         most.append(sum(each() is not None for each in decoded))
@@ -450,6 +450,6 @@ def test_a_batch_keeps_no_decoded_photograph_once_it_is_cut(folder, monkeypatch,
     loader = fmtbench.DataLoader(fmtbench.ImageFolder(dataset, small()), 8)
     if kind == "Loader":
         loader = fmtbench.Loader(dataset, 8, transform=own.RandomResizedCrop(16), workers=0)
-    monkeypatch.setattr(jpeg, "decode_top", watched)
+    monkeypatch.setattr(jpeg, "decode_box", watched)
     list(loader)
     assert len(most) == 8 and max(most) <= 1

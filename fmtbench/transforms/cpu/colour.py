@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, whole
+from fmtbench.core.kernel import inlined, kernel, whole
 
 _f = np.float32
 

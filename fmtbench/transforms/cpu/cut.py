@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from fmtbench.core.columns import Array
-from fmtbench.images.geometry import reduction_for
+from fmtbench.images.geometry import Part, reduction_for
 from fmtbench.transforms.actions import Action, Colour, Crop, Flip, Pad, Resize, Size
 from fmtbench.transforms.cpu import resample
 
@@ -67,13 +67,13 @@ class Cut:
             return False
         return True
 
-    def needs(self) -> tuple[int, int]:
-        """How many of the source's rows, and by how much a decoder may shrink them."""
+    def needs(self) -> Part:
+        """What it reads of the source, and by how much a decoder may shrink that."""
         if self.resize is None:
-            rows = self.axes[0]
-            return 1 + int(max(rows[0], rows[-1]) if isinstance(rows, range) else rows.max()), 1
+            (top, bottom), (left, right) = map(_span, self.axes, self._size)
+            return Part((top, left, bottom - top, right - left), 1)
         box, size, _ = self.resize
-        return box.top + box.height, reduction_for(box[2:], size)
+        return Part(box, reduction_for(box[2:], size))
 
     def within(self, reduction: int) -> Crop:
         """The part that it reads of a source so shrunk. It then counts from that part's corner."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, store, whole
+from fmtbench.core.kernel import inlined, kernel, store, whole
 
 _f = np.float32
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel
+from fmtbench.core.kernel import inlined, kernel
 from fmtbench.transforms.cpu.vectors import LINE, end_streaming, prefetch, stream_line
 
 # Factors are repeated for this many pixels, which fills whole vectors.
@@ -52,7 +52,7 @@ def interleaved(
                 target[at] = _scaled(values[at], factors[at], offsets[at], divides)
             for at in range(0, len(factors) if first < streamed else 0, RUN):
                 _stream(staged, at, floats, first + at)
-    end_streaming()
+    end_streaming(out)
 
 
 @kernel("T:2 f4:1 f4:1 bool bool f4:3!")
@@ -81,7 +81,7 @@ def planar(source: Any, factors: Any, offsets: Any, divides: Any, streams: Any, 
                 plane, own, factor, offset = out[n, c], pixels[c::channels], factors[c], offsets[c]
                 for at in range(len(plane)):
                     plane[at] = _scaled(own[at], factor, offset, divides)
-    end_streaming()
+    end_streaming(out)
 
 
 @kernel("T:1 f4:1 f4:1 bool i2:1!")

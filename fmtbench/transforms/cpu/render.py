@@ -12,6 +12,7 @@ from PIL import Image
 from fmtbench.core.columns import Array
 from fmtbench.core.ragged import Scattered
 from fmtbench.images.encoded import Encoded
+from fmtbench.images.geometry import Part
 from fmtbench.transforms.actions import Action, Blur, Crop, Erase, Scale, Size, Tone, Warp
 from fmtbench.transforms.batching import DECODING, output, tensor_of, timed
 from fmtbench.transforms.cpu import filters, floats, warp
@@ -43,9 +44,9 @@ def _passes(actions: Sequence[tuple[str, Action]], size: Size, of_mask: bool) ->
     return passes
 
 
-def _needs(picture: Picture, passes: list[Pass]) -> tuple[int, int]:
+def _needs(picture: Picture, passes: list[Pass]) -> Part:
     first = passes[0][1] if passes else None
-    return first.needs() if isinstance(first, Cut) else (picture.whole[0], 1)
+    return first.needs() if isinstance(first, Cut) else Part((0, 0, *picture.whole), 1)
 
 
 def passes_of(picture: Picture) -> list[Pass]:
@@ -55,7 +56,7 @@ def passes_of(picture: Picture) -> list[Pass]:
 def announce(picture: Picture) -> None:
     """Before any of several views is rendered, so that one decoding serves them all."""
     if isinstance(picture.source, Encoded):
-        picture.source.expect(*_needs(picture, passes_of(picture)))
+        picture.source.expect(_needs(picture, passes_of(picture)))
 
 
 def narrow(passes: list[Pass], size: Size, reduction: int) -> Crop:
@@ -68,7 +69,7 @@ def window(picture: Picture, passes: list[Pass]) -> tuple[Array, int]:
     """The pixels to which `narrow` confines them, and by how much those have been shrunk."""
     source, reduction = picture.source, 1
     if isinstance(source, Encoded):
-        source, reduction = timed(DECODING, None, source.pixels, *_needs(picture, passes))
+        source, reduction = timed(DECODING, None, source.pixels, _needs(picture, passes))
     top, left, height, width = narrow(passes, picture.whole, reduction)
     if not isinstance(source, Image.Image):
         return source[top : top + height, left : left + width], reduction
@@ -81,7 +82,7 @@ def pixels(picture: Picture, out: Array | None = None) -> Array:
     """H x W x C, before any floats. It may be the source itself, unless `out` is given."""
     source, reduction, passes = picture.source, 1, passes_of(picture)
     if isinstance(source, Encoded):
-        source, reduction = timed(DECODING, None, source.pixels, *_needs(picture, passes))
+        source, reduction = timed(DECODING, None, source.pixels, _needs(picture, passes))
     elif isinstance(source, Image.Image):
         source, reduction = window(picture, passes)
     return through(passes, source, reduction, False, out)

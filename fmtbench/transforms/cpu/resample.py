@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, shared, store, whole
+from fmtbench.core.kernel import inlined, kernel, shared, store, whole
 from fmtbench.transforms.cpu.vectors import (
     LINE,
     ONE,
@@ -224,7 +224,8 @@ def _in_fixed_point(source: Any, channels: Any, down: Any, across: Any, out: Any
             mix_across(
                 lines, windows[n], channels, stride, orders, spread, n, taps, between, to, apart
             )
-    flat, weights = out.reshape(-1), _fixed(y_weights, y_most)
+    # numba compiles this for floats too, though it is never given any.
+    flat, weights = out.reshape(-1).view(np.uint8), _fixed(y_weights, y_most)
     for y in range(len(ys)):
         at, own = (ys[y] - low) * apart, y * y_most
         for run in range(0, length, RUN):

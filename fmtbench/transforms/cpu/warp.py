@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtbench.transforms.cpu.kernel import inlined, kernel, store
+from fmtbench.core.kernel import inlined, kernel, store
 from fmtbench.transforms.cpu.vectors import mixer
 
 _f = np.float32

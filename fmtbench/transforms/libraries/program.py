@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from PIL import Image
 
+from fmtbench.images import jpeg
 from fmtbench.images.encoded import Uses
 from fmtbench.transforms import cpu
 from fmtbench.transforms.batching import timed
@@ -68,6 +69,7 @@ class Known(Operation):
     def __post_init__(self) -> None:
         fused = {form: op for form, op in self.forms.items() if isinstance(op, Operation)}
         cpu.prepare(name for op in fused.values() for leaf in op.leaves() for name in leaf.kernels)
+        jpeg.load_kernel()
         self.cheap_forms = {form for form, op in fused.items() if _is_cheap(op)}
 
     def draw(self, subject: Subject, dice: Dice) -> None:

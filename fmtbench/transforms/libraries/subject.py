@@ -9,6 +9,7 @@ from PIL import Image
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fmtbench.images.encoded import Encoded, Uses
+from fmtbench.images.geometry import MOST_REDUCTION
 from fmtbench.transforms import cpu, pending
 from fmtbench.transforms.batching import output, tensor_of, timed
 from fmtbench.transforms.lazy import LazyImage, pillow_image
@@ -70,7 +71,7 @@ class Subject:
             if self.picture and isinstance(source := self.picture.source, Encoded):
                 # A wrapper that made several views of the last image will do so of this one.
                 if self.uses is None or self.uses.count > 1:
-                    source.expect(source.shape[0], 1 if self.uses else source.reduction)
+                    source.expect(source.all_of_it(1 if self.uses else MOST_REDUCTION))
                 self.uses = source.uses
         return self.picture
 

@@ -1,4 +1,7 @@
-"""Compiling a kernel, once for each dtype that it meets."""
+"""Compiling a kernel, once for each dtype that it meets.
+
+numba's cache knows only a kernel's own file, so delete `__pycache__` after a change to its helpers.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +19,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
 
 
 def inlined(helper: Callable[..., Any]) -> Any:
@@ -25,6 +29,11 @@ def inlined(helper: Callable[..., Any]) -> Any:
 def shared(helper: Callable[..., Any]) -> Any:
     """For a long helper that a kernel calls in several places, and that is compiled once."""
     return numba.njit(**_OPTIONS)(helper)
+
+
+def borrowing(helper: Callable[..., Any]) -> Any:
+    """As `shared`, for one that makes no array. Counting references would slow its loops."""
+    return numba.njit(**_UNCOUNTED, **_OPTIONS)(helper)
 
 
 class Kernel:

@@ -346,7 +346,9 @@ def main():
         for name in PEERS.keys() & contenders.keys():
             results["versions"][name] = contenders[name][0]("describe")["version"]
         for scenario in given.only or SCENARIOS:
+            # An epoch of small raw images takes 50 ms, so one of them says little.
             rounds = {"warm": 7, "ssd": 5}.get(scenario.split()[1], 3)
+            rounds = 25 if scenario == "W1 warm" else rounds
             results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
             results["machines"][scenario] = machine | {"fmtbench": version("fmtbench")}
             print(

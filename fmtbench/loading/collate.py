@@ -212,6 +212,7 @@ def _copied(value: Any) -> Any:
 
 def divided(tensor: torch.Tensor, sizes: Sequence[int]) -> list[torch.Tensor]:
     """As `split`, with a storage for each part. torch saves and shares storages whole."""
-    array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    edges = pairwise(accumulate(sizes, initial=0))
-    return [batching.tensor_of(array[start:stop], tensor.dtype) for start, stop in edges]
+    if tensor.dtype == torch.bfloat16:
+        return [part.view(torch.bfloat16) for part in divided(tensor.view(torch.int16), sizes)]
+    array, edges = tensor.numpy(), pairwise(accumulate(sizes, initial=0))
+    return [torch.from_numpy(array[start:stop]) for start, stop in edges]

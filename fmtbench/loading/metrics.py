@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 
@@ -17,15 +17,14 @@ def usual_uneven(in_order: bool) -> str:
     return "exact" if in_order and not accelerating() else "pad"
 
 
-@contextmanager
-def padded_batch(real: int | None) -> Iterator[None]:
-    """While the caller has a batch of which, over all ranks, only the first `real` samples count.
+def padded_batch(real: int | None) -> AbstractContextManager[None]:
+    """While the caller has a batch of which, over all ranks, only the first `real` count."""
+    return nullcontext() if real is None or not accelerating() else _registered(real)
 
-    `gather_for_metrics` asks the loader that is registered last, as accelerate's own are.
-    """
-    if real is None or not accelerating():
-        yield
-        return
+
+@contextmanager
+def _registered(real: int) -> Iterator[None]:
+    """`gather_for_metrics` asks the loader that is registered last, as accelerate's own are."""
     state = sys.modules["accelerate.state"].GradientState()
     loader = _LastBatch(real)
     state._add_dataloader(loader)

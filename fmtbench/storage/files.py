@@ -145,13 +145,13 @@ class RangedFiles(Ranged):
         self._hinted = disk.takes_hints
         # When reading ahead: the blocks that have been asked for, by file and number.
         self._asked: set[tuple[int, int]] | None = None
+        # Not known until a read needs it, since a pass from memory has no use for the answer.
+        self._fits: bool | None = None
 
     def reading_ahead(self) -> Self:
         """Where the page cache can keep it all, a sample's neighbours will be wanted in time."""
-        if sum(self._sizes) > AHEAD_SHARE * spare_memory():
-            return self
         ahead = copy.copy(self)
-        ahead._asked = set()
+        ahead._asked, ahead._fits = set(), None
         return ahead
 
     def close(self) -> None:
@@ -214,9 +214,11 @@ class RangedFiles(Ranged):
                     raise unreadable(self._names[file], error) from error
 
     def _hint(self, descriptor: int, spans: list[_Read]) -> None:
+        if self._asked is not None and self._fits is None:
+            self._fits = sum(self._sizes) <= AHEAD_SHARE * spare_memory()
         for file, offset, target in spans:
             start, stop = offset, offset + len(target)
-            if self._asked is not None:
+            if self._asked is not None and self._fits:
                 first, last = start // AROUND_BYTES, (stop - 1) // AROUND_BYTES
                 if (file, first) in self._asked and (file, last) in self._asked:
                     continue

@@ -33,6 +33,8 @@ class Progress:
     ahead: frozenset[int] = frozenset()
 
     def after(self, number: int) -> "Progress":
+        if number == self.first and not self.ahead:
+            return Progress(number + 1)
         first, ahead = self.first, self.ahead | {number}
         while first in ahead:
             first, ahead = first + 1, ahead - {first}

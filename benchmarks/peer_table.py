@@ -48,7 +48,7 @@ def _targets(scenario, entries):
     targets = [(", global", truly, 1), (", block", best, 1)]
     if scenario.startswith("W1"):
         return [*targets, (", block", LINK, 0.95)]
-    return [*targets, (", block", "bare reading and decoding", 0.9)]
+    return [*targets, (", block", LINK, 0.9), (", block", "bare reading and decoding", 0.9)]
 
 
 def _ratio(scenario, entries, order, against):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from fmtbench.core.columns import Array, Columns
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
+from fmtbench.images import jpeg
 from fmtbench.images.codec import Framing
 from fmtbench.images.geometry import fitted
 from fmtbench.loading.collate import divided, unshared
@@ -110,6 +111,10 @@ class Job:
     decode_early: bool
     # Read in place of the dataset in a pass that reads ahead.
     ahead: Dataset | None = None
+
+    def __post_init__(self) -> None:
+        if any(f.kind == "image" and not f.dense for f in self.dataset.fields.values()):
+            jpeg.load_kernel()  # Before any fork.
 
     @property
     def dataset(self) -> Dataset:

@@ -19,7 +19,6 @@ from fmtbench.core.randomness import seeded_globals
 from fmtbench.core.samples import is_builtin
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset, Sample, samples_of
-from fmtbench.images import jpeg
 from fmtbench.images.encoded import one_by_one
 from fmtbench.images.geometry import TooLargeError
 from fmtbench.loading.collate import batch_of_columns, batch_of_samples, in_layout, unequal_shapes
@@ -76,8 +75,6 @@ class SampleMaker(Maker):
             self._untouched = [n for n in still if n not in scaled and n.rstrip(digits) != "image"]
         for step in self.scaling:
             step.prepare()
-        if any(field.kind == "image" and not field.dense for field in fields):
-            jpeg.load_kernel()
         self.program  # noqa: B018  A wrong step is refused now, and kernels load before any fork.
 
     @cached_property

@@ -93,8 +93,9 @@ def ceilings(results: Results, groups: list[Group]) -> Section:
         "Fresh samples a second that each stage could give alone. Storage is its bandwidth or its "
         "IOPS over what the case asks of it for a sample; on a real disk these come from a short "
         "probe, so a case can pass them. Decoding and the transform are one core's rate times the "
-        "cores, which the two must share. Where no stage is 70% busy, the bottleneck is the "
-        "reader's own CPU time, or the latency of its requests."
+        "cores, which the two must share. Decoding is of whole images, so a fused crop can pass "
+        "it. Where no stage is 70% busy, the bottleneck is the reader's own CPU time, or the "
+        "latency of its requests."
     )
     return Section.explained("Ceilings", key, parts)
 

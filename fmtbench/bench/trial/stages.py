@@ -18,6 +18,7 @@ from fmtbench.core import buffers, forks
 from fmtbench.core.resources import usable_cores
 from fmtbench.core.schema import Resize
 from fmtbench.dataset.base import Dataset
+from fmtbench.images import jpeg
 from fmtbench.images.geometry import fitted
 from fmtbench.loading.device import copier_for, resolve, synchronize
 
@@ -41,6 +42,7 @@ def decode_rate(dataset: Dataset, size: str | None) -> float | None:
     if size is None and all(field.dense for field in dataset.fields.values()):
         return None
     torch.set_num_threads(1)
+    jpeg.load_kernel()  # As a loader does.
     indices = np.arange(min(len(dataset), 64))
     framings = [partial(fitted, Resize.of(size))] * len(indices) if size else None
     decode = partial(dataset.decode, indices, dataset.read(indices), framings)

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from fmtbench.core.samples import is_torchvision_folder
+from fmtbench.images import jpeg
 from fmtbench.transforms.batching import timed
 from fmtbench.transforms.lazy import imread, reads_as_imread
 from fmtbench.transforms.libraries.explaining import explained
@@ -50,6 +51,7 @@ def twin(value: Any, within: tuple[int, ...] = ()) -> Any:
         }
         if is_torchvision_folder(value) and _reads_with_pillow(value):
             found["loader"] = value.loader, imread, [value.loader]
+            jpeg.load_kernel()
         return _made(value, _wrapper_class(kind, tuple(found)), found) if found else value
     except Exception:  # Its class cannot be subclassed, or has rules of its own for that.
         return value

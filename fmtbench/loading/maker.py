@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -196,9 +197,10 @@ class SampleMaker(Maker):
         others = samples_of({n: columns[n] for n in columns if n not in images}, fields)
         dice, program = OwnDice(request.seeds.rng(Use.SAMPLES, request.number)), self.program
         batching.reserve(count if self.collate is None else 0)
-        samples, checked, last = [], False, self.memory_format == torch.channels_last
-        pixels = {name: one_by_one(columns[name]) for name in images}
-        for row in batching.samples(range(count)):
+        pixels, checked = {name: one_by_one(columns[name]) for name in images}, False
+
+        def drawn(row: int) -> SampleState:
+            nonlocal checked
             values = {name: Picture(next(pixels[name]), TENSOR) for name in images}
             first = next(iter(values.values()), None)
             if (stretch := self.resize) and not request.decoded:
@@ -217,5 +219,13 @@ class SampleMaker(Maker):
                 raise TooLargeError(f"Cannot resize {key!r}: {error}. Leave it out.") from error
             if not checked and first is not None and (checked := first.moves):
                 self.dataset.require_movable()
-            samples.append(state.sample(True, last))
-        return samples
+            return state
+
+        # Python is quicker with no kernel in between, which would push it out of the cache.
+        at_once = self._own_steps and all(leaf.only_draws for leaf in program.leaves())
+        ahead = deque(map(drawn, range(count if at_once else 0)))
+        last = self.memory_format == torch.channels_last
+        return [
+            (ahead.popleft() if at_once else drawn(row)).sample(True, last)
+            for row in batching.samples(range(count))
+        ]

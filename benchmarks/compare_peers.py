@@ -346,9 +346,10 @@ def main():
         for name in PEERS.keys() & contenders.keys():
             results["versions"][name] = contenders[name][0]("describe")["version"]
         for scenario in given.only or SCENARIOS:
-            # An epoch of small raw images takes 50 ms, so one of them says little.
-            rounds = {"warm": 7, "ssd": 5}.get(scenario.split()[1], 3)
-            rounds = 25 if scenario == "W1 warm" else rounds
+            workload, where = scenario.split()
+            # From memory, an epoch of raw images takes about a tenth of a second, and says little.
+            raw = WORK[workload.removesuffix("f")][1]
+            rounds = {"warm": 25 if raw else 7, "ssd": 5}.get(where, 3)
             results["scenarios"][scenario] = found = measured(scenario, contenders, rounds)
             results["machines"][scenario] = machine | {"fmtbench": version("fmtbench")}
             print(

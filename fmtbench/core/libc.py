@@ -3,6 +3,7 @@
 import ctypes
 import os
 from ctypes import c_int, c_int64, c_size_t, c_void_p
+from mmap import PAGESIZE
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = c_void_p
@@ -27,9 +28,9 @@ def mmap(address: int | None, size: int, protection: int, flags: int, descriptor
     return mapped
 
 
-def mincore(address: int, size: int, pages: int) -> bytes:
+def mincore(address: int, pages: int) -> bytes:
     vector = ctypes.create_string_buffer(pages)
-    if _libc.mincore(address, size, vector):
+    if _libc.mincore(address, pages * PAGESIZE, vector):
         raise _failure()
     return vector.raw
 

@@ -126,7 +126,8 @@ class ConvertedDataset(ContainerDataset):
         paths = [str(folder / file.name) for file in self.manifest.files[:-1]]
         try:
             # The first file alone tells quickly that a large dataset is cold.
-            return all((cached_share(some) or 0) > _NEARLY_ALL for some in (paths[:1], paths))
+            shares = (cached_share(some, roughly=True) for some in (paths[:1], paths))
+            return all((share or 0) > _NEARLY_ALL for share in shares)
         except OSError:  # Reading it will say what is wrong.
             return False
 

@@ -5,16 +5,19 @@ import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fmtbench.core import libc
+from fmtbench.core.columns import spread
 from fmtbench.core.errors import UnsupportedError
 from fmtbench.storage.mounts import mount_of
 
 # Another client of a trial may evict a page between our reading it and looking for it.
 _PROBES = 5
+_SAMPLED_PAGES = 32
 
 
 def files_under(folder: Path) -> Iterator[str]:
@@ -41,10 +44,13 @@ def evict(paths: Iterable[str]) -> float | None:
     return _share(paths, _evict)
 
 
-def cached_share(paths: Iterable[str]) -> float | None:
-    """The share of these files that is cached, or None where the kernel will not tell."""
+def cached_share(paths: Iterable[str], roughly: bool = False) -> float | None:
+    """The share of these files that is cached, or None where the kernel will not tell.
+
+    `roughly` asks about a few pages of each. To ask about all takes 15 ms for each gigabyte.
+    """
     paths = [*paths]
-    share = _share(paths, _cached_pages)
+    share = _share(paths, partial(_cached_pages, roughly=True) if roughly else _cached_pages)
     mounts = ((path, mount_of(path)) for path in _one_on_each_device(paths))
     known = all(m.local or (not m.own_cache and stays_cached(path)) for path, m in mounts)
     return share if known else None
@@ -111,7 +117,7 @@ def _evict(descriptor: int) -> tuple[int, int]:
     return _cached_pages(descriptor)
 
 
-def _cached_pages(descriptor: int) -> tuple[int, int]:
+def _cached_pages(descriptor: int, roughly: bool = False) -> tuple[int, int]:
     size = os.fstat(descriptor).st_size
     if size == 0:
         return 0, 0
@@ -123,8 +129,12 @@ def _cached_pages(descriptor: int) -> tuple[int, int]:
         if error.errno != errno.ENODEV:
             raise
         return 0, pages  # What cannot be mapped at all is not in the page cache.
+    firsts = spread(pages, _SAMPLED_PAGES).tolist() if roughly else [0]
     try:
-        flags = np.frombuffer(libc.mincore(address, size, pages), np.uint8)
+        found = [
+            libc.mincore(address + at * mmap.PAGESIZE, 1 if roughly else pages) for at in firsts
+        ]
     finally:
         libc.munmap(address, size)
-    return int(np.count_nonzero(flags & 1)), pages
+    flags = np.frombuffer(b"".join(found), np.uint8)
+    return int(np.count_nonzero(flags & 1)) * pages // len(flags), pages

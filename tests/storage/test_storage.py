@@ -67,6 +67,17 @@ def test_open_files_stay_bounded_over_10_000_shards(tmp_path, warm):
     assert psutil.Process().num_fds() <= before
 
 
+def test_a_few_pages_tell_roughly_how_much_is_cached(tmp_path):
+    if mount_of(tmp_path).in_memory:
+        pytest.skip("temporary files are not on a disk")
+    with open(path := tmp_path / "file", "wb") as file:
+        file.write(bytes(16 << 20))
+        os.fsync(file.fileno())
+        assert pagecache.cached_share([path], roughly=True) == 1
+        os.posix_fadvise(file.fileno(), 4 << 20, 4 << 20, os.POSIX_FADV_DONTNEED)
+    assert pagecache.cached_share([path], roughly=True) == pytest.approx(0.75, abs=0.04)
+
+
 def test_eviction_is_seen_and_so_is_its_failure(tmp_path):
     if mount_of(tmp_path).in_memory:
         pytest.skip("temporary files are not on a disk")
